@@ -1,0 +1,250 @@
+"""The one door to C++: every read and write of tensor data is a call in this file.
+
+Each function runs its kernel now, on NumPy arrays. If a recorder is listening, it is told of the
+call too, and that is all the compiler ever sees of a model. Views (transposes, basic slices, new
+axes) touch no data, so they need no call: a recorded operand carries its own strides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .extension import native
+from .sparse import SparseRows
+from .storage import Array, note_writes, owner
+
+Operand = Array | float
+
+
+class Recorder(Protocol):
+    def record(
+        self, kernel: str, inputs: Sequence[Operand], output: Array | None, **options: Any
+    ) -> None:
+        """A kernel read `inputs` and wrote `output`: a new array, unless `in_place=True`."""
+
+    def refuse(self, reason: str) -> None:
+        """Something happened that a replay could not repeat."""
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+# Arithmetic on integers alone is exact in NumPy, and too rare to deserve kernels.
+_INTEGER_OPS: dict[str, Callable[..., Any]] = {
+    "copy": np.array,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sign": np.sign,
+    "relu": partial(np.maximum, 0),
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "pow": np.power,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "where": np.where,
+}
+
+
+def elementwise(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Array:
+    """Apply `op` to arrays and Python numbers, with NumPy's broadcasting.
+
+    One operand: copy, neg, abs, sign, sqrt, exp, expm1, log, log1p, sin, cos, tanh, sigmoid, relu,
+    softplus, normal_cdf. Two: add, sub, mul, div, pow, maximum, minimum, chain, and lt, le, gt, ge,
+    eq, ne, and, or, which give booleans. Three: where.
+
+    The result has the widest float dtype among the arrays, or `dtype` (a float) if given; numbers,
+    integers and booleans never widen it. With no float at all, an op that is exact on integers
+    gives NumPy's result, and the others give float32.
+    """
+    result = native.elementwise(op, operands, dtype, None)
+    if result is None:
+        if op in _INTEGER_OPS:
+            return host(_INTEGER_OPS[op], *operands)
+        return elementwise(op, *operands, dtype=np.float32)
+    if (listener := recorder.get()) is not None:
+        listener.record("elementwise", operands, result, op=op)
+    return result
+
+
+def update(target: Array, op: str, *operands: Operand) -> None:
+    """`target[...] = op(*operands)`, in place. The operands may overlap the target."""
+    if native.elementwise(op, operands, None, target) is None:
+        # The kernel declined: the dtypes differ, or an operand overlaps the target out of step.
+        value = elementwise(op, *operands)
+        if target.dtype.kind == "f":
+            update(target, "copy", astype(value, target.dtype))
+        else:
+            host_update(np.copyto, target, astype(value, target.dtype))
+        return
+    note_writes(owner(target))
+    if (listener := recorder.get()) is not None:
+        listener.record("elementwise", operands, target, op=op, in_place=True)
+
+
+def astype(x: Array, dtype: DTypeLike) -> Array:
+    """A new C-ordered copy of `x` with the given dtype. `x` may be any array of real numbers."""
+    dtype = np.dtype(dtype)
+    if dtype in (np.float32, np.float64) and native.can_read(x):
+        return elementwise("copy", x, dtype=dtype)
+    return host(partial(np.array, dtype=dtype, order="C"), x)
+
+
+def constant(values: Array) -> Array:
+    """Declare a new array that was made from Python values alone, such as `np.ones(3)`."""
+    if (listener := recorder.get()) is not None:
+        listener.record("constant", (), values)
+    return values
+
+
+def reshape(x: Array, shape: Sequence[int]) -> Array:
+    """A view of `x` if its strides allow one, else a copy that a recorder knows of."""
+    result = x.reshape(shape)
+    if x.flags.c_contiguous or owner(result) is owner(x):
+        return result
+    return astype(x, x.dtype).reshape(shape)
+
+
+def broadcast_to(x: Array, shape: tuple[int, ...]) -> Array:
+    """A read-only view, as from `np.broadcast_to` at a tenth of its cost."""
+    return native.broadcast_to(x, shape)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """(..., m, k) @ (..., k, n), for one float dtype and any strides. Batch axes broadcast."""
+    result = native.matmul(a, b)
+    if (listener := recorder.get()) is not None:
+        listener.record("matmul", (a, b), result)
+    return result
+
+
+def sparse_matmul(a: SparseRows, b: Array, *, transpose: bool = False) -> Array:
+    """`a @ b`, or `a.T @ b`, in the dtype of the dense matrix `b`."""
+    if b.ndim == 2 and b.shape[1] > 1 and b.strides[1] != b.itemsize:
+        b = astype(b, b.dtype)
+    result = native.sparse_matmul(a.matrix, a.rows, b, transpose)
+    if (listener := recorder.get()) is not None:
+        listener.record("sparse_matmul", (a.rows, b), result, matrix=a.matrix, transpose=transpose)
+    return result
+
+
+def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
+    """The sum, max, min or argmax of `x` over `axes`, which are sorted and not negative.
+
+    NaN wins a max, a min and an argmax. An argmax over several axes counts through them in C order.
+    """
+    shape = x.shape
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if keepdims:
+        result_shape = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    else:
+        result_shape = [shape[axis] for axis in kept]
+    length = math.prod([shape[axis] for axis in axes])
+    if x.ndim != 2 or len(axes) != 1:
+        x = reshape(x.transpose(*kept, *axes), (math.prod(result_shape), length))
+    elif axes == (0,):
+        x = x.T
+    if x.dtype.kind != "f":
+        return host(partial(getattr(np, op), axis=1), x).reshape(result_shape)
+    result = native.reduce(op, x)
+    if result is None:  # the kernel wants one axis to be contiguous
+        x = astype(x, x.dtype)
+        result = native.reduce(op, x)
+    if (listener := recorder.get()) is not None:
+        listener.record("reduce", (x,), result, op=op)
+    return result.reshape(result_shape)
+
+
+def softmax(x: Array, *, log: bool = False) -> Array:
+    """The softmax of float `x` along its last axis, or its logarithm."""
+    return _softmax("log_softmax" if log else "softmax", x).reshape(x.shape)
+
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """`-log(softmax(logits))[label]` for each row: (..., classes) and integer (...) give (...)."""
+    if labels.shape != logits.shape[:-1]:
+        raise ValueError(f"labels of shape {labels.shape} do not fit logits of {logits.shape}")
+    if labels.dtype.kind not in "iub":
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+    if labels.dtype != np.int64:
+        labels = astype(labels, np.int64)
+    flat = reshape(labels, (labels.size,))
+    check_labels(flat, logits.shape[-1])
+    return _softmax("cross_entropy", logits, flat).reshape(labels.shape)
+
+
+def _softmax(result_kind: str, x: Array, labels: Array | None = None) -> Array:
+    if x.ndim == 0:
+        raise ValueError("softmax needs at least one axis, but got a scalar")
+    if x.ndim != 2:
+        x = reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    if x.strides[1] != x.itemsize:
+        x = astype(x, x.dtype)
+    result = native.softmax(result_kind, x, labels)
+    if (listener := recorder.get()) is not None:
+        inputs = (x,) if labels is None else (x, labels)
+        listener.record("softmax", inputs, result, results=(result_kind,))
+    return result
+
+
+def check_labels(labels: Array, classes: int) -> None:
+    """Raise a ValueError that names the first integer label outside `range(classes)`."""
+    native.check_labels(labels, classes)
+    if (listener := recorder.get()) is not None:
+        listener.record("check_labels", (labels,), None, classes=classes)
+
+
+def uniform(state: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Random floats in [0, 1). `state` is float64 (seed, draws so far), and advances in place."""
+    rows = shape[0] if len(shape) > 1 else 1
+    result = native.uniform(state, rows, math.prod(shape[len(shape) > 1 :]), np.dtype(dtype))
+    if (listener := recorder.get()) is not None:
+        listener.record("uniform", (state,), result)
+    draws = state[1:]
+    update(draws, "add", draws, 1.0)
+    return result.reshape(shape)
+
+
+def host(function: Callable[..., Any], *operands: Operand) -> Array:
+    """Cold, irregular work in NumPy: a copy of `function(*operands)`. A replay calls it again.
+
+    The function must be pure, and the shape of its result must follow from its operands' shapes.
+    """
+    result = np.array(function(*operands), order="C")
+    if (listener := recorder.get()) is not None:
+        listener.record("host", operands, result, function=function)
+    return result
+
+
+def host_update(function: Callable[..., Any], target: Array, *operands: Operand) -> None:
+    """As `host`, for a `function(target, *operands)` that writes into `target`."""
+    function(target, *operands)
+    note_writes(owner(target))
+    if (listener := recorder.get()) is not None:
+        listener.record("host", operands, target, function=function, in_place=True)
+
+
+def host_check(function: Callable[..., Any], *operands: Operand) -> None:
+    """As `host`, for a function that only raises on bad data. It is never dropped as dead code."""
+    function(*operands)
+    if (listener := recorder.get()) is not None:
+        listener.record("host", operands, None, function=function)
+
+
+def read(x: Array, reason: str) -> Array:
+    """Let Python look at the values of `x`. What it does with them cannot be replayed."""
+    if (listener := recorder.get()) is not None:
+        listener.refuse(reason)
+    return x

@@ -1,0 +1,83 @@
+"""The instruction set and the number of threads that the kernels use."""
+
+import operator
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+
+from .extension import native
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def set_num_threads(count: int) -> None:
+    """Use up to `count` threads, the caller's included. Results do not depend on the count."""
+    if not 1 <= operator.index(count) <= native.max_threads:
+        raise ValueError(f"the thread count must be from 1 to {native.max_threads}, not {count}")
+    native.set_num_threads(count)
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel uses."""
+    return native.get_num_threads()
+
+
+def instruction_set() -> str:
+    """The kernels in use: "avx512", "avx2", "neon" or "baseline"."""
+    return native.instruction_set()
+
+
+def available_instruction_sets() -> list[str]:
+    """The instruction sets that this CPU and OS can run, fastest first."""
+    return native.available_instruction_sets()
+
+
+def show_config() -> None:
+    """Print what a bug report or a benchmark needs to know of this installation."""
+    from importlib.metadata import version
+
+    print(
+        f"tinygrad_mlp {version('tinygrad_mlp')}\n"
+        f"instruction set: {instruction_set()} (of {', '.join(available_instruction_sets())})\n"
+        f"threads: {get_num_threads()}\n"
+        f"compiler: {native.compiler}\n"
+        f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}"
+    )
+
+
+def _cpu_quota(cgroup: Path) -> float | None:
+    """The cores' worth of time that a container may use, under cgroup v2 or v1."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
+            if int(quota) > 0:
+                return int(quota) / int(period)
+        except (OSError, ValueError):  # no such file, or the quota is "max"
+            continue
+    return None
+
+
+def default_num_threads(cgroup: Path = _CGROUP) -> int:
+    """The least of the cores we may run on, a container's quota, and OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1, native.max_threads]
+    if (quota := _cpu_quota(cgroup)) is not None:
+        limits.append(max(1, int(quota)))
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        limits.append(int(requested))
+    return min(limits)
+
+
+def _choose_instruction_set() -> str:
+    available = available_instruction_sets()
+    name = os.environ.get("TINYGRAD_MLP_ISA") or available[0]
+    if name not in available:
+        raise ImportError(f"TINYGRAD_MLP_ISA is {name!r}, but this machine runs only {available}")
+    return name
+
+
+native.use_instruction_set(_choose_instruction_set())
+set_num_threads(default_num_threads())
