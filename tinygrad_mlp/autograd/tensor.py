@@ -1,0 +1,583 @@
+"""`Tensor`: the engine on arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..kernels import door
+from ..kernels.sparse import SparseRows, is_sparse
+from ..kernels.storage import Array, clock, owner, written_since
+from . import array_ops, elementwise, indexing
+from .coercion import FLOAT32, Axis, as_axes, as_axis, as_dtype, as_shape, new_array, takes_axis
+from .graph import Op, serials, walk
+from .interop import Exportable
+from .modes import observer, recording
+
+
+def apply(op: Op, *inputs: Any) -> Tensor:
+    """Run `op` on the arrays of its inputs. If one is tracked, the result joins the graph."""
+    arrays, tracked = [], False
+    for x in inputs:
+        if isinstance(x, Tensor):
+            arrays.append(x._array)
+            tracked = tracked or x._tracked
+        elif type(x) is float or type(x) is int or not op.elementwise:
+            arrays.append(x)
+        else:
+            return apply(op, *[_as_operand(x, inputs) for x in inputs])
+    out = wrap(op.on_arrays(*arrays))
+    if tracked and op.rules and recording.get():
+        out._op, out._inputs, out._serial = op, inputs, next(serials)
+        out._tracked, out._time = True, clock.now
+    if (watcher := observer.get()) is not None:
+        watcher.forward(out, op, inputs)
+    return out
+
+
+def wrap(array: Array, tensor: Tensor | None = None) -> Tensor:
+    """An untracked leaf on `array` itself, with no copy. It fills in `tensor`, if given one."""
+    if tensor is None:
+        tensor = object.__new__(Tensor)
+    tensor._array = array
+    tensor._op = tensor._grad = tensor._logits = tensor.label = None
+    tensor._tracked = tensor._retains_grad = False
+    tensor._inputs = tensor._hooks = ()
+    tensor._serial = 0
+    return tensor
+
+
+def as_tensor(data: Any, beside: Sequence[Any] = ()) -> Tensor:
+    """`data` as a Tensor. Python floats take the width of the tensors `beside` them."""
+    if isinstance(data, Tensor):
+        return data
+    return wrap(new_array(data, None, float_dtype(*beside)))
+
+
+def _as_operand(x: Any, beside: Sequence[Any]) -> Tensor | float:
+    """Scalars become Python numbers, which never widen a result."""
+    if isinstance(x, (int, np.integer)):
+        return int(x) if type(x) is not bool else as_tensor(x)
+    return float(x) if isinstance(x, (float, np.floating)) else as_tensor(x, beside)
+
+
+def float_dtype(*operands: Any) -> np.dtype[Any]:
+    """The widest float dtype among the tensors given, or float32."""
+    for x in operands:
+        if isinstance(x, Tensor) and x._array.dtype.char == "d":
+            return x._array.dtype
+    return FLOAT32
+
+
+def unshared(gradients: Sequence[Tensor]) -> Iterator[Tensor]:
+    """The gradients, each writable and in a storage of its own. Most need no copy for that."""
+    taken = set()
+    for gradient in gradients:
+        storage = id(owner(gradient._array))
+        is_free = storage not in taken and gradient._array.flags.writeable
+        taken.add(storage)
+        yield gradient if is_free else gradient.copy()
+
+
+class Tensor(elementwise.Arithmetic, Exportable):
+    """An array that remembers how it was computed.
+
+    It copies `data`. Arrays keep their dtype, and Python floats become float32. After
+    `loss.backward()`, the `.grad` of each leaf with `requires_grad=True` holds d loss / d leaf.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_grad", "_hooks", "_logits", "_retains_grad", "_time")
+
+    _grad: Tensor | None
+    _time: int  # `clock.now` when the op ran
+    _logits: tuple[Op, Tensor, int] | None  # the softmax or sigmoid that made it, of what, and when
+
+    _apply = staticmethod(apply)
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        label: str | None = None,
+    ) -> None:
+        if isinstance(data, Tensor):
+            data = data._untracked_array()
+        wrap(new_array(data, dtype), self)
+        self.requires_grad, self.label = requires_grad, label
+
+    @classmethod
+    def _wrap(cls, array: Array) -> Any:
+        return wrap(array, object.__new__(cls))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._array.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._array.dtype
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._tracked
+
+    @requires_grad.setter
+    def requires_grad(self, tracked: bool) -> None:
+        if tracked not in (True, False):
+            raise TypeError(f"requires_grad must be True or False, not {tracked!r}")
+        if tracked and self.dtype.kind != "f":
+            raise TypeError(f"only float32 and float64 tensors carry gradients, not {self.dtype}")
+        if not tracked and self._op is not None:
+            raise RuntimeError("only a leaf can stop requiring gradients: use .detach()")
+        self._tracked = bool(tracked)
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._op is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        self._grad = None if gradient is None else self._as_gradient(gradient)
+
+    def backward(self, gradient: Any = None) -> None:
+        """Add to the `.grad` of each leaf. Only a single number needs no starting `gradient`."""
+        gradients = walk(self, gradient)
+        for node, new in zip(gradients, list(unshared([*gradients.values()])), strict=True):
+            if node._grad is None:
+                node._grad = new
+            else:
+                door.update(node._grad._array, "add", node._grad._array, new._array)
+
+    def detach(self) -> Tensor:
+        """The same storage, outside the graph."""
+        out = wrap(self._array)
+        out._logits = self._logits
+        return out
+
+    def retain_grad(self) -> None:
+        """Let `backward` fill in the `.grad` of this result, as it does for a leaf."""
+        self._require_tracked("retain_grad")
+        self._retains_grad = True
+
+    def register_hook(self, hook: Callable[[Tensor], Any]) -> SimpleNamespace:
+        """Call `hook(gradient)` once this tensor's gradient is complete, until `.remove()`.
+
+        If the hook returns a gradient, the walk goes on with that one.
+        """
+        self._require_tracked("register_hook")
+        like = self.detach()  # `self` would make a reference cycle
+
+        def run(gradient: Tensor) -> Tensor:
+            result = hook(gradient.copy())
+            return gradient if result is None else like._as_gradient(result).copy()
+
+        hooks = self._hooks = self._hooks if isinstance(self._hooks, list) else []
+        hooks.append(run)
+        return SimpleNamespace(remove=lambda: hooks.remove(run) if run in hooks else None)
+
+    def _require_tracked(self, caller: str) -> None:
+        if not self._tracked:
+            raise RuntimeError(f"{caller}() needs a tensor with requires_grad=True")
+
+    def _as_gradient(self, data: Any) -> Tensor:
+        gradient = as_tensor(data, [self])
+        if gradient.shape != self.shape:
+            raise ValueError(f"a gradient of shape {gradient.shape} does not fit {self.shape}")
+        return gradient.astype(self.dtype)
+
+    # What the walk asks of a node
+
+    def _seed(self, gradient: Any) -> Tensor:
+        if gradient is not None:
+            return self._as_gradient(gradient).copy()
+        if self._array.size != 1:
+            raise ValueError(
+                f"a gradient is that of one number, but this tensor has shape {self.shape}. "
+                "Reduce it with .sum() or .mean(), or pass gradient=."
+            )
+        return wrap(door.constant(np.array(1, self.dtype).reshape(self.shape)))
+
+    def _operands(self) -> Sequence[Any]:
+        operands = (self, *self._inputs)
+        if clock.now != self._time:
+            for x in reversed(operands):
+                if isinstance(x, Tensor) and written_since(x._array, self._time):
+                    name = "a tensor" if x.label is None else repr(x.label)
+                    raise self._changed(f"{name} of shape {x.shape}")
+        if self._op is elementwise.div or self._op is elementwise.power:
+            # Their rules compute with one input alone, which may be narrower than the result.
+            return [x.astype(self.dtype) if isinstance(x, Tensor) else x for x in operands]
+        return operands
+
+    @staticmethod
+    def _chain(upstream: Tensor, local: Tensor | float) -> Tensor:
+        if type(local) is float and local == 1.0:
+            return upstream
+        return apply(elementwise.chain, upstream, local)
+
+    @staticmethod
+    def _unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
+        """An element that a broadcast used many times gets the sum of all their gradients."""
+        have, want = gradient._array, x._array
+        if have.shape != want.shape:
+            added = have.ndim - want.ndim
+            stretched = [added + axis for axis, size in enumerate(want.shape) if size == 1]
+            gradient = apply(array_ops.reduce_sum, gradient, (*range(added), *stretched), False)
+            if stretched:
+                gradient = apply(array_ops.reshape, gradient, want.shape)
+        return gradient if have.dtype == want.dtype else gradient.astype(want.dtype)
+
+    # Writing in place
+
+    def _update(self, op: Op, other: Any) -> Tensor:
+        if type(other) is not float and not isinstance(other, Tensor):
+            other = _as_operand(other, [self])
+        if recording.get() and (self._tracked or getattr(other, "_tracked", False)):
+            if self._tracked and self._op is None:
+                raise RuntimeError(
+                    "a leaf with requires_grad=True can be changed in place only under tm.no_grad()"
+                )
+            return apply(op, self, other)  # the graph needs the old value, so `a += b` is `a + b`
+        operand = other._array if isinstance(other, Tensor) else other
+        is_integer = self._array.dtype.kind != "f"
+        if is_integer and (op is elementwise.div or np.result_type(operand).kind == "f"):
+            raise TypeError(f"the float result of '{op.name}' does not fit a {self.dtype} tensor")
+        door.update(self._array, op.name, self._array, operand)
+        return self
+
+    def __iadd__(self, other: Any) -> Tensor:
+        return self._update(elementwise.add, other)
+
+    def __isub__(self, other: Any) -> Tensor:
+        return self._update(elementwise.sub, other)
+
+    def __imul__(self, other: Any) -> Tensor:
+        return self._update(elementwise.mul, other)
+
+    def __itruediv__(self, other: Any) -> Tensor:
+        return self._update(elementwise.div, other)
+
+    def __ipow__(self, other: Any) -> Tensor:
+        return self._update(elementwise.power, other)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        values = as_tensor(values, [self])
+        if recording.get() and (self._tracked or values._tracked):
+            raise RuntimeError(
+                "x[...] = v would lose the gradient of a tracked tensor. Write under tm.no_grad(), "
+                "or build the result with tm.where, tm.stack or tm.concatenate."
+            )
+        parts = tuple(part._array if isinstance(part, Tensor) else part for part in _as_key(key))
+        indexing.write(self._array, parts, values._array)
+
+    @property
+    def data(self) -> Tensor:
+        """As `detach()`, so that `p.data -= step` writes into `p`."""
+        return self.detach()
+
+    @data.setter
+    def data(self, data: Tensor) -> None:
+        if getattr(data, "_array", None) is not self._array:
+            raise AttributeError(
+                "a tensor keeps its storage for life: write `p.data[...] = values`, with values "
+                "that are not tracked"
+            )
+
+    # Comparisons give boolean tensors, which carry no gradient.
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return apply(elementwise.equal, self, other) if _is_data(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return apply(elementwise.not_equal, self, other) if _is_data(other) else NotImplemented
+
+    def __lt__(self, other: Any) -> Tensor:
+        return apply(elementwise.less, self, other)
+
+    def __le__(self, other: Any) -> Tensor:
+        return apply(elementwise.less_equal, self, other)
+
+    def __gt__(self, other: Any) -> Tensor:
+        return apply(elementwise.greater, self, other)
+
+    def __ge__(self, other: Any) -> Tensor:
+        return apply(elementwise.greater_equal, self, other)
+
+    def __and__(self, other: Any) -> Tensor:
+        return apply(elementwise.logical_and, _as_mask(self), _as_mask(other))
+
+    def __or__(self, other: Any) -> Tensor:
+        return apply(elementwise.logical_or, _as_mask(self), _as_mask(other))
+
+    def __invert__(self) -> Tensor:
+        return _as_mask(self)._as_float() == 0
+
+    __rand__, __ror__ = __and__, __or__
+
+    # Element-wise functions, beyond those that `Value` has too
+
+    def sign(self) -> Tensor:
+        return apply(elementwise.sign, self)
+
+    def clip(self, min: Any = None, max: Any = None) -> Tensor:
+        """Limit the values. The gradient passes where min <= x <= max."""
+        x = self if min is None else apply(elementwise.where, self < min, min, self)
+        return x if max is None else apply(elementwise.where, x > max, max, x)
+
+    def sigmoid(self) -> Tensor:
+        return self._remembered(elementwise.sigmoid)
+
+    def softplus(self) -> Tensor:
+        """log(1 + exp(x))."""
+        return apply(elementwise.softplus, self)
+
+    def leaky_relu(self, negative_slope: float = 0.01) -> Tensor:
+        """x if x > 0, else negative_slope * x."""
+        return apply(elementwise.leaky_relu, self, as_tensor(float(negative_slope), [self]))
+
+    def elu(self, alpha: float = 1.0) -> Tensor:
+        """x if x > 0, else alpha * (exp(x) - 1)."""
+        return apply(elementwise.elu, self._as_float(), float(alpha))
+
+    def gelu(self) -> Tensor:
+        """x * P(a standard normal variable < x), in the exact form."""
+        return self * apply(elementwise.normal_cdf, self)
+
+    def silu(self) -> Tensor:
+        """x * sigmoid(x)."""
+        return self * apply(elementwise.sigmoid, self)
+
+    # Softmax
+
+    @takes_axis
+    def softmax(self, axis: int = -1) -> Tensor:
+        """exp(x) / sum(exp(x))."""
+        moved = self._as_float().swapaxes(axis, -1)
+        return moved._remembered(array_ops.softmax).swapaxes(axis, -1)
+
+    @takes_axis
+    def log_softmax(self, axis: int = -1) -> Tensor:
+        """x - logsumexp(x)."""
+        return apply(array_ops.log_softmax, self._as_float().swapaxes(axis, -1)).swapaxes(axis, -1)
+
+    @takes_axis
+    def logsumexp(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        """log(sum(exp(x))). The largest x is taken out first, so that exp cannot overflow."""
+        top = self.detach()._as_float().max(axis=axis, keepdims=True)
+        top = apply(elementwise.where, top.abs() == math.inf, 0.0, top)
+        total = (self - top).exp().sum(axis, keepdims=keepdims)
+        return total.log() + top.reshape(total.shape)
+
+    def _remembered(self, op: Op) -> Tensor:
+        """Probabilities that know their logits, from which a cross-entropy is more exact."""
+        out = apply(op, self)
+        out._logits = op, self if out._tracked else wrap(self._array), clock.now
+        return out
+
+    # Reductions
+
+    @takes_axis
+    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        return apply(array_ops.reduce_sum, self, as_axes(axis, self.ndim), keepdims)
+
+    @takes_axis
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        axes = as_axes(axis, self.ndim)
+        return apply(array_ops.reduce_sum, self._as_float(), axes, keepdims) / self._count(axes)
+
+    @takes_axis
+    def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        """sum((x - mean) ** 2) / (n - ddof)."""
+        squares = (self - self.mean(axis, keepdims=True)) ** 2
+        count = self._count(as_axes(axis, self.ndim))
+        return squares.sum(axis, keepdims=keepdims) / max(count - ddof, 0)
+
+    @takes_axis
+    def std(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return apply(elementwise.root, self.var(axis, ddof=ddof, keepdims=keepdims))
+
+    @takes_axis
+    def norm(self, ord: float = 2, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        """The 1-, 2- or infinity-norm of the elements, taken as one vector."""
+        x = self._as_float()
+        if ord == 2:
+            return apply(elementwise.root, (x**2).sum(axis, keepdims=keepdims))
+        if ord == 1:
+            return x.abs().sum(axis, keepdims=keepdims)
+        if ord == math.inf:
+            return x.abs().max(axis=axis, keepdims=keepdims)
+        raise ValueError(f"ord must be 1, 2 or math.inf, not {ord!r}")
+
+    @takes_axis
+    def max(self, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return apply(array_ops.reduce_max, self, as_axes(axis, self.ndim), keepdims)
+
+    @takes_axis
+    def min(self, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return apply(array_ops.reduce_min, self, as_axes(axis, self.ndim), keepdims)
+
+    @takes_axis
+    def argmax(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        return apply(array_ops.argmax, self, as_axes(axis, self.ndim), keepdims)
+
+    @takes_axis
+    def any(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        return (self._as_float() != 0)._as_float().sum(axis, keepdims=keepdims) > 0
+
+    @takes_axis
+    def all(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        return ~(self._as_float() == 0).any(axis, keepdims=keepdims)
+
+    def _count(self, axes: tuple[int, ...]) -> int:
+        return math.prod(map(self.shape.__getitem__, axes))
+
+    # Matrix products
+
+    def __matmul__(self, other: Any) -> Tensor:
+        a, b = self, as_tensor(other, [self])
+        left, right = a._array, b._array
+        if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-2:][0]:
+            raise ValueError(f"cannot multiply shapes {a.shape} @ {b.shape}: inner sizes differ")
+        if left.dtype != right.dtype or left.dtype.kind != "f":
+            a, b = a.astype(float_dtype(a, b)), b.astype(float_dtype(a, b))
+        if right.ndim == 1:
+            return (a @ b[:, None]).squeeze(-1)
+        if right.ndim == 2 and left.ndim != 2:  # one product for all rows, in both passes
+            rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+            return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+        if left.ndim == 1:
+            return (a[None] @ b).squeeze(-2)
+        return apply(array_ops.matmul, a, b)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        if is_sparse(other):
+            other = SparseRows.of(other)
+        if not isinstance(other, SparseRows):
+            return as_tensor(other, [self]) @ self
+        if self.ndim not in (1, 2) or other.shape[1] != len(self):
+            raise ValueError(f"cannot multiply shapes {other.shape} (sparse) @ {self.shape}")
+        if self.ndim == 1:
+            return self[:, None].__rmatmul__(other).squeeze(-1)
+        return apply(array_ops.sparse_matmul, self._as_float(), other, False)
+
+    # Types and shapes
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """The values in another dtype, or the tensor itself if it has that dtype."""
+        if self._array.dtype == dtype:
+            return self
+        dtype = as_dtype(dtype)
+        return apply(array_ops.cast, self if dtype.kind == "f" else self.detach(), dtype)
+
+    def _as_float(self) -> Tensor:
+        return self if self._array.dtype.kind == "f" else self.astype(FLOAT32)
+
+    def copy(self) -> Tensor:
+        """The same values in a new storage. The gradient flows through."""
+        return apply(array_ops.cast, self, self.dtype)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        out = apply(array_ops.reshape, self, as_shape(shape))
+        out._logits = self._logits
+        return out
+
+    def flatten(self, start_axis: int = 0) -> Tensor:
+        """Merge the axes from `start_axis` on into one."""
+        start = as_axis(start_axis, self.ndim or 1)
+        return self.reshape(*self.shape[:start], math.prod(self.shape[start:]))
+
+    @takes_axis
+    def squeeze(self, axis: Axis = None) -> Tensor:
+        """Remove axes of length 1."""
+        axes = None if axis is None else as_axes(axis, self.ndim)
+        return self.reshape(self._array.squeeze(axes).shape)
+
+    def broadcast_to(self, *shape: Any) -> Tensor:
+        return apply(array_ops.broadcast_to, self, as_shape(shape))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Put all the axes in the order given, as NumPy does. With none given, reverse them."""
+        if not axes:
+            return self.T
+        order = tuple(as_axis(axis, self.ndim) for axis in as_shape(axes))
+        if sorted(order) != list(range(self.ndim)) or order == (0, 1):
+            raise ValueError(
+                f"transpose takes a new order for all {self.ndim} axes, not {as_shape(axes)}. "
+                "Use .T for a matrix, or .swapaxes(i, j) to exchange two axes."
+            )
+        return apply(array_ops.transpose, self, order)
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        order = list(range(self.ndim))
+        first, second = as_axis(first, len(order)), as_axis(second, len(order))
+        order[first], order[second] = second, first
+        return self if first == second else apply(array_ops.transpose, self, tuple(order))
+
+    @property
+    def T(self) -> Tensor:
+        """All the axes reversed."""
+        return apply(array_ops.transpose, self, tuple(range(self.ndim))[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """Each matrix of a batch transposed."""
+        last = self._array.ndim - 1
+        return apply(array_ops.transpose, self, (*range(last - 1), last, last - 1))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return apply(indexing.index, self, *_as_key(key))
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+
+def _as_key(key: Any) -> list[Any]:
+    """The parts of an index, with lists and arrays as tensors, which no one else can change."""
+    parts = []
+    for part in key if isinstance(key, tuple) else (key,):
+        if isinstance(part, slice):
+            ends = part.start, part.stop, part.step
+            part = slice(*[None if end is None else operator.index(end) for end in ends])
+        elif not (part is None or part is ... or type(part) is int or isinstance(part, np.integer)):
+            part = as_tensor(part)
+            part = part.astype(np.int64) if part.size == 0 and part.dtype.kind == "f" else part
+        parts.append(part)
+    return parts
+
+
+def _as_mask(data: Any) -> Tensor:
+    mask = as_tensor(data)
+    if mask.dtype != bool:
+        raise TypeError(f"&, | and ~ take boolean tensors, not {mask.dtype}")
+    return mask
+
+
+def _is_data(x: object) -> bool:
+    return isinstance(x, (Tensor, float, int, np.ndarray, np.generic, list, tuple))
