@@ -1,0 +1,11 @@
+"""HIPS autograd."""
+
+import autograd
+import autograd.numpy
+
+from tinygrad_mlp.bench.tasks import Chain, Trial, computation
+
+
+def chain(task: Chain) -> Trial:
+    gradient, x = autograd.grad(task.apply), task.operand()
+    return computation(lambda: gradient(x, autograd.numpy.tanh), task.ops)

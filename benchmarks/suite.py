@@ -1,0 +1,98 @@
+"""Every timed case, with all the peers.
+
+To add a table, list its cases in `all_cases`. A case names a job and a picklable task. Each
+contender's module (ours too: see `ours=`) has a function of that name, from the task to a `Trial`.
+"""
+
+from dataclasses import replace
+
+from tinygrad_mlp.bench import cases
+from tinygrad_mlp.bench.cases import NUMPY, OURS, SKLEARN, Case, Contender
+from tinygrad_mlp.bench.draw import draw
+from tinygrad_mlp.bench.tasks import Chain, Perceptron, ScalarNetwork
+from tinygrad_mlp.bench.workloads import WORKLOADS, Workload
+from tinygrad_mlp.kernels.settings import available_instruction_sets
+
+JAX = Contender("JAX", "peers.jax_peer", "jax")
+TORCH = Contender("PyTorch", "peers.torch_peer", "torch")
+COMPILED = Contender("torch.compile", "peers.torch_peer", "torch", job="compiled_fit")
+KERAS = Contender("Keras", "peers.keras_peer", "keras")
+ONNX = Contender("ONNX Runtime", "peers.onnx_peer", "onnxruntime")
+AUTOGRAD = Contender("HIPS autograd", "peers.autograd_peer", "autograd", one_core=(False,))
+MICROGRAD = Contender("micrograd", "peers.micrograd_peer", "micrograd", one_core=(False,))
+
+ONLY_AVX2 = {
+    "TINYGRAD_MLP_ISA": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    # YNNPACK would use AVX-512 whatever the limit, so XLA multiplies with Eigen and oneDNN.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
+}
+
+
+def _avx2() -> list[Case]:
+    if "avx512" not in available_instruction_sets():  # then there is nothing to hold back
+        return []
+    training = cases.training([JAX, NUMPY, TORCH])
+    return [replace(case, group="avx2", environment=ONLY_AVX2, rounds=3) for case in training]
+
+
+def _steps(group: str, peer: Contender, target: float) -> list[Case]:
+    tasks = {name: WORKLOADS[name].shortened() for name in ("xor", "mnist", "fashion")}
+    job = f"{group}_step"
+    return [Case(group, name, job, t, [peer], target, learns=True) for name, t in tasks.items()]
+
+
+def _tiny_ops() -> list[Case]:
+    network = ScalarNetwork(Workload((2, 16, 16, 1), batch=100, steps=1, loss="mse"))
+    return [
+        Case("eager", "chain", "chain", Chain(), [AUTOGRAD], 2),
+        Case("eager", "chain against PyTorch", "chain", Chain(), [TORCH], None),
+        Case("eager", "Value", "scalar", network, [MICROGRAD], 5, rounds=3),
+    ]
+
+
+def _models() -> list[Case]:
+    residual = Case(
+        "model",
+        "residual",
+        "fit",
+        Workload((64, 256, 256, 256, 256, 10), batch=64, steps=100, optimizer="adam", rate=0.001),
+        [replace(OURS, name="built-in MLP")],
+        target=0.95,
+        learns=True,
+        same_answer=False,
+        ours=replace(OURS, module="residual"),
+        rounds=9,
+    )
+    perceptrons = {"perceptron small": Perceptron(4, 1), "perceptron large": Perceptron(784, 10)}
+    return [residual] + [
+        Case("model", name, "perceptron", task, [NUMPY], None, learns=True, rounds=3)
+        for name, task in perceptrons.items()
+    ]
+
+
+def _drawn(seed: int) -> list[Case]:
+    peers = [JAX, TORCH]
+    return [
+        Case("draw", f"{i:02}", "fit", task, peers, 2, capped_by_peak=True, learns=True, rounds=3)
+        for i, task in enumerate(draw(seed), start=1)
+    ]
+
+
+def all_cases(seed: int) -> list[Case]:
+    return [
+        *cases.training([JAX, NUMPY, TORCH, COMPILED, SKLEARN, KERAS]),
+        *_avx2(),
+        *_drawn(seed),
+        *_steps("jit", JAX, 2),
+        *_steps("eager", TORCH, 1.5),
+        *_tiny_ops(),
+        *cases.prediction([ONNX, NUMPY, SKLEARN]),
+        *cases.matmul(["float32", "float64"], ["NN", "NT", "TN", "TT"]),
+        *cases.activations([NUMPY, TORCH], ["float32", "float64"]),
+        *_models(),
+    ]
