@@ -1,6 +1,6 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
-from . import kernels
+from . import kernels, nn, optim
 from .autograd import (
     Local,
     Pullback,
@@ -58,10 +58,12 @@ __all__ = [
     "manual_seed",
     "maximum",
     "minimum",
+    "nn",
     "no_grad",
     "one_hot",
     "ones",
     "ones_like",
+    "optim",
     "rand",
     "randint",
     "randn",

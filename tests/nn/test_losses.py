@@ -1,0 +1,192 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_mlp as tm
+from tinygrad_mlp import nn
+from tinygrad_mlp.nn.losses import LOSSES, class_weight_rows
+
+rng = np.random.default_rng(0)
+Z = rng.normal(0, 2, (7, 3))
+LABELS = rng.integers(0, 3, 7)
+SOFT = rng.dirichlet(np.ones(3), 7)
+BITS = rng.integers(0, 2, (7, 3))
+CLASS_WEIGHT = np.array([0.5, 2, 3])
+REDUCTIONS = ["mean", "sum", "none"]
+
+
+def value_and_gradient(loss, output, dtype=np.float64):
+    x = tm.Tensor(output, requires_grad=True, dtype=dtype)
+    value = loss(x)
+    value.sum().backward()
+    return value.numpy(), x.grad.numpy()
+
+
+def assert_same(ours, theirs):
+    for a, b in zip(ours, theirs, strict=True):
+        assert a.shape == b.shape
+        assert_allclose(a, b, atol=1e-12)
+
+
+def assert_matches_pytorch(name, output, target, options, their_name, their_target, their_options):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(output, requires_grad=True)
+    their_options = {
+        key: torch.tensor(value) if isinstance(value, np.ndarray) else value
+        for key, value in their_options.items()
+    }
+    value = getattr(torch.nn.functional, their_name)(x, torch.tensor(their_target), **their_options)
+    value.sum().backward()
+    ours = value_and_gradient(lambda z: LOSSES[name](z, target, **options), output)
+    assert_same(ours, (value.detach().numpy(), x.grad.numpy()))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize(
+    ("name", "their_name", "output", "target", "options"),
+    [
+        ("mse", "mse_loss", Z, SOFT, {}),
+        ("mae", "l1_loss", Z, SOFT, {}),
+        ("huber", "huber_loss", Z, SOFT, {"delta": 1.5}),
+        ("huber", "huber_loss", np.array([-1.0, 0, 1]), np.zeros(3), {}),
+        ("cross_entropy", "cross_entropy", Z, LABELS, {}),
+        ("cross_entropy", "cross_entropy", Z, SOFT, {}),
+        ("cross_entropy", "cross_entropy", Z, LABELS, {"label_smoothing": 0.2}),
+        ("cross_entropy", "cross_entropy", Z, SOFT, {"label_smoothing": 0.2}),
+        ("binary_cross_entropy", "binary_cross_entropy", SOFT, 1.0 * BITS, {}),
+        ("binary_cross_entropy_with_logits", "binary_cross_entropy_with_logits", Z, SOFT, {}),
+    ],
+)
+def test_losses_match_pytorch(name, their_name, output, target, options, reduction):
+    options = options | {"reduction": reduction}
+    assert_matches_pytorch(name, output, target, options, their_name, target, options)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+@pytest.mark.parametrize("target", [LABELS, LABELS[:, None], np.eye(3, dtype=int)[LABELS]])
+def test_class_weights_match_pytorch(target, smoothing, reduction):
+    options = {"reduction": reduction, "label_smoothing": smoothing}
+    ours, theirs = options | {"class_weight": CLASS_WEIGHT}, options | {"weight": CLASS_WEIGHT}
+    assert_matches_pytorch("cross_entropy", Z, target, ours, "cross_entropy", LABELS, theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("binary_cross_entropy", SOFT), ("binary_cross_entropy_with_logits", Z)]
+)
+def test_binary_class_weights_and_smoothing_match_pytorch(name, output):
+    weights = np.where(BITS, 3.0, 0.5)
+    ours = {"class_weight": [0.5, 3], "label_smoothing": 0.2}
+    theirs = {"weight": weights / weights.mean()}
+    assert_matches_pytorch(name, output, BITS, ours, name, 0.8 * BITS + 0.1, theirs)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize(
+    ("name", "target", "options"),
+    [(name, BITS, {}) for name in LOSSES]
+    + [
+        ("cross_entropy", LABELS, {}),
+        ("cross_entropy", LABELS, {"class_weight": CLASS_WEIGHT}),
+        ("binary_cross_entropy", BITS, {"class_weight": [1, 4]}),
+    ],
+)
+def test_a_sample_weight_is_as_many_copies_of_the_row(name, target, options, reduction):
+    counts = np.array([1, 0, 3, 2, 1, 0, 4])
+    rows = np.repeat(np.arange(7), counts)
+    loss, options = LOSSES[name], options | {"reduction": reduction}
+    assert_same(
+        value_and_gradient(lambda z: loss(z, target, sample_weight=counts, **options), SOFT),
+        value_and_gradient(lambda z: loss(z[rows], target[rows], **options), SOFT),
+    )
+
+
+def test_a_batch_with_no_weight_costs_nothing():
+    value, gradient = value_and_gradient(lambda z: nn.mse(z, SOFT, sample_weight=np.zeros(7)), Z)
+    assert value == 0
+    assert not gradient.any()
+
+
+def test_class_weight_rows():
+    for target in (LABELS, np.eye(3)[LABELS]):
+        weights = class_weight_rows(tm.Tensor(Z), target, CLASS_WEIGHT)
+        assert_array_equal(weights.numpy(), CLASS_WEIGHT[LABELS])
+    weights = class_weight_rows(tm.Tensor(Z[:3, :1]), [1, 0, 1], [2, 5])
+    assert_array_equal(weights.numpy(), [5, 2, 5])
+
+
+def test_cross_entropy_of_huge_logits():
+    for target in ([0], [[1, 0, 0]]):
+        value, gradient = value_and_gradient(
+            lambda z, target=target: nn.cross_entropy(z, target), [[1e9] * 3], np.float32
+        )
+        assert value == pytest.approx(1.098612)
+        assert_allclose(gradient, [[-2 / 3, 1 / 3, 1 / 3]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z, y: nn.binary_cross_entropy_with_logits(z, y, reduction="none"),
+        lambda z, y: nn.binary_cross_entropy_with_logits(z.sigmoid(), y, reduction="none"),
+        lambda z, y: nn.binary_cross_entropy(z.sigmoid(), y, reduction="none"),
+        lambda z, y: nn.binary_cross_entropy(z[:, None].sigmoid().reshape(3), y, reduction="none"),
+    ],
+)
+def test_binary_cross_entropy_of_extreme_logits(loss):
+    value, gradient = value_and_gradient(lambda z: loss(z, [0, 0, 0]), [0, -120, 40], np.float32)
+    assert_allclose(value, [0.693147, 0, 40], atol=1e-6)
+    assert_allclose(gradient, [0.5, 0, 1], atol=1e-6)
+
+
+def test_binary_cross_entropy_of_certain_probabilities_is_finite():
+    value, gradient = value_and_gradient(
+        lambda p: nn.binary_cross_entropy(p, [0, 1, 1, 0], reduction="none"), [0, 1, 0, 1]
+    )
+    assert_array_equal(value, [0, 0, 100, 100])
+    assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("target", [LABELS, SOFT])
+def test_a_final_softmax_is_not_applied_twice(target):
+    plain = value_and_gradient(lambda z: nn.cross_entropy(z, target), 100 * Z)
+    assert_same(value_and_gradient(lambda z: nn.cross_entropy(z.softmax(), target), 100 * Z), plain)
+    with tm.no_grad():
+        assert nn.cross_entropy(nn.Softmax()(100 * Z), target).item() == plain[0]
+
+
+@pytest.mark.parametrize("loss", [nn.mse, nn.mae, nn.huber])
+def test_a_column_against_a_vector_never_broadcasts(loss):
+    assert loss([[1.0], [2.0], [4.0]], [1, 2, 4]).item() == 0
+    assert loss([1.0, 2.0, 4.0], [[1], [2], [4]]).item() == 0
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_target_takes_the_dtype_of_the_output(name):
+    assert LOSSES[name](tm.Tensor(SOFT, dtype=np.float32), SOFT).dtype == np.float32
+    assert LOSSES[name](SOFT, SOFT.tolist()).item() == LOSSES[name](SOFT, SOFT).item()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nn.mse(Z, Z[0]), r"\(7, 3\).*\(3,\)"),
+        (lambda: nn.mse(Z, Z[:, :1]), r"\(7, 3\).*\(7, 1\)"),
+        (lambda: nn.mse(Z, Z, reduction="avg"), "'mean', 'sum', 'none', not 'avg'"),
+        (lambda: nn.mse(Z, Z, sample_weight=[1, 2, 3]), r"each row.*\(7,\), not \(3,\)"),
+        (lambda: nn.mse(Z, Z, sample_weight=-np.ones(7)), "none negative"),
+        (lambda: nn.huber(Z, Z, delta=0), "delta"),
+        (lambda: nn.cross_entropy(Z, LABELS[:6]), r"\(7, 3\).*\(6,\)"),
+        (lambda: nn.cross_entropy(Z, LABELS + 0.5), "must be integers"),
+        (lambda: nn.cross_entropy(Z[:1], [3]), "3"),
+        (lambda: nn.cross_entropy(Z[:1], [-1]), "-1"),
+        (lambda: nn.cross_entropy(Z[:1], [-1], label_smoothing=0.1), "-1"),
+        (lambda: nn.cross_entropy(Z[:, :1], BITS[:, 0]), "binary_cross_entropy_with_logits"),
+        (lambda: nn.cross_entropy(Z, LABELS, class_weight=[1, 2]), "each of 3 classes"),
+        (lambda: nn.cross_entropy(Z, LABELS, label_smoothing=2), "label_smoothing"),
+        (lambda: nn.binary_cross_entropy([0.5, 1.5], [0, 1]), "got 1.5.*with_logits"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,142 @@
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_mlp as tm
+from tinygrad_mlp import nn, optim
+
+METHODS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.9, "nesterov": True}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.5, 0.7), "eps": 0.1, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "weight_decay": 0.1}),
+]
+
+
+def start():
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=(3, 20)), rng.normal(size=4).astype(np.float32), np.array(0.5)]
+
+
+def descend(optimizer, parameters, steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        sum((p * p * p * p + p.sin()).sum() for p in parameters).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize(("name", "options"), METHODS)
+def test_methods_match_pytorch_while_the_rate_changes(name, options):
+    torch = pytest.importorskip("torch")
+    ours = [nn.Parameter(array) for array in start()]
+    theirs = [torch.tensor(array, requires_grad=True) for array in start()]
+    optimizer = getattr(optim, name)(ours, lr=1.0, **options)
+    reference = getattr(torch.optim, name)(theirs, lr=1.0, **options)
+    for lr in (0.01, 0.003):
+        optimizer.lr = reference.param_groups[0]["lr"] = lr
+        descend(optimizer, ours, 10)
+        descend(reference, theirs, 10)
+    for a, b in zip(ours, theirs, strict=True):
+        assert_allclose(a.numpy(), b.detach(), rtol=0, atol=50 * np.finfo(a.dtype).eps)
+
+
+def test_one_adam_step_by_hand():
+    w = nn.Parameter([1.0, 1.0], dtype=np.float64)
+    optimizer = optim.Adam([w], lr=0.1, eps=1.0)
+    (w * [3.0, -1.0]).sum().backward()
+    optimizer.step()
+    assert_allclose(w.numpy(), [1 - 0.1 * 3 / (3 + 1), 1 + 0.1 * 1 / (1 + 1)])
+
+
+@pytest.mark.parametrize(("name", "options"), METHODS)
+def test_a_state_dict_or_a_copy_resumes_bit_for_bit(name, options):
+    unbroken = getattr(optim, name)(map(nn.Parameter, start()), lr=0.01, **options)
+    descend(unbroken, unbroken.parameters, 3)
+    copied = copy.deepcopy(unbroken)
+    loaded = getattr(optim, name)(map(nn.Parameter, unbroken.parameters), lr=5.0, **options)
+    loaded.load_state_dict(unbroken.state_dict())
+    for optimizer in (unbroken, copied, loaded):
+        descend(optimizer, optimizer.parameters, 3)
+        for a, b in zip(optimizer.parameters, unbroken.parameters, strict=True):
+            assert_array_equal(a.numpy(), b.numpy())
+
+
+def test_idle_adam_moments_never_turn_subnormal():
+    w = nn.Parameter(np.ones(4, np.float32))
+    optimizer = optim.Adam([w], betas=(0.5, 0.5))
+    for step in range(200):
+        w.grad = tm.Tensor(np.full(4, step == 0, np.float32))
+        optimizer.step()
+        mean = optimizer.state_dict()["0.mean"][0]
+        assert mean == 0 or mean >= np.finfo(np.float32).tiny
+    assert mean == 0
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_a_step_between_forward_and_backward_is_an_error():
+    w = nn.Parameter([2.0])
+    (w * w).sum().backward()
+    stale = (w * w).sum()
+    optim.SGD([w], lr=0.1).step()
+    with pytest.raises(RuntimeError, match="in place"):
+        stale.backward()
+
+
+def test_a_users_optimizer_is_two_methods():
+    class Adagrad(optim.Optimizer):
+        def init_state(self, parameter):
+            return optim.zeros_for(parameter, "total")
+
+        def update(self, w, g, state, lr):
+            state["total"] += g * g
+            w -= lr * g / state["total"].sqrt()
+
+    w = nn.Parameter([0.0])
+    optimizer = Adagrad([w], lr=1.0)
+    for gradient in (3.0, 4.0):
+        w.grad = tm.Tensor([gradient])
+        optimizer.step()
+    assert w.item() == pytest.approx(-1 - 4 / 5)
+
+
+@pytest.mark.parametrize("name", ["clip_grad_norm_", "clip_grad_value_"])
+@pytest.mark.parametrize("limit", [0.5, 100.0])
+def test_clipping_matches_pytorch(name, limit):
+    torch = pytest.importorskip("torch")
+    ours = [nn.Parameter(array) for array in start()]
+    theirs = [torch.tensor(array, requires_grad=True) for array in start()]
+    for parameters in (ours, theirs):
+        sum((p * p).sum() for p in parameters[:2]).backward()
+    norm = getattr(optim, name)(ours, limit)
+    their_norm = getattr(torch.nn.utils, name)(theirs, limit)
+    if their_norm is not None:
+        assert norm.item() == pytest.approx(their_norm.item())
+    for a, b in zip(ours[:2], theirs[:2], strict=True):
+        assert_allclose(a.grad.numpy(), b.grad, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda p: optim.SGD([]), "nothing to optimize"),
+        (lambda p: optim.SGD(p[0]), r"model.parameters\(\), not a Parameter"),
+        (lambda p: optim.SGD(nn.MLP([2, 2])), "item 0 is a Linear"),
+        (lambda p: optim.SGD([p[0] * 2]), "can never get a gradient"),
+        (lambda p: optim.SGD(p, lr=-1), "lr .* not -1"),
+        (lambda p: optim.SGD(p, lr=float("nan")), "lr .* not nan"),
+        (lambda p: optim.SGD(p, nesterov=True), "needs a momentum"),
+        (lambda p: optim.Adam(p, betas=(0.9, 1)), r"betas .* \[0, 1\), not 1"),
+        (lambda p: optim.Adam(p, betas=0.9), "pair"),
+        (lambda p: optim.clip_grad_norm_(p, 0), "max_norm"),
+    ],
+)
+def test_bad_arguments_are_named(build, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        build([nn.Parameter([1.0])])

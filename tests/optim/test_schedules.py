@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tinygrad_mlp import nn, optim
+
+
+def sgd():
+    return optim.SGD([nn.Parameter([1.0])], lr=0.5)
+
+
+def rates(schedule, steps):
+    seen = []
+    for _ in range(steps):
+        seen.append(schedule.optimizer.lr)
+        schedule.step()
+    return seen
+
+
+def warm_cosine(schedules, optimizer):
+    climb = schedules.LinearLR(optimizer, 1 / 4, total_iters=3)
+    fall = schedules.CosineAnnealingLR(optimizer, 8, 0.01)
+    return schedules.SequentialLR(optimizer, [climb, fall], [3])
+
+
+SCHEDULES = [
+    (lambda o: optim.StepLR(o, 3, 0.5), lambda s, o: s.StepLR(o, 3, 0.5)),
+    (lambda o: optim.ExponentialLR(o, 0.9), lambda s, o: s.ExponentialLR(o, 0.9)),
+    (
+        lambda o: optim.InverseTimeLR(o, 0.3),
+        lambda s, o: s.LambdaLR(o, lambda t: 1 / (1 + 0.3 * t)),
+    ),
+    (
+        lambda o: optim.InverseTimeLR(o, 1, 0.5),
+        lambda s, o: s.LambdaLR(o, lambda t: (1 + t) ** -0.5),
+    ),
+    (lambda o: optim.CosineAnnealingLR(o, 11), lambda s, o: s.CosineAnnealingLR(o, 11)),
+    (lambda o: optim.CosineAnnealingLR(o, 11, 0.01, warmup=3), warm_cosine),
+]
+
+
+@pytest.fixture
+def reference():
+    torch = pytest.importorskip("torch")
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.5)
+    return torch.optim.lr_scheduler, optimizer
+
+
+@pytest.mark.parametrize(("ours", "theirs"), SCHEDULES)
+def test_schedules_match_pytorch(ours, theirs, reference):
+    schedule, expected = theirs(*reference), []
+    for _ in range(12):
+        expected.append(schedule.get_last_lr()[0])
+        reference[1].step()
+        schedule.step()
+    assert_allclose(rates(ours(sgd()), 12), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("cooldown", [0, 2])
+def test_reduce_on_plateau_matches_pytorch(mode, cooldown, reference):
+    options = {
+        "factor": 0.5,
+        "patience": 1,
+        "threshold": 0.05,
+        "cooldown": cooldown,
+        "min_lr": 0.01,
+    }
+    ours = optim.ReduceLROnPlateau(sgd(), mode, **options)
+    theirs = reference[0].ReduceLROnPlateau(reference[1], mode, **options)
+    for value in [np.nan, *np.random.default_rng(0).uniform(1, 2, 40)]:
+        ours.step(value)
+        theirs.step(value)
+        assert ours.optimizer.lr == reference[1].param_groups[0]["lr"]
+    assert ours.optimizer.lr == 0.01
+
+
+@pytest.mark.parametrize("build", [ours for ours, _ in SCHEDULES])
+def test_a_schedule_resumes_bit_for_bit(build):
+    unbroken, resumed = build(sgd()), build(sgd())
+    rates(unbroken, 4)
+    resumed.load_state_dict(unbroken.state_dict())
+    resumed.optimizer.load_state_dict(unbroken.optimizer.state_dict())
+    assert rates(resumed, 6) == rates(unbroken, 6)
+
+
+def test_the_cosine_stays_at_its_floor():
+    assert rates(optim.CosineAnnealingLR(sgd(), 2, 0.125), 9)[2:] == [0.125] * 7
+
+
+def test_a_rate_set_by_hand_carries_on():
+    schedule = optim.ExponentialLR(sgd(), 0.5)
+    schedule.step()
+    schedule.optimizer.lr = 8
+    assert rates(schedule, 3) == [8, 4, 2]
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="has a learning rate"):
+        optim.StepLR("adam", 3)
+    with pytest.raises(ValueError, match="'epoch', 'step', not 'batch'"):
+        optim.StepLR(sgd(), 3, interval="batch")
+    with pytest.raises(ValueError, match=r"T_max.*at least 6, not 5"):
+        optim.CosineAnnealingLR(sgd(), 5, warmup=5)

@@ -1,0 +1,109 @@
+"""A layer for each activation of the engine."""
+
+import math
+import operator
+from typing import Any
+
+from ..arguments import check_number
+from ..autograd import Tensor, as_tensor
+from .module import Module
+
+
+class Identity(Module):
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x)
+
+
+class ReLU(Module):
+    """max(x, 0)"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).relu()
+
+
+class LeakyReLU(Module):
+    """x where x > 0, else negative_slope * x"""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = check_number("negative_slope", negative_slope, -math.inf, ends="()")
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).leaky_relu(self.negative_slope)
+
+
+class ELU(Module):
+    """x where x > 0, else alpha * (exp(x) - 1)"""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = check_number("alpha", alpha)
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).elu(self.alpha)
+
+
+class GELU(Module):
+    """x times the normal distribution function of x"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).gelu()
+
+
+class SiLU(Module):
+    """x * sigmoid(x)"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).silu()
+
+
+class Softplus(Module):
+    """log(1 + exp(x))"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).softplus()
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(-x))"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).sigmoid()
+
+
+class Tanh(Module):
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).tanh()
+
+
+class Softmax(Module):
+    """exp(x) / sum(exp(x)) along `axis`"""
+
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = operator.index(axis)
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).softmax(axis=self.axis)
+
+
+class LogSoftmax(Module):
+    """x - log(sum(exp(x))) along `axis`"""
+
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = operator.index(axis)
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).log_softmax(axis=self.axis)
+
+
+ACTIVATIONS: dict[str, type[Module]] = {
+    "identity": Identity,
+    "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "elu": ELU,
+    "gelu": GELU,
+    "silu": SiLU,
+    "softplus": Softplus,
+    "sigmoid": Sigmoid,
+    "tanh": Tanh,
+    "softmax": Softmax,
+    "log_softmax": LogSoftmax,
+}

@@ -1,0 +1,112 @@
+"""Sequential, and MLP, which fills one from a list of sizes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arguments import check_choice, check_count
+from .activations import ACTIVATIONS
+from .init import Initialiser
+from .layers import BatchNorm, Dropout, LayerNorm, Linear
+from .module import Module
+
+Activation = str | Module | None
+
+_NORMS = {"batch": BatchNorm, "layer": LayerNorm}
+
+
+class Sequential(Module):
+    """Layers applied one after another. It can be indexed, sliced and iterated over."""
+
+    def __init__(self, *layers: Module) -> None:
+        for index, layer in enumerate(layers):
+            if not isinstance(layer, Module):
+                raise TypeError(
+                    "Sequential takes Module instances as separate arguments, such as "
+                    f"Sequential(Linear(2, 3), ReLU()), but argument {index} is {layer!r}"
+                )
+        self.layers = list(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """One layer, or a Sequential that shares a run of them."""
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        # The layers come first, so that their paths are "0.weight" and not "layers.0.weight".
+        return [*enumerate(self.layers), *super()._members()]
+
+
+class MLP(Sequential):
+    """A multilayer perceptron with the widths `sizes`, from the input's to the output's.
+
+    Each hidden layer is Linear, then its `norm` ("batch" or "layer"), `activation` and `dropout`.
+    Each of those three is one value for all hidden layers, or a list with one for each. An
+    activation is a name, a Module (each layer gets a copy) or None.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: Activation | Sequence[Activation] = "relu",
+        output_activation: Activation = None,
+        *,
+        dropout: float | Sequence[float] = 0.0,
+        norm: str | Sequence[str | None] | None = None,
+        bias: bool = True,
+        init: str | Initialiser = "glorot_uniform",
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise ValueError(f"sizes must list at least the input and output widths, not {sizes!r}")
+        sizes = [check_count("each of sizes", size) for size in sizes]
+        hidden = len(sizes) - 2
+        activations = _for_each_layer("activation", activation, hidden)
+        norms = _for_each_layer("norm", norm, hidden)
+        dropouts = _for_each_layer("dropout", dropout, hidden)
+
+        layers: list[Module] = []
+        for index, width in enumerate(sizes[1:-1]):
+            layers.append(Linear(sizes[index], width, bias, dtype, init))
+            if norms[index] is not None:
+                layers.append(
+                    _NORMS[check_choice("norm", norms[index], _NORMS)](width, dtype=dtype)
+                )
+            layers += _activation_layers(activations[index])
+            if dropouts[index]:
+                layers.append(Dropout(dropouts[index]))
+        layers.append(Linear(sizes[-2], sizes[-1], bias, dtype, init))
+        super().__init__(*layers, *_activation_layers(output_activation))
+
+
+def _for_each_layer(name: str, option: Any, hidden: int) -> list[Any]:
+    if not isinstance(option, list | tuple | np.ndarray):
+        return [option] * hidden
+    if len(option) != hidden:
+        raise ValueError(
+            f"{name} must have one entry for each of the {hidden} hidden layers, not {len(option)}"
+        )
+    return list(option)
+
+
+def _activation_layers(activation: Activation) -> list[Module]:
+    if activation is None:
+        return []
+    if isinstance(activation, Module):
+        return [copy.deepcopy(activation)]
+    return [ACTIVATIONS[check_choice("activation", activation, ACTIVATIONS)]()]

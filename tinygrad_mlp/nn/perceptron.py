@@ -1,0 +1,152 @@
+"""A layer of threshold units, and the two classic rules that train it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arguments import check_choice, check_count, check_number
+from ..autograd import Tensor, no_grad, random
+from ..compiler import jit
+from ..kernels.storage import Array
+from ..optim import SGD
+from ..state import arguments_of, buffer
+from .layers import Linear
+
+_TARGETS = {"heaviside": (0, 1), "sign": (-1, 1)}
+
+
+@dataclass(frozen=True)
+class PerceptronReport:
+    """What `Perceptron.fit` did. `mistakes` counts, for each epoch, the samples it got wrong."""
+
+    mistakes: list[int]
+    converged: bool
+
+    def __str__(self) -> str:
+        epochs = len(self.mistakes)
+        if self.converged:
+            return f"Converged in epoch {epochs}: every sample is classified correctly."
+        return (
+            f"Did not converge: epoch {epochs}, the last, had {self.mistakes[-1]} mistakes. "
+            "The classes may not be linearly separable."
+        )
+
+
+class Perceptron(Linear):
+    """`step(x @ weight + bias)`, starting from zero weights.
+
+    "heaviside" gives 1 where z >= 0, else 0; "sign" gives -1, 0 or 1. The gradient passes straight
+    through the step, so SGD on one sample's E = 1/2 sum (y - t)^2 is Rosenblatt's rule,
+    w_ij -= lr * (y_j - t_j) * x_i.
+    """
+
+    def __init__(
+        self, n_in: int, n_out: int = 1, step: str = "heaviside", dtype: DTypeLike = np.float32
+    ) -> None:
+        super().__init__(n_in, n_out, dtype=dtype, init="zeros")
+        self.step = check_choice("step", step, _TARGETS)
+
+    def forward(self, x: Any) -> Tensor:
+        return self._threshold(super().forward(x))
+
+    def settings(self) -> dict[str, Any]:
+        return arguments_of(self)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        epochs: int = 1000,
+        lr: float = 0.01,
+        rule: str = "rosenblatt",
+        shuffle: bool = False,
+    ) -> PerceptronReport:
+        """Learn one sample at a time, until every sample is right or `epochs` have passed.
+
+        Rosenblatt's rule learns from the error after the step. The delta rule learns from the
+        error before it, and aims z at -1 and 1, on either side of the threshold.
+        """
+        epochs = check_count("epochs", epochs)
+        delta_rule = check_choice("rule", rule, ("rosenblatt", "delta")) == "delta"
+        optimizer = SGD(self.parameters(), check_number("lr", lr, ends="()"))
+        data = self._checked_data(X, y)
+        wrong = buffer((), np.float64)
+
+        def judge(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+            z = Linear.forward(self, x)
+            error = self._threshold(z) - target
+            with no_grad():
+                missed = (error != 0).astype(np.float64)
+                wrong[...] = wrong + (missed if self.n_out == 1 else missed.max(axis=1)).sum()
+            return z, error
+
+        @jit
+        def learn(x: Tensor, target: Tensor) -> None:
+            z, error = judge(x, target)
+            if delta_rule:
+                error = z - (target if self.step == "sign" else 2 * target - 1)
+            (0.5 * (error * error).sum()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        optimizer.zero_grad()
+        start = self.state_dict()
+        mistakes: list[int] = []
+        while len(mistakes) < epochs:
+            wrong[...] = 0
+            order = random.generator().permutation(len(data[0])) if shuffle else None
+            learn.over_batches(data, [self.dtype] * 2, 1, order=order)
+            mistakes.append(int(wrong.item()))
+            if not all(np.isfinite(p.numpy()).all() for p in optimizer.parameters):
+                self.load_state_dict(start)
+                raise FloatingPointError(
+                    f"training diverged in epoch {len(mistakes)}, and the weights were put back; "
+                    f"try a learning rate below {lr}, or scale the features"
+                )
+            if mistakes[-1] == 0:
+                # The delta rule moves the weights even when it is right, so look once more.
+                with no_grad():
+                    judge(*(Tensor(array, dtype=self.dtype) for array in data))
+                if wrong.item() == 0:
+                    return PerceptronReport(mistakes, converged=True)
+        return PerceptronReport(mistakes, converged=False)
+
+    def _threshold(self, z: Tensor) -> Tensor:
+        if self.step == "sign":
+            y = (z > 0).astype(z.dtype) - (z < 0).astype(z.dtype)
+        else:
+            y = (z >= 0).astype(z.dtype)
+        return y + (z - z.detach()) if z.requires_grad else y  # the value of y, the gradient of z
+
+    def _checked_data(self, X: Any, y: Any) -> list[Array]:
+        X, y = _numbers("X", X), _numbers("y", y)
+        if X.ndim != 2 or X.shape[1] != self.n_in or len(X) == 0:
+            raise ValueError(f"X must have rows of {self.n_in} features, not the shape {X.shape}")
+        if y.ndim == 1 and self.n_out == 1:
+            y = y[:, None]
+        if y.shape != (len(X), self.n_out):
+            raise ValueError(f"y must have the shape {(len(X), self.n_out)}, not {y.shape}")
+        if not np.isfinite([X.min(), X.max()]).all():
+            row, column = np.argwhere(~np.isfinite(X))[0]
+            raise ValueError(f"X has {X[row, column]} in row {row}, column {column}")
+        low, high = _TARGETS[self.step]
+        if (outside := (y != low) & (y != high)).any():
+            row, column = np.argwhere(outside)[0]
+            raise ValueError(
+                f"with step={self.step!r} the targets must be {low} and {high}, "
+                f"but y has {y[row, column]} in row {row}"
+            )
+        return [X, y]
+
+
+def _numbers(name: str, values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind in "fiub":
+        return array
+    try:
+        return array.astype(np.float64, casting="unsafe" if array.dtype == object else "safe")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from None

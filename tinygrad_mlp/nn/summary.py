@@ -1,0 +1,82 @@
+"""The table that `Module.summary` returns."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor, no_grad
+from ..autograd.modes import evaluating, setting
+from .layers import BatchNorm, LayerNorm, Linear
+from .module import Module, watching
+
+
+class _Table(str):
+    """Text that a prompt or a notebook shows as it is, without quotes and escapes."""
+
+    __repr__ = str.__str__
+
+
+def input_width(model: Module) -> int | None:
+    """The number of features of the first layer that has one."""
+    for module in model.modules():
+        if isinstance(module, Linear):
+            return module.n_in
+        if isinstance(module, BatchNorm | LayerNorm):
+            return module.n_features
+    return None
+
+
+def summarise(model: Module, input_shapes: Sequence[Sequence[int]]) -> str:
+    if input_shapes:
+        shapes = _output_shapes(model, input_shapes)
+    else:
+        try:
+            shapes = _output_shapes(model, [(input_width(model) or 1,)])
+        except (ValueError, TypeError, IndexError):  # the guess was wrong: the counts still stand
+            shapes = {}
+
+    # A parameter counts for the innermost Module on its path, so a shared one counts once.
+    modules = dict(model.named_modules())
+    counts = dict.fromkeys(modules, 0)
+    for path, parameter in model.named_parameters():
+        while path not in modules:
+            path = path.rpartition(".")[0]
+        counts[path] += math.prod(parameter.shape)
+
+    rows = [("Layer", "Type", "Output shape", "Parameters")]
+    rows += [
+        (path or "(model)", type(module).__name__, shapes.get(id(module), "?"), f"{counts[path]:,}")
+        for path, module in modules.items()
+        if counts[path] or len(module.modules()) == 1
+    ]
+    a, b, c, d = (max(map(len, column)) for column in zip(*rows, strict=True))
+    header, *lines = (f"{w:<{a}}  {x:<{b}}  {y:<{c}}  {z:>{d}}" for w, x, y, z in rows)
+    rule = "-" * len(header)
+    total = sum(counts.values())
+    frozen = sum(math.prod(p.shape) for p in model.parameters() if not p.requires_grad)
+    footer = f"{total:,} parameters: {total - frozen:,} trainable, {frozen:,} frozen"
+    if not shapes:
+        footer += "\nFor output shapes, give the shape of one row of each input: summary((28, 28))"
+    return _Table("\n".join([header, rule, *lines, rule, footer]))
+
+
+def _output_shapes(model: Module, input_shapes: Sequence[Sequence[int]]) -> dict[int, str]:
+    """Run the model on zeros, and note what each Module returns."""
+    rows = 2
+    shapes: dict[int, str] = {}
+
+    def describe(output: Any) -> str:
+        if isinstance(output, tuple | list):
+            return ", ".join(map(describe, output))
+        if not isinstance(output, Tensor):
+            return type(output).__name__
+        return str((None, *output.shape[1:]) if output.shape[:1] == (rows,) else output.shape)
+
+    def note(module: Module, output: Any) -> None:
+        shapes.setdefault(id(module), describe(output))
+
+    with no_grad(), setting(evaluating, True), watching(note):
+        model(*(Tensor(np.zeros((rows, *np.atleast_1d(s)), np.float32)) for s in input_shapes))
+    return shapes

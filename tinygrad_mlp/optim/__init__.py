@@ -1,0 +1,42 @@
+"""Optimizers, learning-rate schedules and gradient clipping."""
+
+from collections.abc import Callable
+
+from .clipping import clip_grad_norm_, clip_grad_value_
+from .lbfgs import LBFGS
+from .methods import SGD, Adam, AdamW, RMSprop, zeros_for
+from .optimizer import Optimizer
+from .schedules import (
+    CosineAnnealingLR,
+    ExponentialLR,
+    InverseTimeLR,
+    ReduceLROnPlateau,
+    Schedule,
+    StepLR,
+)
+
+OPTIMIZERS: dict[str, Callable[..., Optimizer | LBFGS]] = {
+    "sgd": SGD,
+    "adam": Adam,
+    "adamw": AdamW,
+    "rmsprop": RMSprop,
+    "lbfgs": LBFGS,
+}
+
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "InverseTimeLR",
+    "Optimizer",
+    "RMSprop",
+    "ReduceLROnPlateau",
+    "Schedule",
+    "StepLR",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "zeros_for",
+]
