@@ -67,7 +67,7 @@ def _raise(base: Any, exponent: Any) -> Any:
 # Functions of one number
 
 exp = _op("exp", math.exp, Local("out", lambda out, x: out))
-log = _op("log", math.log, Local("1 / x", lambda out, x: div(1.0, x)))
+log: Op = _op("log", math.log, Local("1 / x", lambda out, x: div(1.0, x)))
 log1p = _op("log1p", math.log1p, Local("1 / (1 + x)", lambda out, x: div(1.0, 1.0 + x)))
 sqrt = _op("sqrt", math.sqrt, Local("0.5 / out", lambda out, x: div(0.5, out)))
 sin: Op = _op("sin", math.sin, Local("cos(x)", lambda out, x: cos(x)))
@@ -152,7 +152,7 @@ where: Op = _op(
 
 # Steps. They are flat wherever they have a derivative, so they need no rule and end the graph.
 
-sign = _op("sign", lambda x: x if math.isnan(x) else float((x > 0) - (x < 0)))
+sign: Op = _op("sign", lambda x: x if math.isnan(x) else float((x > 0) - (x < 0)))
 less = _op("lt", operator.lt)
 less_equal = _op("le", operator.le)
 greater = _op("gt", operator.gt)

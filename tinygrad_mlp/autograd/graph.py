@@ -86,11 +86,11 @@ class Node:
     _retains_grad: bool
 
     # Run an op, and return its result as a node.
-    _apply: ClassVar[Callable[..., Any]]
+    _apply: ClassVar[Any]
     # upstream * local, but 0 wherever upstream is 0.
-    _chain: ClassVar[Callable[[Any, Any], Any]]
+    _chain: ClassVar[Any]
     # Sum a contribution over the axes along which a node was broadcast. Scalars need none.
-    _unbroadcast: ClassVar[Callable[[Any, Any], Any] | None] = None
+    _unbroadcast: ClassVar[Any] = None
 
     def _operands(self) -> Sequence[Any]:
         """`(out, *inputs)` for the rules, or an error if one has changed since the op ran."""

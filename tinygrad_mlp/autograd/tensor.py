@@ -15,9 +15,10 @@ from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array, clock, owner, written_since
 from . import array_ops, elementwise, indexing
-from .coercion import FLOAT32, Axis, as_axes, as_axis, as_dtype, as_shape, new_array, takes_axis
+from .coercion import FLOAT32, new_array
 from .graph import Op, serials, walk
 from .interop import Exportable
+from .methods import ArrayMethods
 from .modes import observer, recording
 
 
@@ -85,7 +86,7 @@ def unshared(gradients: Sequence[Tensor]) -> Iterator[Tensor]:
         yield gradient if is_free else gradient.copy()
 
 
-class Tensor(elementwise.Arithmetic, Exportable):
+class Tensor(ArrayMethods, Exportable):
     """An array that remembers how it was computed.
 
     It copies `data`. Arrays keep their dtype, and Python floats become float32. After
@@ -96,9 +97,9 @@ class Tensor(elementwise.Arithmetic, Exportable):
 
     _grad: Tensor | None
     _time: int  # `clock.now` when the op ran
-    _logits: tuple[Op, Tensor, int] | None  # the softmax or sigmoid that made it, of what, and when
 
     _apply = staticmethod(apply)
+    _leaf = staticmethod(wrap)
 
     def __init__(
         self,
@@ -116,22 +117,6 @@ class Tensor(elementwise.Arithmetic, Exportable):
     @classmethod
     def _wrap(cls, array: Array) -> Any:
         return wrap(array, object.__new__(cls))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._array.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._array.ndim
-
-    @property
-    def size(self) -> int:
-        return self._array.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._array.dtype
 
     # Gradients
 
@@ -169,12 +154,6 @@ class Tensor(elementwise.Arithmetic, Exportable):
                 node._grad = new
             else:
                 door.update(node._grad._array, "add", node._grad._array, new._array)
-
-    def detach(self) -> Tensor:
-        """The same storage, outside the graph."""
-        out = wrap(self._array)
-        out._logits = self._logits
-        return out
 
     def retain_grad(self) -> None:
         """Let `backward` fill in the `.grad` of this result, as it does for a leaf."""
@@ -338,123 +317,6 @@ class Tensor(elementwise.Arithmetic, Exportable):
 
     __rand__, __ror__ = __and__, __or__
 
-    # Element-wise functions, beyond those that `Value` has too
-
-    def sign(self) -> Tensor:
-        return apply(elementwise.sign, self)
-
-    def clip(self, min: Any = None, max: Any = None) -> Tensor:
-        """Limit the values. The gradient passes where min <= x <= max."""
-        x = self if min is None else apply(elementwise.where, self < min, min, self)
-        return x if max is None else apply(elementwise.where, x > max, max, x)
-
-    def sigmoid(self) -> Tensor:
-        return self._remembered(elementwise.sigmoid)
-
-    def softplus(self) -> Tensor:
-        """log(1 + exp(x))."""
-        return apply(elementwise.softplus, self)
-
-    def leaky_relu(self, negative_slope: float = 0.01) -> Tensor:
-        """x if x > 0, else negative_slope * x."""
-        return apply(elementwise.leaky_relu, self, as_tensor(float(negative_slope), [self]))
-
-    def elu(self, alpha: float = 1.0) -> Tensor:
-        """x if x > 0, else alpha * (exp(x) - 1)."""
-        return apply(elementwise.elu, self._as_float(), float(alpha))
-
-    def gelu(self) -> Tensor:
-        """x * P(a standard normal variable < x), in the exact form."""
-        return self * apply(elementwise.normal_cdf, self)
-
-    def silu(self) -> Tensor:
-        """x * sigmoid(x)."""
-        return self * apply(elementwise.sigmoid, self)
-
-    # Softmax
-
-    @takes_axis
-    def softmax(self, axis: int = -1) -> Tensor:
-        """exp(x) / sum(exp(x))."""
-        moved = self._as_float().swapaxes(axis, -1)
-        return moved._remembered(array_ops.softmax).swapaxes(axis, -1)
-
-    @takes_axis
-    def log_softmax(self, axis: int = -1) -> Tensor:
-        """x - logsumexp(x)."""
-        return apply(array_ops.log_softmax, self._as_float().swapaxes(axis, -1)).swapaxes(axis, -1)
-
-    @takes_axis
-    def logsumexp(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        """log(sum(exp(x))). The largest x is taken out first, so that exp cannot overflow."""
-        top = self.detach()._as_float().max(axis=axis, keepdims=True)
-        top = apply(elementwise.where, top.abs() == math.inf, 0.0, top)
-        total = (self - top).exp().sum(axis, keepdims=keepdims)
-        return total.log() + top.reshape(total.shape)
-
-    def _remembered(self, op: Op) -> Tensor:
-        """Probabilities that know their logits, from which a cross-entropy is more exact."""
-        out = apply(op, self)
-        out._logits = op, self if out._tracked else wrap(self._array), clock.now
-        return out
-
-    # Reductions
-
-    @takes_axis
-    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return apply(array_ops.reduce_sum, self, as_axes(axis, self.ndim), keepdims)
-
-    @takes_axis
-    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        axes = as_axes(axis, self.ndim)
-        return apply(array_ops.reduce_sum, self._as_float(), axes, keepdims) / self._count(axes)
-
-    @takes_axis
-    def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        """sum((x - mean) ** 2) / (n - ddof)."""
-        squares = (self - self.mean(axis, keepdims=True)) ** 2
-        count = self._count(as_axes(axis, self.ndim))
-        return squares.sum(axis, keepdims=keepdims) / max(count - ddof, 0)
-
-    @takes_axis
-    def std(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return apply(elementwise.root, self.var(axis, ddof=ddof, keepdims=keepdims))
-
-    @takes_axis
-    def norm(self, ord: float = 2, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        """The 1-, 2- or infinity-norm of the elements, taken as one vector."""
-        x = self._as_float()
-        if ord == 2:
-            return apply(elementwise.root, (x**2).sum(axis, keepdims=keepdims))
-        if ord == 1:
-            return x.abs().sum(axis, keepdims=keepdims)
-        if ord == math.inf:
-            return x.abs().max(axis=axis, keepdims=keepdims)
-        raise ValueError(f"ord must be 1, 2 or math.inf, not {ord!r}")
-
-    @takes_axis
-    def max(self, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return apply(array_ops.reduce_max, self, as_axes(axis, self.ndim), keepdims)
-
-    @takes_axis
-    def min(self, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return apply(array_ops.reduce_min, self, as_axes(axis, self.ndim), keepdims)
-
-    @takes_axis
-    def argmax(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return apply(array_ops.argmax, self, as_axes(axis, self.ndim), keepdims)
-
-    @takes_axis
-    def any(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return (self._as_float() != 0)._as_float().sum(axis, keepdims=keepdims) > 0
-
-    @takes_axis
-    def all(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ~(self._as_float() == 0).any(axis, keepdims=keepdims)
-
-    def _count(self, axes: tuple[int, ...]) -> int:
-        return math.prod(map(self.shape.__getitem__, axes))
-
     # Matrix products
 
     def __matmul__(self, other: Any) -> Tensor:
@@ -484,69 +346,7 @@ class Tensor(elementwise.Arithmetic, Exportable):
             return self[:, None].__rmatmul__(other).squeeze(-1)
         return apply(array_ops.sparse_matmul, self._as_float(), other, False)
 
-    # Types and shapes
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        """The values in another dtype, or the tensor itself if it has that dtype."""
-        if self._array.dtype == dtype:
-            return self
-        dtype = as_dtype(dtype)
-        return apply(array_ops.cast, self if dtype.kind == "f" else self.detach(), dtype)
-
-    def _as_float(self) -> Tensor:
-        return self if self._array.dtype.kind == "f" else self.astype(FLOAT32)
-
-    def copy(self) -> Tensor:
-        """The same values in a new storage. The gradient flows through."""
-        return apply(array_ops.cast, self, self.dtype)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        out = apply(array_ops.reshape, self, as_shape(shape))
-        out._logits = self._logits
-        return out
-
-    def flatten(self, start_axis: int = 0) -> Tensor:
-        """Merge the axes from `start_axis` on into one."""
-        start = as_axis(start_axis, self.ndim or 1)
-        return self.reshape(*self.shape[:start], math.prod(self.shape[start:]))
-
-    @takes_axis
-    def squeeze(self, axis: Axis = None) -> Tensor:
-        """Remove axes of length 1."""
-        axes = None if axis is None else as_axes(axis, self.ndim)
-        return self.reshape(self._array.squeeze(axes).shape)
-
-    def broadcast_to(self, *shape: Any) -> Tensor:
-        return apply(array_ops.broadcast_to, self, as_shape(shape))
-
-    def transpose(self, *axes: Any) -> Tensor:
-        """Put all the axes in the order given, as NumPy does. With none given, reverse them."""
-        if not axes:
-            return self.T
-        order = tuple(as_axis(axis, self.ndim) for axis in as_shape(axes))
-        if sorted(order) != list(range(self.ndim)) or order == (0, 1):
-            raise ValueError(
-                f"transpose takes a new order for all {self.ndim} axes, not {as_shape(axes)}. "
-                "Use .T for a matrix, or .swapaxes(i, j) to exchange two axes."
-            )
-        return apply(array_ops.transpose, self, order)
-
-    def swapaxes(self, first: int, second: int) -> Tensor:
-        order = list(range(self.ndim))
-        first, second = as_axis(first, len(order)), as_axis(second, len(order))
-        order[first], order[second] = second, first
-        return self if first == second else apply(array_ops.transpose, self, tuple(order))
-
-    @property
-    def T(self) -> Tensor:
-        """All the axes reversed."""
-        return apply(array_ops.transpose, self, tuple(range(self.ndim))[::-1])
-
-    @property
-    def mT(self) -> Tensor:
-        """Each matrix of a batch transposed."""
-        last = self._array.ndim - 1
-        return apply(array_ops.transpose, self, (*range(last - 1), last, last - 1))
+    # Indexing
 
     def __getitem__(self, key: Any) -> Tensor:
         return apply(indexing.index, self, *_as_key(key))
