@@ -1,5 +1,6 @@
 """JAX: a whole epoch in one `lax.scan`, data on the device, buffers donated, compiled ahead."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -129,7 +130,7 @@ def _epoch(workload: Workload, state: Tree, order: Tree, data: Tree, validation:
 def _scorer(workload: Workload) -> Tree:
     @jax.jit
     def outputs(state: Tree, x: Tree) -> Tree:
-        z, _ = _forward(workload, state[0], state[2], x)
+        z, _ = _forward(replace(workload, dropout=0), state[0], state[2], x, state[3])
         return jax.nn.sigmoid(z) if workload.loss == "binary_cross_entropy" else z
 
     return lambda state: workload.score(outputs(state, workload.scored_inputs()))
@@ -138,7 +139,7 @@ def _scorer(workload: Workload) -> Tree:
 def fit(workload: Workload) -> Trial:
     state, score, rng = _start(workload), _scorer(workload), np.random.default_rng(0)
     data = jax.device_put(workload.data())
-    validation = jax.device_put(workload.validation_data()) if workload.validated else ()
+    validation = jax.device_put(workload.validation_data())
     order = np.arange(workload.rows, dtype=np.int32).reshape(workload.steps, -1)
     epoch = _jit(partial(_epoch, workload)).lower(state, order, data, validation).compile()
 

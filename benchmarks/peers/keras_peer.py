@@ -24,10 +24,10 @@ def fit(workload: Workload) -> Trial:
         optimizer(workload.rate),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         jit_compile=True,
-        steps_per_execution=min(workload.steps, 50),
+        steps_per_execution=min(workload.steps, 20),
     )
     return Trial(
         lambda: model.fit(X, y, batch_size=workload.batch, verbose=0),
-        lambda: workload.score(model.predict_on_batch(workload.scored_inputs())),
+        lambda: workload.score(model(workload.scored_inputs())),
         workload.steps,
     )

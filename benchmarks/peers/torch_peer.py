@@ -80,25 +80,28 @@ class _Learner:
         self.optimizer.step()
         return logs
 
-    def in_eval_mode(self, function: Callable[..., object], *args: Tensor) -> object:
+    @torch.inference_mode()
+    def validate(self, x: Tensor, y: Tensor) -> list[Tensor]:
         self.model.eval()
-        with torch.inference_mode():
-            result = function(*args)
+        logs = self.logs(x, y)
         self.model.train()
-        return result
+        return logs
 
+    @torch.no_grad()
     def score(self) -> float:
-        z = self.in_eval_mode(self.model, torch.from_numpy(self.workload.scored_inputs()))
-        return self.workload.score(
-            z.sigmoid() if self.workload.loss == "binary_cross_entropy" else z
-        )
+        z = torch.from_numpy(self.workload.scored_inputs())
+        for layer in self.model:
+            z = z if isinstance(layer, nn.Dropout) else layer(z)
+        if self.workload.loss == "binary_cross_entropy":
+            z = z.sigmoid()
+        return self.workload.score(z)
 
 
 def fit(workload: Workload, compiled: bool = False) -> Trial:
     workload = workload.shortened()
     learner = _Learner(workload)
     X, y = map(torch.from_numpy, workload.data())
-    validation = [torch.from_numpy(a) for a in workload.validation_data() if workload.validated]
+    validation = [torch.from_numpy(a) for a in workload.validation_data() or ()]
     if compiled:
         torch.compiler.reset()
         learner.logs = torch.compile(learner.logs, fullgraph=True, dynamic=False)
@@ -111,7 +114,7 @@ def fit(workload: Workload, compiled: bool = False) -> Trial:
         ]
         logs = [sum(column) / len(column) for column in zip(*steps, strict=True)]
         if validation:
-            logs += [log.item() for log in learner.in_eval_mode(learner.logs, *validation)]
+            logs += [log.item() for log in learner.validate(*validation)]
         return logs
 
     return Trial(epoch, learner.score, workload.steps)

@@ -56,7 +56,12 @@ def build_trainer(workload: Workload, model: nn.Module) -> tm.Trainer:
 
 
 def _score(workload: Workload, model: nn.Module) -> float:
-    return workload.score(tm.predict(model, workload.scored_inputs()))
+    for module in model.modules():
+        module.train(not isinstance(module, nn.Dropout))
+    with tm.no_grad():
+        outputs = model(tm.Tensor(workload.scored_inputs()))
+    model.train()
+    return workload.score(outputs.numpy())
 
 
 def fit(workload: Workload, build: Callable[[Workload], nn.Module] = build_model) -> Trial:
@@ -66,7 +71,7 @@ def fit(workload: Workload, build: Callable[[Workload], nn.Module] = build_model
         *workload.data(),
         epochs=workload.epochs,
         batch_size=workload.batch,
-        validation_data=workload.validation_data() if workload.validated else None,
+        validation_data=workload.validation_data(),
     )
     return Trial(run, partial(_score, workload, model), workload.epochs * workload.steps)
 

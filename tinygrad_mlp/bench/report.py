@@ -173,7 +173,7 @@ def _conditions(record: Record) -> str:
         trips = [case["state"]["round_trip_ns"] for case in cases]
         notes += [
             f"Peak GFLOP/s: {', '.join(f'{peak:.0f} ({name})' for name, peak in peaks.items())}.",
-            f"Core to core and back: {median(trips):.0f} ns ({min(trips):.0f} to {max(trips):.0f}).",
+            f"Core round trip: {median(trips):.0f} ns ({min(trips):.0f} to {max(trips):.0f}).",
             "Times are medians, ± half the range. A ratio is the fastest peer's time over ours.",
         ]
     if any(case["group"] == "draw" for case in cases):
@@ -191,15 +191,14 @@ def _conditions(record: Record) -> str:
         ],
     }
     notes += [f"**{text}: {', '.join(names)}.**" for text, names in warnings.items() if names]
-    notes += [f"**{failure.strip().splitlines()[0]}**" for c in cases for failure in failures(c)]
+    notes += [f"**{failure.splitlines()[0]}**" for c in cases for failure in failures(c)]
     return "\n".join(f"- {note}" for note in notes)
 
 
 def failures(case: Record) -> list[str]:
     """For each contender without a time, a line that says why, then any traceback."""
     return [
-        f"No time for {entry['name']} in {case['id']}: {entry['error'].strip().splitlines()[-1]}\n"
-        + entry["error"]
+        f"No time for {entry['name']} in {case['id']}: {entry['error']}"
         for entry in [case["ours"], *case["peers"]]
         if entry["error"]
     ]

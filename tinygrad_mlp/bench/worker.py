@@ -17,7 +17,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class WorkerError(Exception):
-    """A call failed in a worker. The message holds its traceback."""
+    """A call failed in a worker. The first line says why, and a traceback follows."""
 
 
 class Worker:
@@ -64,8 +64,8 @@ def serve() -> None:
         function, args = pickle.load(sys.stdin.buffer)
         try:
             reply = function(*args)
-        except Exception:
-            reply = WorkerError(traceback.format_exc())
+        except Exception as error:
+            reply = WorkerError(f"{error!r}\n{traceback.format_exc()}")
         _wait_until_idle()
         pickle.dump(reply, replies)
         replies.flush()

@@ -78,8 +78,8 @@ class Workload:
     def data(self) -> tuple[Array, Array]:
         return _data(self, self.rows, seed=1)
 
-    def validation_data(self) -> tuple[Array, Array]:
-        return _data(self, self.validation_rows, seed=2)
+    def validation_data(self) -> tuple[Array, Array] | None:
+        return _data(self, self.validation_rows, seed=2) if self.validated else None
 
     def batches(self) -> list[tuple[Array, Array]]:
         X, y = self.data()
@@ -89,7 +89,11 @@ class Workload:
         return self.data()[0][:_SCORED_ROWS]
 
     def score(self, outputs: Array) -> float:
-        """The loss of a model's outputs on `scored_inputs()`, by one formula for all contenders."""
+        """The loss of a model's outputs on `scored_inputs()`, by one formula for all contenders.
+
+        The outputs are without dropout, and batch norm uses these rows' own statistics: the
+        running ones lag for many steps, which would hide what a short run has learnt.
+        """
         z, y = np.asarray(outputs, np.float64), self.data()[1][:_SCORED_ROWS]
         if self.loss == "cross_entropy":
             return float(np.mean(np.logaddexp.reduce(z, axis=1) - z[np.arange(len(y)), y]))
