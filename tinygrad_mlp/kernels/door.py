@@ -248,3 +248,8 @@ def read(x: Array, reason: str) -> Array:
     if (listener := recorder.get()) is not None:
         listener.refuse(reason)
     return x
+
+
+def shuffle(order: Array, seed: int, stream: int) -> None:
+    """Shuffle an int64 vector of row numbers in place. Each (seed, stream) gives its own order."""
+    native.shuffle(order, seed, stream)

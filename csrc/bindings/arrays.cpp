@@ -1,0 +1,141 @@
+#include "arrays.h"
+
+namespace tmlp {
+namespace {
+
+using Api = py::detail::npy_api;
+
+// Smaller arrays are not worth the second object that aligning them takes.
+constexpr double kAlignFromBytes = 8192;
+
+bool dtype_of(PyObject* descr, DType& dtype, int& item_size) {
+  const auto* fields = py::detail::array_descriptor_proxy(descr);
+  if (fields->byteorder != '=' && fields->byteorder != '|' && fields->byteorder != (PY_LITTLE_ENDIAN ? '<' : '>')) return false;
+  const auto is = [&](DType type, int size) {
+    dtype = type, item_size = size;
+    return true;
+  };
+  constexpr bool kWideLong = sizeof(long) == 8;
+  switch (fields->type) {
+    case 'f': return is(DType::kF32, 4);
+    case 'd': return is(DType::kF64, 8);
+    case 'e': return is(DType::kF16, 2);
+    case '?': return is(DType::kBool, 1);
+    case 'B': return is(DType::kU8, 1);
+    case 'H': return is(DType::kU16, 2);
+    case 'I': return is(DType::kU32, 4);
+    case 'L': return is(kWideLong ? DType::kU64 : DType::kU32, sizeof(long));
+    case 'Q': return is(DType::kU64, 8);
+    case 'b': return is(DType::kI8, 1);
+    case 'h': return is(DType::kI16, 2);
+    case 'i': return is(DType::kI32, 4);
+    case 'l': return is(kWideLong ? DType::kI64 : DType::kI32, sizeof(long));
+    case 'q': return is(DType::kI64, 8);
+    default: return false;
+  }
+}
+
+// Takes over the reference to `descr`. With no `data`, NumPy allocates.
+py::object make_array(PyObject* descr, int ndim, const intptr_t* sizes, const intptr_t* strides,
+                      void* data, int flags, py::handle base) {
+  const Api& api = Api::get();
+  auto array = py::reinterpret_steal<py::object>(api.PyArray_NewFromDescr_(
+      api.PyArray_Type_, descr, ndim, sizes, strides, data, flags, nullptr));
+  if (!array || (base && api.PyArray_SetBaseObject_(array.ptr(), base.inc_ref().ptr()) != 0)) {
+    throw py::error_already_set();
+  }
+  return array;
+}
+
+}  // namespace
+
+bool is_array(py::handle value) { return Api::get().PyArray_Check_(value.ptr()); }
+
+bool try_array(py::handle value, ArrayRef& array) {
+  if (!is_array(value)) return false;
+  const auto* fields = py::detail::array_proxy(value.ptr());
+  if (!dtype_of(fields->descr, array.dtype, array.item_size)) return false;
+  array.data = fields->data;
+  array.ndim = fields->nd;
+  array.sizes = fields->dimensions;
+  array.strides = fields->strides;
+  array.writable = fields->flags & Api::NPY_ARRAY_WRITEABLE_;
+  return fields->flags & Api::NPY_ARRAY_ALIGNED_;
+}
+
+ArrayRef array_of(py::handle value) {
+  ArrayRef array;
+  if (try_array(value, array)) return array;
+  const py::object found = is_array(value) ? py::object(value.attr("dtype")) : py::type::of(value);
+  throw WrongType("the kernels take aligned NumPy arrays of real numbers in native byte order, but got " + std::string(py::str(found)));
+}
+
+DType float_dtype_of(py::handle dtype) {
+  DType result;
+  int item_size;
+  const auto descr = py::dtype::from_args(py::reinterpret_borrow<py::object>(dtype));
+  if (dtype_of(descr.ptr(), result, item_size) && is_float(result)) return result;
+  throw WrongType("the kernels compute in float32 or float64, not " + std::string(py::str(descr)));
+}
+
+Shape shape_of(py::handle sequence) {
+  Shape shape;
+  for (const py::handle size : py::tuple(py::reinterpret_borrow<py::object>(sequence))) {
+    require(shape.ndim < kMaxAxes, "too many axes");
+    const Py_ssize_t value = PyNumber_AsSsize_t(size.ptr(), PyExc_OverflowError);
+    if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+    require(value >= 0, "a shape cannot be negative");
+    shape.size[shape.ndim++] = value;
+  }
+  return shape;
+}
+
+py::object new_array(const Shape& shape, DType dtype) {
+  const Api& api = Api::get();
+  const int type = dtype == DType::kF32   ? Api::NPY_FLOAT_
+                   : dtype == DType::kF64 ? Api::NPY_DOUBLE_
+                   : dtype == DType::kI64 ? Api::NPY_INT64_
+                                          : Api::NPY_BOOL_;
+  double bytes = dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 8;
+  for (int axis = 0; axis < shape.ndim; ++axis) bytes *= static_cast<double>(shape.size[axis]);
+  if (bytes > 0x1p52) throw std::bad_alloc();
+  if (bytes < kAlignFromBytes) {
+    return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, nullptr, 0, {});
+  }
+  const intptr_t padded = static_cast<intptr_t>(bytes) + kCacheLine;
+  const py::object memory = make_array(api.PyArray_DescrFromType_(Api::NPY_UBYTE_), 1, &padded, nullptr, nullptr, 0, {});
+  char* data = py::detail::array_proxy(memory.ptr())->data;
+  data += -reinterpret_cast<uintptr_t>(data) % kCacheLine;
+  return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, data, Api::NPY_ARRAY_WRITEABLE_, memory);
+}
+
+py::object broadcast_to(py::handle value, py::handle sizes) {
+  const Shape shape = shape_of(sizes);
+  const ArrayRef array = array_of(value);
+  check_broadcast(array, shape, false);
+  intptr_t strides[kMaxAxes];
+  for (int axis = 0; axis < shape.ndim; ++axis) {
+    strides[axis] = broadcast_stride(array, shape.ndim, axis) * array.item_size;
+  }
+  PyObject* descr = py::handle(py::detail::array_proxy(value.ptr())->descr).inc_ref().ptr();
+  return make_array(descr, shape.ndim, shape.size, strides, array.data, 0, value);
+}
+
+int op_of(py::handle name) {
+  static PyObject* const known = PyDict_New();  // never freed, like the module
+  if (!PyUnicode_CheckExact(name.ptr())) throw WrongType("an op's name must be a string");
+  if (PyObject* number = PyDict_GetItem(known, name.ptr())) return static_cast<int>(PyLong_AsLong(number));
+  const int op = find_op(name.cast<std::string>());
+  py::reinterpret_borrow<py::dict>(known)[name] = op;
+  return op;
+}
+
+Kernel reduction_of(const std::string& name) {
+  if (name == "sum") return Kernel::kSum;
+  if (name == "max") return Kernel::kMax;
+  if (name == "min") return Kernel::kMin;
+  require(name == "argmax", "the reductions are sum, max, min and argmax");
+  return Kernel::kArgmax;
+}
+
+}  // namespace tmlp

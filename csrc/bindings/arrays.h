@@ -1,0 +1,56 @@
+// What both halves of the bindings need: NumPy arrays in and out, and the GIL.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include "../runtime/build.h"
+
+namespace tmlp {
+
+namespace py = pybind11;
+
+bool is_array(py::handle value);
+// False unless `value` is an aligned array of real numbers in the machine's byte order.
+bool try_array(py::handle value, ArrayRef& array);
+// The same, or a TypeError.
+ArrayRef array_of(py::handle value);
+DType float_dtype_of(py::handle dtype);
+Shape shape_of(py::handle sequence);
+
+// An uninitialised C-ordered array of float32, float64, int64 or bool.
+py::object new_array(const Shape& shape, DType dtype);
+// A read-only view of `array`.
+py::object broadcast_to(py::handle array, py::handle shape);
+
+int op_of(py::handle name);
+Kernel reduction_of(const std::string& name);
+
+// A Csr that keeps its arrays alive.
+struct CsrHandle {
+  Csr csr;
+  py::tuple arrays;
+};
+
+// Below this, about 5 us, giving up the GIL and queueing for it again costs more than it frees.
+constexpr double kCyclesWorthTheGil = 20000;
+
+// Runs `work` without the GIL. The lock is not taken back in a destructor: when the interpreter
+// is exiting, that call ends a daemon thread by unwinding, which a destructor would make fatal.
+template <class F>
+void without_gil(F work) {
+  std::exception_ptr error;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    work(state);
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  PyEval_RestoreThread(state);
+  if (error) std::rethrow_exception(error);
+}
+
+void define_eager_kernels(py::module_& module);
+void define_program(py::module_& module);
+
+}  // namespace tmlp

@@ -1,0 +1,162 @@
+// The kernels, called one at a time. Each allocates its result, builds an instruction and runs it.
+#include "../runtime/cpu.h"
+#include "../runtime/shuffle.h"
+#include "arrays.h"
+
+namespace tmlp {
+namespace {
+
+void run(Instruction& instruction) {
+  if (instruction.cycles < kCyclesWorthTheGil) return run_now(instruction);
+  without_gil([&](PyThreadState*) { run_now(instruction); });
+}
+
+// Returns None if the operands need NumPy's integer arithmetic, or do not suit `target`.
+py::object elementwise(py::handle name, py::handle operands, py::handle dtype, py::handle target) {
+  static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"), last_test = find_op("or");
+  const int op = op_of(name), arity = kernels_for(DType::kF32).ops[op].arity;
+  if (!PyTuple_Check(operands.ptr()) || PyTuple_GET_SIZE(operands.ptr()) != arity) {
+    throw WrongType(name.cast<std::string>() + " takes " + std::to_string(arity) + " operands");
+  }
+  const bool is_test = op >= first_test && op <= last_test;
+  Argument arguments[kMaxArity + 1];
+  Step step{static_cast<uint8_t>(op), static_cast<uint8_t>(arity), {0, 1, 2, 3, 4}};
+
+  // Numbers first: converting one can run Python code, which could reshape an array.
+  bool has_float_number = false, has_f32 = false, has_f64 = false;
+  for (int i = 0; i < arity; ++i) {
+    PyObject* operand = PyTuple_GET_ITEM(operands.ptr(), i);
+    if (is_array(operand)) continue;
+    arguments[i].place = Place::kConstant;
+    arguments[i].value = PyFloat_AsDouble(operand);
+    if (arguments[i].value == -1 && PyErr_Occurred()) throw py::error_already_set();
+    has_float_number |= !PyIndex_Check(operand);
+  }
+  DType compute = dtype.is_none() ? DType::kF32 : float_dtype_of(dtype);
+  Shape shape;
+  for (int i = 0; i < arity; ++i) {
+    if (arguments[i].place == Place::kConstant) continue;
+    const ArrayRef& array = (arguments[i] = Argument::of(array_of(PyTuple_GET_ITEM(operands.ptr(), i)))).array;
+    shape.broadcast_with(array.sizes, array.ndim);
+    has_f64 |= array.dtype == DType::kF64;
+    has_f32 |= array.dtype == DType::kF32 || array.dtype == DType::kF16;
+  }
+  const bool has_float = has_f32 || has_f64;
+  if (dtype.is_none() && (has_f64 || (is_test && !has_float))) compute = DType::kF64;
+
+  py::object result;
+  if (target.is_none()) {
+    const bool is_logic = is_test && op >= first_logic;
+    if (dtype.is_none() && !has_float && !has_float_number && !is_logic) return py::none();
+    result = new_array(shape, is_test && dtype.is_none() ? DType::kBool : compute);
+    arguments[arity] = Argument::of(array_of(result));
+  } else {
+    result = py::reinterpret_borrow<py::object>(target);
+    const ArrayRef& out = (arguments[arity] = Argument::of(array_of(target))).array;
+    if (!is_float(out.dtype) || (op != copy && (!has_float || compute != out.dtype))) return py::none();
+    for (int i = 0; i < arity; ++i) {
+      if (arguments[i].place == Place::kDirect && overlaps_out_of_step(arguments[i].array, out)) return py::none();
+    }
+    compute = out.dtype;
+    shape = out.shape();
+  }
+  Instruction instruction;
+  build_chain(instruction, compute, shape, {arguments, arity + 1, &step, 1});
+  run(instruction);
+  return result;
+}
+
+py::object matmul(py::handle left, py::handle right) {
+  const ArrayRef a = array_of(left), b = array_of(right);
+  const py::object result = new_array(product_shape(a, b), a.dtype);
+  Instruction instruction;
+  build_matmul(instruction, a, b, Argument::of(array_of(result)));
+  run(instruction);
+  return result;
+}
+
+py::object sparse_matmul(const CsrHandle& matrix, py::handle row_numbers, py::handle right, bool transpose) {
+  const ArrayRef rows = array_of(row_numbers), b = array_of(right);
+  require(b.ndim == 2, "a sparse matrix multiplies a matrix");
+  const py::object result = new_array({transpose ? matrix.csr.cols : rows.count(), b.sizes[1]}, b.dtype);
+  Instruction instruction;
+  build_sparse_matmul(instruction, matrix.csr, rows, b, transpose, array_of(result));
+  check_range({instruction.operands[0].matrix, rows.count(), 1}, nullptr, 0, rows.count(), matrix.csr.rows, "row number");
+  run(instruction);
+  return result;
+}
+
+// Returns None if the layout does not suit.
+py::object reduce(const std::string& name, py::handle matrix) {
+  const Kernel kernel = reduction_of(name);
+  const ArrayRef x = array_of(matrix);
+  if (!is_float(x.dtype) || !can_reduce(kernel, x)) return py::none();
+  const py::object result = new_array({x.sizes[0]}, kernel == Kernel::kArgmax ? DType::kI64 : x.dtype);
+  Instruction instruction;
+  build_reduce(instruction, kernel, x, array_of(result));
+  run(instruction);
+  return result;
+}
+
+py::object softmax(const std::string& kind, py::handle matrix, py::handle labels) {
+  const ArrayRef x = array_of(matrix);
+  const int slot = kind == "softmax" ? 1 : kind == "log_softmax" ? 2 : kind == "cross_entropy" ? 3 : 0;
+  require(slot && x.ndim == 2, "softmax takes a matrix, and gives softmax, log_softmax or cross_entropy");
+  const py::object result = new_array(slot == 3 ? Shape{x.sizes[0]} : x.shape(), x.dtype);
+  Argument rest[4];
+  if (!labels.is_none()) rest[0] = Argument::of(array_of(labels));
+  rest[slot] = Argument::of(array_of(result));
+  Instruction instruction;
+  build_softmax(instruction, x, rest);
+  run(instruction);
+  return result;
+}
+
+void check_labels(py::handle labels, Index classes) {
+  Rows view;
+  require(view_as_rows(array_of(labels), view), "the labels must be a vector");
+  check_range(view, nullptr, 0, view.rows, classes, "label");
+}
+
+py::object uniform(py::handle state, Index rows, Index cols, py::handle dtype) {
+  const py::object result = new_array({rows, cols}, float_dtype_of(dtype));
+  Instruction instruction;
+  build_uniform(instruction, array_of(state), array_of(result));
+  run(instruction);
+  return result;
+}
+
+void shuffle_vector(py::handle vector, uint64_t seed, uint64_t stream) {
+  const ArrayRef array = array_of(vector);
+  require(array.dtype == DType::kI64 && array.ndim == 1 && array.writable && (array.count() < 2 || array.stride(0) == 1),
+          "shuffle takes a writable, contiguous int64 vector");
+  shuffle(reinterpret_cast<int64_t*>(array.data), array.count(), seed, stream);
+}
+
+}  // namespace
+
+void define_eager_kernels(py::module_& module) {
+  py::class_<CsrHandle>(module, "Csr")
+      .def(py::init([](py::object row_starts, py::object columns, py::object values, Index cols) {
+        return CsrHandle{make_csr(array_of(row_starts), array_of(columns), array_of(values), cols),
+                         py::make_tuple(row_starts, columns, values)};
+      }))
+      .def_property_readonly("columns", [](const CsrHandle& self) { return self.csr.cols; })
+      .def_readonly("arrays", &CsrHandle::arrays);
+  module.def("elementwise", elementwise);
+  module.def("matmul", matmul);
+  module.def("sparse_matmul", sparse_matmul);
+  module.def("reduce", reduce);
+  module.def("softmax", softmax);
+  module.def("check_labels", check_labels);
+  module.def("uniform", uniform);
+  module.def("shuffle", shuffle_vector);
+  module.def("broadcast_to", broadcast_to);
+  module.def("address", [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
+  module.def("can_read", [](py::handle value) {
+    ArrayRef array;
+    return try_array(value, array);
+  });
+}
+
+}  // namespace tmlp

@@ -1,0 +1,70 @@
+// The extension module: its settings, and the measurements of the machine.
+#include <pybind11/stl.h>
+
+#include <chrono>
+
+#include "../runtime/cpu.h"
+#include "../runtime/pool.h"
+#include "arrays.h"
+
+namespace tmlp {
+namespace {
+
+#if defined(__clang__)
+constexpr char kCompiler[] = "Clang " __clang_version__;
+#elif defined(__GNUC__)
+constexpr char kCompiler[] = "GCC " __VERSION__;
+#else
+constexpr char kCompiler[] = "MSVC";
+#endif
+
+// One burst of multiply-adds, about 10 ms long, on each of `threads` threads.
+double measure_gflops(py::handle dtype, int threads) {
+  require(threads >= 1 && threads <= num_threads(), "the pool has fewer threads than that");
+  const KernelTable& table = kernels_for(float_dtype_of(dtype));
+  constexpr Index kRounds = 3000000;
+  std::chrono::duration<double, std::nano> elapsed{};
+  without_gil([&](PyThreadState*) {
+    const auto start = std::chrono::steady_clock::now();
+    run_parts([](const void* job, int, const Context&) { static_cast<const KernelTable*>(job)->burn(kRounds); }, &table, threads);
+    elapsed = std::chrono::steady_clock::now() - start;
+  });
+  return table.burn(1) * kRounds * threads / elapsed.count();
+}
+
+}  // namespace
+}  // namespace tmlp
+
+// For threadpoolctl, which finds a library's settings by symbol.
+extern "C" PYBIND11_EXPORT int tinygrad_mlp_get_num_threads() { return tmlp::num_threads(); }
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tmlp;
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      if (error) std::rethrow_exception(error);
+    } catch (const WrongType& wrong) {
+      PyErr_SetString(PyExc_TypeError, wrong.what());
+    }
+  });
+  define_eager_kernels(module);
+  define_program(module);
+
+  py::dict arities;
+  for (int op = 0; op < kBaseline.f32.n_ops; ++op) arities[kBaseline.f32.ops[op].name] = kBaseline.f32.ops[op].arity;
+  module.attr("ops") = arities;
+  module.attr("chain_registers") = kChainRegisters;
+  module.attr("max_threads") = kMaxThreads;
+  module.attr("compiler") = kCompiler;
+  module.def("set_num_threads", set_num_threads);
+  module.def("get_num_threads", num_threads);
+  module.def("use_instruction_set", use_instruction_set);
+  module.def("instruction_set", [] { return instruction_set().name; });
+  module.def("available_instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const InstructionSet* set : available_instruction_sets()) names.push_back(set->name);
+    return names;
+  });
+  module.def("measure_gflops", measure_gflops);
+  module.def("core_round_trip_ns", core_round_trip_ns);
+}

@@ -1,0 +1,225 @@
+// Program, as Python builds and runs it. It keeps alive every array that an instruction uses.
+#include "../runtime/program.h"
+
+#include <pybind11/stl.h>
+
+#include <map>
+
+#include "../runtime/cpu.h"
+#include "arrays.h"
+
+namespace tmlp {
+namespace {
+
+// A chain as Python gives it. An operand is an array, a float (a constant), an int (a register) or
+// None (the product). A step is (op, out, in, ...), with operands named by their position.
+class ChainReader {
+ public:
+  ChainReader(const py::tuple& operands, const py::tuple& steps) {
+    for (const py::handle step : steps) steps_.push_back(read_step(step.cast<py::tuple>()));
+    for (const py::handle operand : operands) arguments_.push_back(read_argument(operand));
+  }
+
+  Chain chain() const {
+    return {arguments_.data(), static_cast<int>(arguments_.size()), steps_.data(), static_cast<int>(steps_.size())};
+  }
+
+  static Argument read_argument(py::handle operand) {
+    if (operand.is_none()) return {Place::kProduct};
+    if (PyFloat_CheckExact(operand.ptr())) return {Place::kConstant, {}, operand.cast<double>()};
+    if (PyLong_CheckExact(operand.ptr())) return {Place::kRegister, {}, 0, operand.cast<int>()};
+    return Argument::of(array_of(operand));
+  }
+
+ private:
+  static Step read_step(const py::tuple& fields) {
+    require(fields.size() >= 2, "a step needs an op and a destination");
+    Step step{static_cast<uint8_t>(op_of(fields[0])), fields[1].cast<uint8_t>(), {}};
+    const size_t arity = kernels_for(DType::kF32).ops[step.op].arity;
+    require(fields.size() == arity + 2, "a step has the wrong number of operands");
+    for (size_t i = 0; i < arity; ++i) step.in[i] = fields[i + 2].cast<uint8_t>();
+    return step;
+  }
+
+  std::vector<Argument> arguments_;
+  std::vector<Step> steps_;
+};
+
+class PyProgram {
+ public:
+  void add_chain(py::handle dtype, py::handle sizes, const py::tuple& operands, const py::tuple& steps) {
+    const DType type = float_dtype_of(dtype);
+    const Shape shape = shape_of(sizes);
+    add(operands, [&](Instruction& i) { build_chain(i, type, shape, ChainReader(operands, steps).chain()); });
+  }
+
+  void add_matmul(py::object a, py::object b, py::object product, const py::tuple& operands, const py::tuple& steps) {
+    add(py::make_tuple(a, b, product, operands), [&](Instruction& i) {
+      const ChainReader epilogue(operands, steps);
+      build_matmul(i, array_of(a), array_of(b), ChainReader::read_argument(product), epilogue.chain());
+    });
+  }
+
+  size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose, py::object product, const py::tuple& operands, const py::tuple& steps) {
+    add(py::make_tuple(rows, b, product, operands), [&](Instruction& i) {
+      const ChainReader descent(operands, steps);
+      build_sparse_matmul(i, matrix.cast<const CsrHandle&>().csr, array_of(rows), array_of(b), transpose, array_of(product), descent.chain());
+    });
+    attached_[program_.size() - 1] = matrix;
+    return program_.size() - 1;
+  }
+
+  void add_reduce(const std::string& name, py::object x, py::object out) {
+    add(py::make_tuple(x, out), [&](Instruction& i) { build_reduce(i, reduction_of(name), array_of(x), array_of(out)); });
+  }
+
+  void add_softmax(py::object x, py::object labels, py::object softmax, py::object log_softmax, py::object loss) {
+    add(py::make_tuple(x, labels, softmax, log_softmax, loss), [&](Instruction& i) {
+      const auto optional = [](py::handle array) { return array.is_none() ? Argument{} : Argument::of(array_of(array)); };
+      build_softmax(i, array_of(x), {optional(labels), optional(softmax), optional(log_softmax), optional(loss)});
+    });
+  }
+
+  void add_uniform(py::object state, py::object out) {
+    add(py::make_tuple(state, out), [&](Instruction& i) { build_uniform(i, array_of(state), array_of(out)); });
+  }
+
+  void add_gather(py::object batch, std::optional<Index> classes) {
+    add(batch, [&](Instruction& i) { build_transfer(i, Kernel::kGather, array_of(batch)); });
+    if (classes) program_.limit_last_gather(*classes);
+  }
+
+  void add_scatter(py::object batch) {
+    add(batch, [&](Instruction& i) { build_transfer(i, Kernel::kScatter, array_of(batch)); });
+  }
+
+  void add_host(py::function callback) {
+    add(callback, build_host);
+    attached_[program_.size() - 1] = callback;
+  }
+
+  void replace_matrix(size_t instruction, py::object matrix) {
+    const Exclusive lock(busy_);
+    program_.replace_matrix(instruction, matrix.cast<const CsrHandle&>().csr);
+    attached_[instruction] = matrix;
+  }
+
+  bool bind(const py::tuple& sources, py::object order, const py::tuple& sinks, Index first, Index steps) {
+    const Exclusive lock(busy_);
+    sources_.resize(sources.size());
+    sinks_.assign(sinks.size(), {});
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (!try_array(sources[i], sources_[i])) return false;
+    }
+    for (size_t i = 0; i < sinks.size(); ++i) {
+      if (!sinks[i].is_none()) sinks_[i] = array_of(sinks[i]);
+    }
+    const ArrayRef order_array = order.is_none() ? ArrayRef{} : array_of(order);
+    if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps)) return false;
+    bound_[0] = sources, bound_[1] = order, bound_[2] = sinks;
+    return true;
+  }
+
+  // Lets go of the bound data, which may be a whole data set.
+  void unbind() {
+    const Exclusive lock(busy_);
+    program_.unbind();
+    for (py::object& data : bound_) data = {};
+  }
+
+  Index run(double seconds) {
+    Index done = 0;
+    replay(true, [&](const Program::HostCall& host) { done = program_.run(seconds, host); });
+    return done;
+  }
+
+  // One step on whole inputs, in one call from Python.
+  bool step(const py::tuple& inputs, const py::tuple& sinks) {
+    if (!bind(inputs, py::none(), sinks, 0, 1)) return false;
+    replay(program_.cycles() >= kCyclesWorthTheGil, [&](const Program::HostCall& host) { program_.run(0, host); });
+    unbind();
+    return true;
+  }
+
+  std::vector<double> profile(int repeats) {
+    std::vector<double> seconds;
+    replay(true, [&](const Program::HostCall& host) { seconds = program_.profile(repeats, host); });
+    return seconds;
+  }
+
+  auto stages() {
+    const Exclusive lock(busy_);
+    return program_.stages();
+  }
+
+ private:
+  // Only ever taken with the GIL held.
+  struct Exclusive {
+    explicit Exclusive(bool& flag) : busy(flag) {
+      if (busy) throw std::runtime_error("a program runs one call at a time");
+      busy = true;
+    }
+    ~Exclusive() { busy = false; }
+    bool& busy;
+  };
+
+  template <class Build>
+  void add(py::object arrays, Build build) {
+    const Exclusive lock(busy_);
+    Instruction instruction{};
+    build(instruction);
+    kept_.push_back(std::move(arrays));
+    program_.append(instruction);
+  }
+
+  template <class Work>
+  void replay(bool release_gil, Work work) {
+    const Exclusive lock(busy_);
+    if (!release_gil) return work([this](size_t number) { attached_.at(number)(); });
+    without_gil([&](PyThreadState* state) {
+      work([this, state](size_t number) {
+        PyEval_RestoreThread(state);
+        std::exception_ptr error;
+        try {
+          attached_.at(number)();
+        } catch (const std::exception&) {
+          error = std::current_exception();
+        }
+        PyEval_SaveThread();
+        if (error) std::rethrow_exception(error);
+      });
+    });
+  }
+
+  Program program_;
+  bool busy_ = false;
+  std::vector<py::object> kept_;
+  std::map<size_t, py::object> attached_;  // each instruction's callback or sparse matrix
+  py::object bound_[3];
+  std::vector<ArrayRef> sources_, sinks_;
+};
+
+}  // namespace
+
+void define_program(py::module_& module) {
+  py::class_<PyProgram>(module, "Program")
+      .def(py::init<>())
+      .def("add_chain", &PyProgram::add_chain)
+      .def("add_matmul", &PyProgram::add_matmul)
+      .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
+      .def("add_reduce", &PyProgram::add_reduce)
+      .def("add_softmax", &PyProgram::add_softmax)
+      .def("add_uniform", &PyProgram::add_uniform)
+      .def("add_gather", &PyProgram::add_gather)
+      .def("add_scatter", &PyProgram::add_scatter)
+      .def("add_host", &PyProgram::add_host)
+      .def("replace_matrix", &PyProgram::replace_matrix)
+      .def("bind", &PyProgram::bind)
+      .def("unbind", &PyProgram::unbind)
+      .def("run", &PyProgram::run)
+      .def("step", &PyProgram::step)
+      .def("profile", &PyProgram::profile)
+      .def("stages", &PyProgram::stages);
+}
+
+}  // namespace tmlp

@@ -1,0 +1,5 @@
+#include "../simd/baseline.h"
+
+#include "../kernels/table.h"
+
+const tmlp::InstructionSet tmlp::kBaseline{"baseline", kTable<float>, kTable<double>};

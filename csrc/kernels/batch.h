@@ -1,0 +1,63 @@
+// Moves a step's rows from the data set into a program, and from the program into its results.
+#pragma once
+
+#include "copy.h"
+
+namespace tmlp {
+namespace {
+
+// Converts into T, or else copies items of one dtype as they are.
+template <class T>
+TMLP_INLINE void copy_rows(const Matrix& in, Index rows, Index cols, const Matrix& out) {
+  if (out.dtype == kDTypeOf<T>) {
+    if (rows == 1 && in.dtype == out.dtype && in.col_stride == 1) {
+      return copy_row(at<T>(in), cols, at<T>(out));
+    }
+    return copy_block(in, rows, cols, at<T>(out), out.row_stride);
+  }
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < cols; ++j) {
+      if (in.item_size == 8) {
+        memcpy(at<int64_t>(out, i, j), at<int64_t>(in, i, j), 8);
+      } else {
+        memcpy(offset(out, i, j).data, offset(in, i, j).data, in.item_size);
+      }
+    }
+  }
+}
+
+template <class T>
+void run_gather(const Instruction& instruction, Range rows, Index position) {
+  const Matrix source = instruction.operands[0].matrix, out = instruction.operands[1].matrix;
+  const Index cols = instruction.cols;
+  if (!instruction.order) {
+    return copy_rows<T>(offset(source, position + rows.begin, 0), rows.size(), cols,
+                        offset(out, rows.begin, 0));
+  }
+  const int64_t* order = instruction.order + position;
+  const Index last_row = instruction.source_rows - 1, remaining = instruction.order_size - position;
+  const auto row = [&](Index i) { return offset(source, clamp(order[i], 0, last_row), 0); };
+  // Shuffled rows defeat the hardware's prefetcher. A small batch is asked for a step early. A
+  // large one would push the weights out of L2, so it is asked for a few rows early.
+  const Index row_bytes = source.col_stride == 1 ? cols * source.item_size : 1;
+  const Index lead = rows.size() * row_bytes <= 64 << 10 ? instruction.rows : 2;
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    if (i + lead < remaining) {
+      const char* next = row(i + lead).data;
+      prefetch_bytes(next, row_bytes);
+      TMLP_PREFETCH(next + row_bytes - 1);
+    }
+    copy_rows<T>(row(i), 1, cols, offset(out, i, 0));
+  }
+}
+
+template <class T>
+void run_scatter(const Instruction& instruction, Range rows, Index position) {
+  const Matrix &x = instruction.operands[0].matrix, &sink = instruction.operands[1].matrix;
+  if (!sink.data) return;
+  copy_rows<T>(offset(x, rows.begin, 0), rows.size(), instruction.cols,
+               offset(sink, position + rows.begin, 0));
+}
+
+}  // namespace
+}  // namespace tmlp

@@ -1,0 +1,119 @@
+// Small helpers for the kernels. Everything under kernels/ is compiled once per instruction set
+// with internal linkage, and so avoids the standard library's inline functions.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "../runtime/instruction.h"
+#include "../simd/hints.h"
+
+namespace tmlp {
+namespace {
+
+constexpr Index least(Index a, Index b) { return a < b ? a : b; }
+constexpr Index most(Index a, Index b) { return a > b ? a : b; }
+constexpr Index clamp(Index x, Index low, Index high) { return least(most(x, low), high); }
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+template <class T>
+constexpr DType kDTypeOf = sizeof(T) == 4 ? DType::kF32 : DType::kF64;
+
+struct Range {
+  Index begin, end;
+  Index size() const { return end - begin; }
+};
+
+// One part's share of `count` items, cut at multiples of `grain`.
+inline Range share(Index count, int part, int parts, Index grain) {
+  if (parts == 1) return {0, count};
+  const Index grains = ceil_div(count, grain);
+  return {least(count, ceil_div(grains * part, parts) * grain),
+          least(count, ceil_div(grains * (part + 1), parts) * grain)};
+}
+
+// Every kernel cuts rows in the same places, so that a thread can follow its own rows from one
+// instruction to the next without waiting for the others.
+inline Range share_rows(Index rows, int part, int parts) {
+  if (parts == 1) return {0, rows};
+  return share(rows, part, parts, rows >= 128 * parts ? 16 : rows >= 32 * parts ? 4 : 1);
+}
+
+inline Matrix offset(Matrix m, Index row, Index col) {
+  m.data += (row * m.row_stride + col * m.col_stride) * m.item_size;
+  return m;
+}
+
+inline Matrix transposed(Matrix m) {
+  return {m.data, m.col_stride, m.row_stride, m.dtype, m.item_size};
+}
+
+template <class T>
+T* at(const Matrix& m, Index row = 0, Index col = 0) {
+  return reinterpret_cast<T*>(m.data) + row * m.row_stride + col * m.col_stride;
+}
+
+template <class T>
+Matrix matrix_of(const T* data, Index pitch) {
+  return {reinterpret_cast<char*>(const_cast<T*>(data)), pitch, 1, kDTypeOf<T>, sizeof(T)};
+}
+
+// The matrix of an operand at one index of the instruction's outer axes.
+TMLP_INLINE Matrix matrix_at(const Instruction& instruction, int operand, Index outer) {
+  const Operand& source = instruction.operands[operand];
+  Matrix m = source.matrix;
+  for (int axis = instruction.n_outer - 1; outer != 0; --axis) {
+    m.data += outer % instruction.outer_shape[axis] * source.outer_strides[axis] * m.item_size;
+    outer /= instruction.outer_shape[axis];
+  }
+  return m;
+}
+
+// Calls f(column, load, store) for each vector of a row of `cols`; the last may be a tail.
+template <class T, class F>
+TMLP_INLINE void for_each_vector(Index cols, F f) {
+  using V = Vec<T>;
+  Index j = 0;
+  for (; j + V::lanes <= cols; j += V::lanes) {
+    f(j, [](const T* p) { return V::load(p); }, [](T* p, V v) { v.store(p); });
+  }
+  if (j < cols) {
+    const auto tail = V::tail(static_cast<int>(cols - j));
+    f(j, [&](const T* p) { return V::load(p, tail); }, [&](T* p, V v) { v.store(p, tail); });
+  }
+}
+
+// What for_each_vector's `load` gives, with `filler` in the lanes past a tail.
+template <class T, class Load>
+TMLP_INLINE Vec<T> load_or(Load load, const T* p, T filler) {
+  using V = Vec<T>;
+  static constexpr T kOnes[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  return V::select(load(kOnes) == V::splat(0), V::splat(filler), load(p));
+}
+
+// Combines the lanes of `v` in a fixed tree, and leaves the result in every lane.
+template <class V, class F>
+TMLP_INLINE V fold_lanes(V v, F combine) {
+  TMLP_UNROLL
+  for (int width = V::lanes; width > 1; width /= 2) {
+    V low, high;
+    V::zip(v, v, low, high);
+    v = combine(low, high);
+  }
+  return v;
+}
+
+template <class V>
+TMLP_INLINE typename V::Scalar first_lane(V v) {
+  typename V::Scalar lanes[V::lanes];
+  v.store(lanes);
+  return lanes[0];
+}
+
+inline void prefetch_bytes(const void* data, Index bytes) {
+  for (Index i = 0; i < bytes; i += kCacheLine) TMLP_PREFETCH(static_cast<const char*>(data) + i);
+}
+
+}  // namespace
+}  // namespace tmlp

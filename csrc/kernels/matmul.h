@@ -1,0 +1,197 @@
+// The loops around the tile: blocks of b that stay in L2, bands of a, and strips that stay in L1.
+// A layer-sized product is the case of one block, read where it lies.
+#pragma once
+
+#include "matmul_zeros.h"
+
+namespace tmlp {
+namespace {
+
+// Cuts `count` into the fewest pieces of at most `limit`, as evenly as can be.
+struct EvenCut {
+  int size, larger, pieces;  // the first `larger` pieces have size + 1
+
+  EvenCut(Index count, int limit) : size(static_cast<int>(count)), larger(0), pieces(1) {
+    if (size <= limit) return;
+    pieces = (size + limit - 1) / limit;
+    larger = size % pieces;
+    size /= pieces;
+  }
+};
+
+template <class T>
+class Matmul {
+  static constexpr int W = Vec<T>::lanes;
+  alignas(kCacheLine) static constexpr T kZeros[kMaxBlockRowBytes / sizeof(T)] = {};
+
+ public:
+  Matmul(const Instruction& instruction, Index outer, char* scratch)
+      : instruction_(instruction), plan_(instruction.plan), outer_(outer), scratch_(scratch) {
+    a_ = matrix_at(instruction, 0, outer);
+    b_ = matrix_at(instruction, 1, outer);
+    if (plan_.swapped) {
+      const Matrix left = transposed(b_);
+      b_ = transposed(a_);
+      a_ = left;
+    }
+  }
+
+  void run(Range rows, Range cols) {
+    if (plan_.swapped) {
+      const Range first = rows;
+      rows = cols;
+      cols = first;
+    }
+    const Index total = instruction_.depth;
+    for (Index i = rows.begin; i < rows.end; i += plan_.block_rows) {
+      for (Index j = cols.begin; j < cols.end; j += plan_.block_cols) {
+        Index k = 0;
+        do {
+          const Range depths{k, least(total, k + plan_.chunk)};
+          if (plan_.prefetch_b) aim_at_next_block(depths, j, cols.end);
+          run_block({i, least(rows.end, i + plan_.block_rows)},
+                    {j, least(cols.end, j + plan_.block_cols)}, depths);
+          k = depths.end;
+        } while (k < total);
+      }
+    }
+  }
+
+ private:
+  T* scratch(Index offset) const { return reinterpret_cast<T*>(scratch_ + offset); }
+
+  void aim_at_next_block(Range depths, Index column, Index end) {
+    const bool wraps = depths.end == instruction_.depth;
+    const Index k = wraps ? 0 : depths.end, j = wraps ? column + plan_.block_cols : column;
+    const Index height = least(plan_.chunk, instruction_.depth - k);
+    const Index width = least(plan_.block_cols, end - j), item = sizeof(T);
+    ahead_ = {};
+    if (width <= 0) return;
+    const char* first = offset(b_, k, j).data;
+    if (b_.col_stride == 1) ahead_ = {first, width * item, b_.row_stride * item, height};
+    if (b_.row_stride == 1) ahead_ = {first, height * item, b_.col_stride * item, width};
+  }
+
+  // Whether skipping zeros pays for its lists. If `a` is nearly empty, lower tiles skip more.
+  bool choose_to_skip(Range rows, Range depths, Index vectors, int& height, int& width) const {
+    const Matrix block = offset(a_, rows.begin, depths.begin);
+    const auto share = [&](int strip) {
+      return needed_share(block, rows.size(), depths.size(), strip, scratch(kPackedAOffset));
+    };
+    const double tall_share = share(height);
+    if (tall_share > 0.88) return false;
+    const int widest = static_cast<int>(least(vectors, kVectorRegisters / 4));
+    const int lowest = static_cast<int>(least(tallest_tile(widest), 3));
+    if (lowest < height && share(lowest) < 0.75 * tall_share) height = lowest, width = widest;
+    return true;
+  }
+
+  void run_block(Range rows, Range cols, Range depths) {
+    const Index width = cols.size(), depth = depths.size(), pitch = scratch_pitch<T>(width);
+    Matrix b = offset(b_, depths.begin, cols.begin);
+    if (plan_.pack_b) {
+      copy_block(b, depth, width, scratch(kPackedBOffset), pitch);
+      b = matrix_of(scratch(kPackedBOffset), pitch);
+    }
+    const Index vectors = ceil_div(width, W);
+    int tile_rows = plan_.tile_rows, tile_vectors = plan_.tile_vectors;
+    const bool skips = plan_.may_skip &&
+                       choose_to_skip(rows, depths, vectors, tile_rows, tile_vectors) &&
+                       all_finite(at<T>(b), b.row_stride, depth, width);
+    const EvenCut panels(vectors, tile_vectors);
+    if (ahead_.rows_left) {
+      ahead_.rows_per_tile = ceil_div(ahead_.rows_left, ceil_div(rows.size(), tile_rows) * panels.pieces);
+    }
+
+    const bool last = depths.end == instruction_.depth;
+    const bool in_registers = plan_.finish != Finish::kChain && !plan_.swapped;
+    const bool interprets = last && !in_registers;
+    Matrix partial = offset(matrix_of(scratch(kPartialOffset), pitch), -rows.begin, 0);
+    Matrix out = partial, other = partial;
+    Strip<T> strip;
+    strip.b = at<T>(b);
+    strip.b_pitch = b.row_stride;
+    strip.depths = kDepths.every;
+    strip.n_depths = depth;
+    strip.finish = last && in_registers ? plan_.finish : Finish::kStore;
+    strip.scalar = 0;
+    strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
+    strip.prefetch_other = strip.finish == Finish::kDescend && depth >= 32;
+    if (last && in_registers) {
+      out = offset(matrix_at(instruction_, plan_.out, outer_), 0, cols.begin);
+      if (plan_.other) other = offset(matrix_at(instruction_, plan_.other, outer_), 0, cols.begin);
+      if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
+    }
+    // The chain reads the product where the program wants it, or else from a band of scratch.
+    const bool banded = interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
+    if (banded) {
+      out = matrix_of(scratch(kBandOffset), instruction_.flat && !plan_.swapped ? width : pitch);
+    } else if (interprets) {
+      out = offset(matrix_at(instruction_, 2, outer_), 0, cols.begin);
+    }
+    // Adding zero turns -0 into 0, the one difference that skipping could make.
+    if (depths.begin == 0) partial = matrix_of(kZeros, 0);
+    const bool adds_partial = instruction_.depth >= kMinSkipDepth;
+    strip.partial_pitch = partial.row_stride;
+    strip.other_pitch = other.row_stride;
+    strip.out_pitch = out.row_stride;
+
+    uint16_t list[kMaxChunk + 16];
+    const int last_lanes = static_cast<int>(width - (vectors - 1) * W);
+    for (Index top = rows.begin; top < rows.end; top += kBandRows) {
+      const Index bottom = least(rows.end, top + kBandRows);
+      Matrix a = offset(a_, top, depths.begin);
+      if (plan_.pack_a) {
+        copy_block(a, bottom - top, depth, scratch(kPackedAOffset), scratch_pitch<T>(depth));
+        a = matrix_of(scratch(kPackedAOffset), scratch_pitch<T>(depth));
+      }
+      strip.a_row_stride = a.row_stride;
+      strip.a_depth_stride = a.col_stride;
+      const EvenCut strips(bottom - top, tile_rows);
+      Index i = top, unfinished = top;
+      for (int piece = 0; piece < strips.pieces; ++piece) {
+        const int height = strips.size + (piece < strips.larger);
+        strip.a = at<T>(a, i - top);
+        if (skips) {
+          strip.depths = list;
+          strip.n_depths = list_nonzero_columns(strip.a, a.row_stride, height, depth, list);
+        }
+        strip.partial = adds_partial ? at<T>(partial, i) : nullptr;
+        strip.other = at<T>(other, i);
+        strip.out = at<T>(out, banded ? i - unfinished : i);
+        const auto& tiles = kTiles<T>.function[height - 1];
+        if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
+        tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
+                               panels.pieces - panels.larger, last_lanes);
+        i += height;
+        const bool fills_tile = (i - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
+        if (interprets && (i == bottom || (fills_tile && !plan_.swapped))) {
+          finish({unfinished, i}, cols, out);
+          unfinished = i;
+        }
+      }
+    }
+  }
+
+  // Runs the chain on sums that have left the registers.
+  void finish(Range rows, Range cols, const Matrix& band) {
+    const bool kept = instruction_.operands[2].place != Place::kProduct;
+    Cursor<T> product{kept ? nullptr : at<T>(band), band.row_stride, 1};
+    if (!plan_.swapped) return run_chain(instruction_, outer_, rows, cols, scratch_, product);
+    const Matrix upright = kept ? offset(matrix_at(instruction_, 2, outer_), cols.begin, rows.begin)
+                                : matrix_of(scratch(kSwappedBandOffset), rows.size());
+    copy_block(transposed(band), cols.size(), rows.size(), at<T>(upright), upright.row_stride);
+    if (!kept) product = {at<T>(upright), upright.row_stride, 1};
+    if (instruction_.n_steps) run_chain(instruction_, outer_, cols, rows, scratch_, product);
+  }
+
+  const Instruction& instruction_;
+  const MatmulPlan& plan_;
+  const Index outer_;
+  char* const scratch_;
+  Matrix a_, b_;
+  Prefetcher ahead_;
+};
+
+}  // namespace
+}  // namespace tmlp

@@ -1,0 +1,138 @@
+// Chooses how to cut up a matmul, from its shape, its strides and the size of the cache.
+#pragma once
+
+#include "chain.h"
+#include "matmul_tile.h"
+
+namespace tmlp {
+namespace {
+
+// Each element is summed in depth order, in chunks that start from zero and are then added in
+// order. The chunk follows from the depth alone, so tiles, packing and threads never move a bit.
+// It is short enough for a strip of `a` to stay in L1, and keeps long sums accurate.
+constexpr Index kMaxChunk = 400;
+constexpr Index kMinSkipDepth = 16;
+constexpr Index kBandRows = 48;  // a multiple of the common tile heights and of every vector
+constexpr Index kMaxBlockRowBytes = 4096;
+
+// The scratch memory of a matmul, after that of its chain.
+constexpr Index kBandBytes = kBandRows * (kMaxBlockRowBytes + kCacheLine);
+constexpr Index kMaxBlockBytes = 512 << 10;
+constexpr Index kPackedAOffset = kChainScratchBytes;
+constexpr Index kBandOffset = kPackedAOffset + kBandBytes;
+constexpr Index kSwappedBandOffset = kBandOffset + kBandBytes;
+constexpr Index kPackedBOffset = kSwappedBandOffset + kBandBytes;
+constexpr Index kPartialOffset = kPackedBOffset + kMaxBlockBytes + 2 * kMaxChunk * kCacheLine;
+constexpr Index kPartialBytes = kScratchBytes - kPartialOffset;
+
+// An odd number of cache lines, so that a column spreads over all the cache's sets.
+template <class T>
+constexpr Index scratch_pitch(Index cols) {
+  constexpr Index kLine = kCacheLine / sizeof(T);
+  return (ceil_div(cols, kLine) | 1) * kLine;
+}
+
+constexpr int tallest_tile(int vectors) {
+  int rows = kMaxTileRows;
+  while (!tile_fits(rows, vectors)) --rows;
+  return rows;
+}
+
+struct TileChoice {
+  int rows, vectors;
+  double cycles;
+};
+
+// The cheapest tile for an m by n product. One step of the depth costs the most of: multiply-adds
+// and loads at two a cycle, the latency of a multiply-add, and b's trip from L2 if L1 is too small.
+template <class T>
+TileChoice choose_tile(Index m, Index n, Index depth) {
+  const Index vectors = ceil_div(n, Vec<T>::lanes);
+  const double b_cycles = depth * n * sizeof(T) > (24 << 10) ? sizeof(Vec<T>) / 28.0 : 0;
+  TileChoice best{1, 1, INFINITY};
+  for (int width = 1; width <= least(vectors, kMaxTileVectors); ++width) {
+    const int height = tallest_tile(width);
+    const Index panels = ceil_div(vectors, width), strips = ceil_div(least(m, kBandRows), height);
+    const double c = static_cast<double>(vectors) / panels;
+    const double r = static_cast<double>(least(m, kBandRows)) / strips;
+    const double bounds[] = {r * c / 2 + 0.4, (r + c) * 0.6, c * b_cycles};
+    double step = 4;
+    for (const double bound : bounds) step = bound > step ? bound : step;
+    const double cycles = (step * depth + r * c + 25) * panels * m / r;
+    if (cycles < best.cycles) best = {height, width, cycles};
+  }
+  return best;
+}
+
+template <class T>
+double transpose_cycles(Index rows, Index cols) {
+  constexpr int W = Vec<T>::lanes;
+  if (rows == 1 || cols == 1) return 20.0 + rows * cols;
+  return 30.0 + 2.5 * round_up(rows, W) * ceil_div(cols, W);
+}
+
+template <class T>
+void plan_matmul(Instruction& instruction, Index l2_bytes) {
+  constexpr Index W = Vec<T>::lanes, kLine = kCacheLine / sizeof(T);
+  MatmulPlan& plan = instruction.plan;
+  Matrix a = instruction.operands[0].matrix, b = instruction.operands[1].matrix;
+  Index m = most(instruction.rows, 1), n = most(instruction.cols, 1);
+  const Index depth = most(instruction.depth, 1), parts = instruction.parts;
+
+  // Threads share the smaller operand. A weight matrix is then cut by the same columns in the
+  // forward pass and in its update, where `a` is a transposed batch, and never changes caches.
+  const bool a_transposed = a.row_stride == 1 && a.col_stride != 1;
+  const bool by_columns = n > (a_transposed ? least(m, depth) : m) && n >= 2 * kLine * parts;
+  if (instruction.outer_count >= 2 * parts) {
+    instruction.split = Split::kOuter;
+  } else if (by_columns || (m < parts && n > m)) {
+    instruction.split = Split::kColumns;
+    n = least(n, round_up(ceil_div(n, parts), kLine));
+  } else {
+    instruction.split = Split::kRows;
+    m = ceil_div(m, parts);
+  }
+
+  TileChoice tile = choose_tile<T>(m, n, depth);
+  if (b.col_stride != 1) tile.cycles += transpose_cycles<T>(depth, n);
+  plan.swapped = false;
+  if (m > 1 && (n < 2 * W || b.col_stride != 1)) {
+    TileChoice other = choose_tile<T>(n, m, depth);
+    other.cycles += transpose_cycles<T>(m, n) + 60 + 2.0 * m * n / W;
+    if (a.row_stride != 1) other.cycles += transpose_cycles<T>(depth, m);
+    if (other.cycles < 0.85 * tile.cycles) {
+      const Matrix left = transposed(b);
+      const Index rows = n;
+      plan.swapped = true;
+      tile = other;
+      b = transposed(a), a = left;
+      n = m, m = rows;
+    }
+  }
+  plan.tile_rows = tile.rows;
+  plan.tile_vectors = tile.vectors;
+  instruction.cycles = 60 + tile.cycles * instruction.outer_count *
+                                (instruction.split == Split::kOuter ? 1 : parts);
+
+  // A third of L2 holds this block of b, and another third the next.
+  plan.chunk = round_up(ceil_div(depth, ceil_div(depth, kMaxChunk)), 16);
+  const Index chunk = least(plan.chunk, depth), panel = tile.vectors * W;
+  const bool transposes_once = b.col_stride != 1 && m <= 2 * tile.rows;  // keep that in L1
+  const Index budget = transposes_once ? 24 << 10 : least(l2_bytes * 3 / 8, kMaxBlockBytes);
+  const Index widest = most(least(budget / chunk, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
+  plan.block_cols = n <= widest ? widest : round_up(ceil_div(n, ceil_div(n, widest)), panel);
+  plan.block_rows = kPartialBytes / sizeof(T) / scratch_pitch<T>(plan.block_cols) / kBandRows * kBandRows;
+
+  const Index strips = ceil_div(m, tile.rows), b_pitch_bytes = b.row_stride * sizeof(T);
+  const bool straddles = (reinterpret_cast<uintptr_t>(b.data) | b_pitch_bytes) % sizeof(Vec<T>) != 0;
+  const bool shares_sets = b_pitch_bytes % 1024 == 0 && chunk > 16;
+  const bool ragged = plan.swapped || instruction.cols % W != 0;
+  plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
+                (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
+  plan.prefetch_b = depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
+  plan.may_skip = depth >= kMinSkipDepth && m >= 24 && n >= 4 * W && m * n * depth >= 8192 * W;
+  plan.pack_a = a.col_stride != 1 && (plan.may_skip || (depth >= 64 && n > 2 * panel));
+}
+
+}  // namespace
+}  // namespace tmlp

@@ -1,0 +1,61 @@
+// Gathers the kernels into a table. Each file in isa/ includes its vector type and then this.
+#pragma once
+
+#include "batch.h"
+#include "matmul.h"
+#include "random.h"
+#include "softmax.h"
+#include "sparse.h"
+
+namespace tmlp {
+namespace {
+
+template <class T>
+void run(const Instruction& instruction, int part, const Context& context) {
+  const auto rows = [&] { return share_rows(instruction.rows, part, instruction.parts); };
+  switch (instruction.kernel) {
+    case Kernel::kChain:
+      return for_each_block<T>(instruction, part, [&](Index outer, Range r, Range c) {
+        run_chain<T>(instruction, outer, r, c, context.scratch);
+      });
+    case Kernel::kMatmul:
+      return for_each_block<T>(instruction, part, [&](Index outer, Range r, Range c) {
+        Matmul<T>(instruction, outer, context.scratch).run(r, c);
+      });
+    case Kernel::kSparseMatmul: return run_sparse_matmul<T>(instruction, rows());
+    case Kernel::kSparseMatmulT: return run_transposed_sparse_matmul<T>(instruction, rows());
+    case Kernel::kSum: return run_reduce<T, Ops<T>::add>(instruction, part, 0);
+    case Kernel::kMax: return run_reduce<T, Ops<T>::maximum>(instruction, part, -INFINITY);
+    case Kernel::kMin: return run_reduce<T, Ops<T>::minimum>(instruction, part, INFINITY);
+    case Kernel::kArgmax: return run_argmax<T>(instruction, part);
+    case Kernel::kSoftmax: return Softmax<T>(instruction).run(rows());
+    case Kernel::kUniform: return run_uniform<T>(instruction, rows());
+    case Kernel::kGather: return run_gather<T>(instruction, rows(), context.position);
+    case Kernel::kScatter: return run_scatter<T>(instruction, rows(), context.position);
+    case Kernel::kHost: return;  // the program calls it
+  }
+}
+
+template <class T>
+double burn(Index rounds) {
+  using V = Vec<T>;
+  constexpr int kSums = kVectorRegisters * 3 / 4;
+  volatile T opaque = 0.5;  // keeps the compiler from working the loop out, or dropping it
+  const V factor = V::splat(opaque);
+  V sums[kSums];
+  TMLP_UNROLL
+  for (V& sum : sums) sum = V::splat(opaque);
+  for (Index i = 0; i < rounds; ++i) {
+    TMLP_UNROLL
+    for (V& sum : sums) sum = V::fma(sum, factor, factor);
+  }
+  TMLP_UNROLL
+  for (const V& sum : sums) opaque = first_lane(fold_lanes(sum, [](V a, V b) { return a + b; }));
+  return 2.0 * kSums * V::lanes * rounds;
+}
+
+template <class T>
+constexpr KernelTable kTable{Vec<T>::lanes, kOps<T>.info, kOps<T>.size, plan_matmul<T>, run<T>, burn<T>};
+
+}  // namespace
+}  // namespace tmlp

@@ -1,0 +1,71 @@
+// Turns arrays into instructions. Every shape, dtype and stride is checked here, so that no
+// instruction can make a kernel touch memory outside its arrays.
+#pragma once
+
+#include <string_view>
+
+#include "array.h"
+
+namespace tmlp {
+
+// An operand of a chain: kDirect stands for any array.
+struct Argument {
+  Place place = Place::kAbsent;
+  ArrayRef array = {};
+  double value = 0;
+  int slot = 0;
+
+  static Argument of(const ArrayRef& array) { return {Place::kDirect, array}; }
+};
+
+// The rest are kept for staging the operands of one step.
+constexpr int kChainRegisters = kMaxRegisters - kMaxArity - 1;
+
+// Steps whose operands index `arguments`.
+struct Chain {
+  const Argument* arguments = nullptr;
+  int n_arguments = 0;
+  const Step* steps = nullptr;
+  int n_steps = 0;
+};
+
+// The index of an op in KernelTable::ops. Throws if there is none of that name.
+int find_op(std::string_view name);
+
+void build_chain(Instruction&, DType dtype, const Shape& shape, const Chain& chain);
+
+// The shape of a @ b. Throws if they cannot be multiplied.
+Shape product_shape(const ArrayRef& a, const ArrayRef& b);
+// `product` is an array, or Place::kProduct if only `epilogue` needs it.
+void build_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const Argument& product,
+                  const Chain& epilogue = {});
+
+Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values, Index cols);
+// `descent` is empty, or for a transposed product the one step `w = w - rate * product`.
+void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, const ArrayRef& b,
+                         bool transpose, const ArrayRef& product, const Chain& descent = {});
+
+// Whether `x` has a layout that the reduction takes.
+bool can_reduce(Kernel kernel, const ArrayRef& x);
+void build_reduce(Instruction&, Kernel kernel, const ArrayRef& x, const ArrayRef& out);
+
+// `rest` is the labels, softmax, log_softmax and cross-entropy, any of which may be absent.
+void build_softmax(Instruction&, const ArrayRef& x, const Argument (&rest)[4]);
+
+void build_uniform(Instruction&, const ArrayRef& state, const ArrayRef& out);
+
+// Kernel::kGather into `batch`, or Kernel::kScatter from it. A Program binds the other side.
+void build_transfer(Instruction&, Kernel kernel, const ArrayRef& batch);
+
+void build_host(Instruction&);
+
+// Decides how `parts` threads share the instruction.
+void distribute(Instruction&, int parts);
+
+// A Task for the pool, whose job is one instruction.
+void run_part(const void* instruction, int part, const Context&);
+
+// Runs one instruction now, on as many threads as its size deserves.
+void run_now(Instruction&);
+
+}  // namespace tmlp

@@ -1,0 +1,156 @@
+// One kernel call, as plain data. build.h makes and checks instructions, and a KernelTable runs
+// them. This header is shared with the code of every instruction set, so it holds no functions:
+// the linker could otherwise keep an AVX-512 copy of one and give it to everybody.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tmlp {
+
+using Index = int64_t;
+
+constexpr int kCacheLine = 64;
+constexpr int kMaxOuterAxes = 6;  // beyond the last two, after merging those that are contiguous
+constexpr int kMaxArity = 5;
+constexpr int kMaxRegisters = 24;
+constexpr int kMaxOperands = 72;
+constexpr int kMaxSteps = 256;
+constexpr Index kScratchBytes = 4 << 20;
+
+enum class DType : uint8_t { kF32, kF64, kF16, kBool, kU8, kU16, kU32, kU64, kI8, kI16, kI32, kI64 };
+
+// Strides count elements.
+struct Matrix {
+  char* data;
+  Index row_stride, col_stride;
+  DType dtype;
+  uint8_t item_size;
+};
+
+enum class Place : uint8_t {
+  kAbsent,
+  kDirect,    // an array of the instruction's dtype with contiguous rows, used where it lies
+  kStaged,    // any other array: a chain's load and store steps move it through a register
+  kScalar,    // one element of an array, broadcast
+  kConstant,  // `value`, broadcast
+  kRegister,  // tile number `slot` of the scratch memory
+  kProduct,   // a matmul's result that never reaches memory
+};
+
+struct Operand {
+  Matrix matrix;
+  Place place;
+  uint8_t slot;
+  bool written;
+  bool by_row;  // row i of the instruction touches only row i of this operand
+  double value;
+  const char *begin, *end;  // the memory it spans, for the scheduler
+  Index outer_strides[kMaxOuterAxes];
+};
+
+constexpr int kLoad = 254, kStore = 255;
+
+// operands[out] = op(operands[in[0]], ...). `op` is an index into KernelTable::ops, or one of the
+// two above.
+struct Step {
+  uint8_t op, out, in[kMaxArity];
+};
+
+// The chains that a matmul applies while its sums are still in registers.
+enum class Finish : uint8_t {
+  kStore,    // out = sum
+  kAdd,      // out = sum + other
+  kAddRelu,  // out = relu(sum + other)
+  kGate,     // out = chain(sum, other > scalar)
+  kDescend,  // out = other - scalar * sum
+  kChain,    // anything else: the interpreter runs the steps
+};
+
+// How a matmul is cut up. No choice here changes a bit of the result.
+struct MatmulPlan {
+  Finish finish;
+  uint8_t out, other, scalar;  // the operands of `finish`
+  bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
+  bool pack_a, pack_b, may_skip, prefetch_b;
+  int tile_rows, tile_vectors;
+  Index chunk, block_rows, block_cols;
+};
+
+// A CSR matrix. Its arrays belong to the user, so kernels clamp what they read from them.
+struct Csr {
+  Matrix row_starts, columns, values;
+  Index rows, cols, nonzeros;
+};
+
+enum class Kernel : uint8_t {
+  kChain,           // the steps
+  kMatmul,          // a, b, product, then the operands of the steps
+  kSparseMatmul,    // row numbers, b, product
+  kSparseMatmulT,   // the same, with the sparse matrix transposed
+  kSum,             // x, out: along each row of x
+  kMax,
+  kMin,
+  kArgmax,
+  kSoftmax,         // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
+  kUniform,         // state, out
+  kGather,          // source, out: the rows of this step, from `order` if there is one
+  kScatter,         // x, sink: to the rows of this step
+  kHost,
+};
+
+enum class Split : uint8_t { kRows, kColumns, kOuter };
+
+struct Instruction {
+  Kernel kernel;
+  DType dtype;
+  Split split;
+  bool tiled;  // the chain has values to keep in L1 between steps
+  bool flat;  // every array of the chain is contiguous, so that whole rows run as one long row
+  size_t number;  // its place in a program
+  int parts;  // how many threads share it
+  int n_operands, n_steps, n_outer;
+  Index rows, cols, depth;
+  double cycles;  // a rough cost on one core
+  double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
+  MatmulPlan plan;
+  const Csr* csr;
+  const int64_t* order;
+  Index order_size, source_rows;
+  Index outer_count, outer_shape[kMaxOuterAxes];
+  Step steps[kMaxSteps];
+  Operand operands[kMaxOperands];
+};
+
+// What a kernel knows of the thread and the step that run it.
+struct Context {
+  char* scratch;   // kScratchBytes, aligned to a cache line
+  Index position;  // the first row of this step's batch
+};
+
+struct OpInfo {
+  const char* name;
+  int arity;
+  int cycles;  // for one vector
+};
+
+// The kernels of one instruction set and one float type.
+struct KernelTable {
+  int lanes;
+  const OpInfo* ops;
+  int n_ops;
+  // Fills in `plan`, `split` and `cycles`, given `parts`.
+  void (*plan_matmul)(Instruction&, Index l2_bytes);
+  void (*run)(const Instruction&, int part, const Context&);
+  // Runs independent multiply-adds, and returns how many floating-point operations it did.
+  double (*burn)(Index rounds);
+};
+
+struct InstructionSet {
+  const char* name;
+  KernelTable f32, f64;
+};
+
+extern const InstructionSet kAvx512, kAvx2, kNeon, kBaseline;
+
+}  // namespace tmlp

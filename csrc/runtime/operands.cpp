@@ -1,0 +1,176 @@
+#include "operands.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "cpu.h"
+
+namespace tmlp {
+
+void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Index rows, Index cols, Index depth) {
+  if (!is_float(dtype)) throw WrongType("the kernels compute in float32 or float64");
+  instruction.kernel = kernel;
+  instruction.dtype = dtype;
+  instruction.split = Split::kRows;
+  instruction.tiled = instruction.flat = false;
+  instruction.parts = 1;
+  instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
+  instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
+  instruction.cycles = 50;
+  instruction.plan = {};
+  instruction.csr = nullptr;
+  instruction.order = nullptr;
+  instruction.outer_count = 1;
+}
+
+Operand& add_operand(Instruction& instruction, const Argument& argument, bool written) {
+  require(instruction.n_operands < kMaxOperands, "the chain has too many operands");
+  Operand& operand = instruction.operands[instruction.n_operands++];
+  operand = {};
+  operand.place = argument.place;
+  operand.written = written;
+  operand.value = argument.value;
+  operand.slot = static_cast<uint8_t>(argument.slot);
+  if (argument.place == Place::kDirect) {
+    const ArrayRef& array = argument.array;
+    require(!written || array.writable, "the array to be written is read-only");
+    for (int axis = 0; written && axis < array.ndim; ++axis) {
+      require(array.strides[axis] != 0 || array.sizes[axis] == 1 || array.count() == 0,
+              "a broadcast view cannot be written");
+    }
+    operand.matrix = {array.data, 0, 0, array.dtype, static_cast<uint8_t>(array.item_size)};
+    std::tie(operand.begin, operand.end) = array.span();
+    operand.by_row = true;
+  }
+  return operand;
+}
+
+void walk_outer_axes(Instruction& instruction, Walk& walk, int count) {
+  for (int axis = 0; axis < count; ++axis) {
+    if (walk.shape.size[axis] == 1) continue;
+    require(instruction.n_outer < kMaxOuterAxes, "at most 6 batch axes may be longer than 1");
+    walk.outer[instruction.n_outer] = axis;
+    instruction.outer_shape[instruction.n_outer++] = walk.shape.size[axis];
+    instruction.outer_count *= walk.shape.size[axis];
+  }
+}
+
+namespace {
+
+void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& array, Operand& operand) {
+  check_broadcast(array, walk.shape, operand.written);
+  const int ndim = walk.shape.ndim;
+  for (int i = 0; i < instruction.n_outer; ++i) {
+    operand.outer_strides[i] = broadcast_stride(array, ndim, walk.outer[i]);
+  }
+  Matrix& m = operand.matrix;
+  m.row_stride = broadcast_stride(array, ndim, walk.row) * walk.row_scale;
+  m.col_stride = broadcast_stride(array, ndim, walk.col);
+  if (m.row_stride == 0 && m.col_stride == 0 && !operand.written) {
+    operand.place = Place::kScalar;
+    return;
+  }
+  if (operand.written && m.dtype != instruction.dtype && m.dtype != DType::kBool) {
+    throw WrongType("a chain writes only its own dtype and booleans");
+  }
+  if (instruction.cols == 1) m.col_stride = 1;
+  if (instruction.rows == 1) m.row_stride = instruction.cols;
+  if (m.dtype != instruction.dtype || m.col_stride != 1) operand.place = Place::kStaged;
+  if (m.col_stride != 1 || m.row_stride != instruction.cols) instruction.flat = false;
+}
+
+class Lowering {
+ public:
+  explicit Lowering(Instruction& instruction) : instruction_(instruction) {}
+
+  void add(Step step, int arity) {
+    static const int copy = find_op("copy");
+    if (step.op == copy && staged(step.in[0]) && !staged(step.out)) return emit({kLoad, step.out, {step.in[0]}});
+    for (int i = 0; i < arity; ++i) {
+      if (!staged(step.in[i])) continue;
+      emit({kLoad, staging_register(i), {step.in[i]}});
+      step.in[i] = staging_register(i);
+    }
+    const uint8_t destination = step.out;
+    if (staged(destination)) step.out = staging_register(kMaxArity);
+    emit(step);
+    if (staged(destination)) emit({kStore, destination, {step.out}});
+  }
+
+ private:
+  bool staged(int operand) const { return instruction_.operands[operand].place == Place::kStaged; }
+
+  uint8_t staging_register(int i) {
+    if (!registers_[i]) {
+      registers_[i] = static_cast<uint8_t>(instruction_.n_operands);
+      add_operand(instruction_, {Place::kRegister, {}, 0, kChainRegisters + i}, true);
+    }
+    return registers_[i];
+  }
+
+  void emit(const Step& step) {
+    require(instruction_.n_steps < kMaxSteps, "the chain has too many steps");
+    instruction_.steps[instruction_.n_steps++] = step;
+  }
+
+  Instruction& instruction_;
+  uint8_t registers_[kMaxArity + 1] = {};
+};
+
+}  // namespace
+
+void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
+  const KernelTable& table = kernels_for(instruction.dtype);
+  require(chain.n_arguments <= kMaxOperands, "the chain has too many operands");
+  bool written[kMaxOperands] = {};
+  double cycles_per_vector = 0;
+  for (int s = 0; s < chain.n_steps; ++s) {
+    const Step& step = chain.steps[s];
+    require(step.op < table.n_ops && step.out < chain.n_arguments, "a step is malformed");
+    for (int i = 0; i < table.ops[step.op].arity; ++i) {
+      require(step.in[i] < chain.n_arguments, "a step reads an operand that does not exist");
+    }
+    written[step.out] = true;
+    cycles_per_vector += table.ops[step.op].cycles;
+  }
+
+  uint8_t operand_of[kMaxOperands];
+  instruction.flat = true;
+  for (int k = 0; k < chain.n_arguments; ++k) {
+    const Argument& argument = chain.arguments[k];
+    require(argument.place == Place::kDirect || argument.place == Place::kRegister || !written[k],
+            "a step writes to a constant");
+    if (argument.place == Place::kProduct) {
+      require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain, "there is no product to read");
+      operand_of[k] = 2;
+      continue;
+    }
+    operand_of[k] = static_cast<uint8_t>(instruction.n_operands);
+    Operand& operand = add_operand(instruction, argument, written[k]);
+    if (argument.place == Place::kDirect) {
+      place_array(instruction, walk, argument.array, operand);
+      cycles_per_vector += operand.place == Place::kStaged ? 4 : operand.place == Place::kDirect;
+    } else if (argument.place == Place::kRegister) {
+      require(argument.slot >= 0 && argument.slot < kChainRegisters, "no such register");
+      instruction.tiled = true;
+    } else {
+      require(argument.place == Place::kConstant, "an operand is missing");
+    }
+  }
+
+  Lowering lowering(instruction);
+  for (int s = 0; s < chain.n_steps; ++s) {
+    Step step = chain.steps[s];
+    const int arity = table.ops[step.op].arity;
+    step.out = operand_of[step.out];
+    for (int i = 0; i < arity; ++i) step.in[i] = operand_of[step.in[i]];
+    lowering.add(step, arity);
+  }
+  if (instruction.n_steps > 1) instruction.tiled = true;
+  const double row_vectors = instruction.flat ? static_cast<double>(instruction.cols) / table.lanes
+                                              : (instruction.cols + table.lanes - 1) / table.lanes;
+  instruction.cycles += 20 * instruction.n_steps +
+                        cycles_per_vector * row_vectors * instruction.rows * instruction.outer_count;
+}
+
+}  // namespace tmlp

@@ -1,0 +1,28 @@
+// Fills in the operands and steps of an instruction: broadcasting, merging axes and staging.
+#pragma once
+
+#include "build.h"
+
+namespace tmlp {
+
+// Starts an instruction with no operands.
+void begin_instruction(Instruction&, Kernel kernel, DType dtype, Index rows, Index cols, Index depth = 0);
+
+// Appends an operand, and returns it. An array gets its span, and strides of zero.
+Operand& add_operand(Instruction&, const Argument& argument, bool written);
+
+// The axes of a broadcast shape that an instruction walks: outer ones, then rows, then columns.
+// Each is named by its axis in `shape`, or by -1 if it has size 1.
+struct Walk {
+  const Shape& shape;
+  int outer[kMaxOuterAxes] = {}, row = -1, col = -1;
+  Index row_scale = 1;  // a row is this many steps along its axis
+};
+
+// Sets the instruction's outer axes to the first `count` axes of the shape, and the walk's too.
+void walk_outer_axes(Instruction&, Walk&, int count);
+
+// Appends the chain's operands and steps, with loads and stores around those that need staging.
+void add_chain(Instruction&, const Walk&, const Chain&);
+
+}  // namespace tmlp

@@ -1,0 +1,168 @@
+#include "program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "build.h"
+#include "cpu.h"
+#include "pool.h"
+
+namespace tmlp {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr double kCyclesPerClockRead = 100000;
+
+void run_calls(const void* job, int thread, const Context& context) {
+  for (const Call& call : static_cast<const Stage*>(job)->calls[thread]) {
+    call.run(*call.instruction, call.part, context);
+  }
+}
+
+}  // namespace
+
+void Program::append(const Instruction& instruction) {
+  scheduled_threads_ = 0;
+  steps_ = done_ = 0;
+  Instruction& stored = code_.emplace_back(instruction);
+  stored.number = code_.size() - 1;
+  cycles_ += stored.kernel == Kernel::kHost ? kCyclesPerClockRead : stored.cycles;
+  if (stored.kernel == Kernel::kScatter) scatters_.push_back(&stored);
+  if (stored.kernel == Kernel::kGather) {
+    gathers_.push_back(&stored);
+    classes_.push_back(-1);
+  }
+}
+
+void Program::limit_last_gather(Index classes) { classes_.back() = classes; }
+
+void Program::replace_matrix(size_t instruction, const Csr& csr) {
+  require(instruction < code_.size() && code_[instruction].csr && code_[instruction].csr->cols == csr.cols,
+          "the sparse matrix has another number of columns than the program was compiled for");
+  code_[instruction].csr = &csr;
+}
+
+bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
+                   const std::vector<ArrayRef>& sinks, Index first, Index steps) {
+  steps_ = done_ = 0;
+  require(sources.size() == gathers_.size(), "the program takes another number of inputs");
+  require(sinks.empty() || sinks.size() == scatters_.size(), "the program has another number of outputs");
+  constexpr Index kLimit = Index{1} << 48;
+  batch_ = gathers_.empty() ? 0 : gathers_[0]->rows;
+  require(first >= 0 && first < kLimit && steps >= 0 && steps < kLimit / std::max<Index>(batch_, 1), "the range of steps is out of bounds");
+  const Index last_step = first + std::max<Index>(steps - 1, 0) * batch_;
+
+  Rows order_view{};
+  if (order) {
+    require(order->ndim == 1 && view_as_rows(*order, order_view) && order_view.matrix.row_stride == 1 && order->dtype == DType::kI64,
+            "the order of rows must be a contiguous int64 vector");
+  }
+  const auto* order_data = reinterpret_cast<const int64_t*>(order_view.matrix.data);
+  Index checked_rows = -1;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    Instruction& gather = *gathers_[i];
+    const Matrix& batch = gather.operands[1].matrix;
+    Rows source;
+    if (!view_as_rows(sources[i], source)) return false;
+    if (!is_float(batch.dtype) && batch.dtype != source.matrix.dtype) return false;
+    const Index end = last_step + gather.rows;
+    require(source.cols == gather.cols, "an input has another size than the program was compiled for");
+    require(end <= (order ? order_view.rows : source.rows), "there are too few rows for these steps");
+    if (order && (source.rows != checked_rows || gather.rows != batch_)) {
+      check_range(order_view, nullptr, first, end - first, source.rows, "row number");
+      checked_rows = source.rows;
+    }
+    if (classes_[i] >= 0) check_range(source, order_data, first, end - first, classes_[i], "label");
+    gather.operands[0].matrix = source.matrix;
+    gather.order = order_data;
+    gather.order_size = order_view.rows;
+    gather.source_rows = source.rows;
+  }
+  for (size_t i = 0; i < scatters_.size(); ++i) {
+    Instruction& scatter = *scatters_[i];
+    Rows sink{};
+    if (!sinks.empty() && sinks[i].data) {
+      require(sinks[i].writable && view_as_rows(sinks[i], sink) && sink.matrix.col_stride == 1 &&
+                  sink.matrix.dtype == scatter.operands[0].matrix.dtype && sink.cols == scatter.cols &&
+                  last_step + scatter.rows <= sink.rows,
+              "a sink does not fit the output that it collects");
+    }
+    scatter.operands[1].matrix = sink.matrix;
+  }
+  first_ = first, steps_ = steps;
+  return true;
+}
+
+void Program::reschedule() {
+  const int threads = num_threads();
+  if (threads == scheduled_threads_) return;
+  scheduled_threads_ = 0;
+  stages_ = schedule(code_, threads);
+  scheduled_threads_ = threads;
+}
+
+Index Program::run(double seconds, const HostCall& host) {
+  reschedule();
+  const Index steps_per_clock_read = static_cast<Index>(kCyclesPerClockRead / (cycles_ + 50)) + 1;
+  const Clock::time_point start = steps_ - done_ > 1 ? Clock::now() : Clock::time_point{};
+  char* const scratch = own_scratch();
+  std::optional<KernelFloatMode> mode(std::in_place);
+  for (Index until_clock_read = steps_per_clock_read; done_ < steps_;) {
+    const Index position = first_ + done_ * batch_;
+    for (const Stage& stage : stages_) {
+      if (stage.host) {
+        mode.reset();  // NumPy runs in the caller's mode, as it does in eager code
+        host(stage.host->number);
+        mode.emplace();
+      } else if (stage.calls.size() == 1) {
+        run_calls(&stage, 0, {scratch, position});
+      } else {
+        run_parts(run_calls, &stage, static_cast<int>(stage.calls.size()), position);
+      }
+    }
+    if (++done_ < steps_ && --until_clock_read == 0) {
+      if (Seconds(Clock::now() - start).count() > seconds) break;
+      until_clock_read = steps_per_clock_read;
+    }
+  }
+  return done_;
+}
+
+std::vector<double> Program::profile(int repeats, const HostCall& host) {
+  require(done_ < steps_ && repeats > 0, "there is no step to profile");
+  reschedule();
+  std::vector<double> seconds(code_.size());
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    for (const Instruction& instruction : code_) {
+      std::optional<KernelFloatMode> mode;
+      if (instruction.kernel != Kernel::kHost) mode.emplace();
+      const Clock::time_point start = Clock::now();
+      if (mode) {
+        run_parts(run_part, &instruction, instruction.parts, first_ + (done_ + repeat % (steps_ - done_)) * batch_);
+      } else {
+        host(instruction.number);
+      }
+      seconds[instruction.number] += Seconds(Clock::now() - start).count() / repeats;
+    }
+  }
+  return seconds;
+}
+
+std::vector<std::vector<std::vector<size_t>>> Program::stages() {
+  reschedule();
+  std::vector<std::vector<std::vector<size_t>>> result;
+  for (const Stage& stage : stages_) {
+    auto& threads = result.emplace_back();
+    if (stage.host) threads.push_back({stage.host->number});
+    for (const std::vector<Call>& calls : stage.calls) {
+      auto& numbers = threads.emplace_back();
+      for (const Call& call : calls) numbers.push_back(call.instruction->number);
+    }
+  }
+  return result;
+}
+
+}  // namespace tmlp
