@@ -102,5 +102,5 @@ def _central_differences(
         step[element] = eps
         with enable_grad():  # `f` may take derivatives itself
             above, below = (f(Tensor(at, True)).numpy() for at in (x + step, x - step))
-        result[(..., *element)] = (above - below) / (2 * eps)
+        result[(..., *element)] = np.subtract(above, below, dtype=FLOAT64) / (2 * eps)
     return result

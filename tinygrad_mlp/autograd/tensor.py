@@ -324,7 +324,9 @@ class Tensor(ArrayMethods, Exportable):
         left, right = a._array, b._array
         if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-2:][0]:
             raise ValueError(f"cannot multiply shapes {a.shape} @ {b.shape}: inner sizes differ")
-        if left.dtype != right.dtype or left.dtype.kind != "f":
+        if left.dtype.kind != "f" and right.dtype.kind != "f":
+            return wrap(door.host(np.matmul, left, right))
+        if left.dtype != right.dtype:
             a, b = a.astype(float_dtype(a, b)), b.astype(float_dtype(a, b))
         if right.ndim == 1:
             return (a @ b[:, None]).squeeze(-1)
