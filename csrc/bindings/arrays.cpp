@@ -10,28 +10,45 @@ constexpr double kAlignFromBytes = 8192;
 
 bool dtype_of(PyObject* descr, DType& dtype, int& item_size) {
   const auto* fields = py::detail::array_descriptor_proxy(descr);
-  if (fields->byteorder != '=' && fields->byteorder != '|' && fields->byteorder != (PY_LITTLE_ENDIAN ? '<' : '>')) return false;
+  if (fields->byteorder != '=' && fields->byteorder != '|' &&
+      fields->byteorder != (PY_LITTLE_ENDIAN ? '<' : '>'))
+    return false;
   const auto is = [&](DType type, int size) {
     dtype = type, item_size = size;
     return true;
   };
   constexpr bool kWideLong = sizeof(long) == 8;
   switch (fields->type) {
-    case 'f': return is(DType::kF32, 4);
-    case 'd': return is(DType::kF64, 8);
-    case 'e': return is(DType::kF16, 2);
-    case '?': return is(DType::kBool, 1);
-    case 'B': return is(DType::kU8, 1);
-    case 'H': return is(DType::kU16, 2);
-    case 'I': return is(DType::kU32, 4);
-    case 'L': return is(kWideLong ? DType::kU64 : DType::kU32, sizeof(long));
-    case 'Q': return is(DType::kU64, 8);
-    case 'b': return is(DType::kI8, 1);
-    case 'h': return is(DType::kI16, 2);
-    case 'i': return is(DType::kI32, 4);
-    case 'l': return is(kWideLong ? DType::kI64 : DType::kI32, sizeof(long));
-    case 'q': return is(DType::kI64, 8);
-    default: return false;
+    case 'f':
+      return is(DType::kF32, 4);
+    case 'd':
+      return is(DType::kF64, 8);
+    case 'e':
+      return is(DType::kF16, 2);
+    case '?':
+      return is(DType::kBool, 1);
+    case 'B':
+      return is(DType::kU8, 1);
+    case 'H':
+      return is(DType::kU16, 2);
+    case 'I':
+      return is(DType::kU32, 4);
+    case 'L':
+      return is(kWideLong ? DType::kU64 : DType::kU32, sizeof(long));
+    case 'Q':
+      return is(DType::kU64, 8);
+    case 'b':
+      return is(DType::kI8, 1);
+    case 'h':
+      return is(DType::kI16, 2);
+    case 'i':
+      return is(DType::kI32, 4);
+    case 'l':
+      return is(kWideLong ? DType::kI64 : DType::kI32, sizeof(long));
+    case 'q':
+      return is(DType::kI64, 8);
+    default:
+      return false;
   }
 }
 
@@ -67,7 +84,9 @@ ArrayRef array_of(py::handle value) {
   ArrayRef array;
   if (try_array(value, array)) return array;
   const py::object found = is_array(value) ? py::object(value.attr("dtype")) : py::type::of(value);
-  throw WrongType("the kernels take aligned NumPy arrays of real numbers in native byte order, but got " + std::string(py::str(found)));
+  throw WrongType(
+      "the kernels take aligned NumPy arrays of real numbers in native byte order, but got " +
+      std::string(py::str(found)));
 }
 
 DType float_dtype_of(py::handle dtype) {
@@ -100,13 +119,16 @@ py::object new_array(const Shape& shape, DType dtype) {
   for (int axis = 0; axis < shape.ndim; ++axis) bytes *= static_cast<double>(shape.size[axis]);
   if (bytes > 0x1p52) throw std::bad_alloc();
   if (bytes < kAlignFromBytes) {
-    return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, nullptr, 0, {});
+    return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, nullptr, 0,
+                      {});
   }
   const intptr_t padded = static_cast<intptr_t>(bytes) + kCacheLine;
-  const py::object memory = make_array(api.PyArray_DescrFromType_(Api::NPY_UBYTE_), 1, &padded, nullptr, nullptr, 0, {});
+  const py::object memory =
+      make_array(api.PyArray_DescrFromType_(Api::NPY_UBYTE_), 1, &padded, nullptr, nullptr, 0, {});
   char* data = py::detail::array_proxy(memory.ptr())->data;
   data += -reinterpret_cast<uintptr_t>(data) % kCacheLine;
-  return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, data, Api::NPY_ARRAY_WRITEABLE_, memory);
+  return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, data,
+                    Api::NPY_ARRAY_WRITEABLE_, memory);
 }
 
 py::object broadcast_to(py::handle value, py::handle sizes) {
@@ -124,7 +146,8 @@ py::object broadcast_to(py::handle value, py::handle sizes) {
 int op_of(py::handle name) {
   static PyObject* const known = PyDict_New();  // never freed, like the module
   if (!PyUnicode_CheckExact(name.ptr())) throw WrongType("an op's name must be a string");
-  if (PyObject* number = PyDict_GetItem(known, name.ptr())) return static_cast<int>(PyLong_AsLong(number));
+  if (PyObject* number = PyDict_GetItem(known, name.ptr()))
+    return static_cast<int>(PyLong_AsLong(number));
   const int op = find_op(name.cast<std::string>());
   py::reinterpret_borrow<py::dict>(known)[name] = op;
   return op;

@@ -13,7 +13,8 @@ void run(Instruction& instruction) {
 
 // Returns None if the operands need NumPy's integer arithmetic, or do not suit `target`.
 py::object elementwise(py::handle name, py::handle operands, py::handle dtype, py::handle target) {
-  static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"), last_test = find_op("or");
+  static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"),
+                   last_test = find_op("or");
   const int op = op_of(name), arity = kernels_for(DType::kF32).ops[op].arity;
   if (!PyTuple_Check(operands.ptr()) || PyTuple_GET_SIZE(operands.ptr()) != arity) {
     throw WrongType(name.cast<std::string>() + " takes " + std::to_string(arity) + " operands");
@@ -36,7 +37,8 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
   Shape shape;
   for (int i = 0; i < arity; ++i) {
     if (arguments[i].place == Place::kConstant) continue;
-    const ArrayRef& array = (arguments[i] = Argument::of(array_of(PyTuple_GET_ITEM(operands.ptr(), i)))).array;
+    const ArrayRef& array =
+        (arguments[i] = Argument::of(array_of(PyTuple_GET_ITEM(operands.ptr(), i)))).array;
     shape.broadcast_with(array.sizes, array.ndim);
     has_f64 |= array.dtype == DType::kF64;
     has_f32 |= array.dtype == DType::kF32 || array.dtype == DType::kF16;
@@ -53,9 +55,11 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
   } else {
     result = py::reinterpret_borrow<py::object>(target);
     const ArrayRef& out = (arguments[arity] = Argument::of(array_of(target))).array;
-    if (!is_float(out.dtype) || (op != copy && (!has_float || compute != out.dtype))) return py::none();
+    if (!is_float(out.dtype) || (op != copy && (!has_float || compute != out.dtype)))
+      return py::none();
     for (int i = 0; i < arity; ++i) {
-      if (arguments[i].place == Place::kDirect && overlaps_out_of_step(arguments[i].array, out)) return py::none();
+      if (arguments[i].place == Place::kDirect && overlaps_out_of_step(arguments[i].array, out))
+        return py::none();
     }
     compute = out.dtype;
     shape = out.shape();
@@ -75,13 +79,16 @@ py::object matmul(py::handle left, py::handle right) {
   return result;
 }
 
-py::object sparse_matmul(const CsrHandle& matrix, py::handle row_numbers, py::handle right, bool transpose) {
+py::object sparse_matmul(const CsrHandle& matrix, py::handle row_numbers, py::handle right,
+                         bool transpose) {
   const ArrayRef rows = array_of(row_numbers), b = array_of(right);
   require(b.ndim == 2, "a sparse matrix multiplies a matrix");
-  const py::object result = new_array({transpose ? matrix.csr.cols : rows.count(), b.sizes[1]}, b.dtype);
+  const py::object result =
+      new_array({transpose ? matrix.csr.cols : rows.count(), b.sizes[1]}, b.dtype);
   Instruction instruction;
   build_sparse_matmul(instruction, matrix.csr, rows, b, transpose, array_of(result));
-  check_range({instruction.operands[0].matrix, rows.count(), 1}, nullptr, 0, rows.count(), matrix.csr.rows, "row number");
+  check_range({instruction.operands[0].matrix, rows.count(), 1}, nullptr, 0, rows.count(),
+              matrix.csr.rows, "row number");
   run(instruction);
   return result;
 }
@@ -91,7 +98,8 @@ py::object reduce(const std::string& name, py::handle matrix) {
   const Kernel kernel = reduction_of(name);
   const ArrayRef x = array_of(matrix);
   if (!is_float(x.dtype) || !can_reduce(kernel, x)) return py::none();
-  const py::object result = new_array({x.sizes[0]}, kernel == Kernel::kArgmax ? DType::kI64 : x.dtype);
+  const py::object result =
+      new_array({x.sizes[0]}, kernel == Kernel::kArgmax ? DType::kI64 : x.dtype);
   Instruction instruction;
   build_reduce(instruction, kernel, x, array_of(result));
   run(instruction);
@@ -100,8 +108,12 @@ py::object reduce(const std::string& name, py::handle matrix) {
 
 py::object softmax(const std::string& kind, py::handle matrix, py::handle labels) {
   const ArrayRef x = array_of(matrix);
-  const int slot = kind == "softmax" ? 1 : kind == "log_softmax" ? 2 : kind == "cross_entropy" ? 3 : 0;
-  require(slot && x.ndim == 2, "softmax takes a matrix, and gives softmax, log_softmax or cross_entropy");
+  const int slot = kind == "softmax"         ? 1
+                   : kind == "log_softmax"   ? 2
+                   : kind == "cross_entropy" ? 3
+                                             : 0;
+  require(slot && x.ndim == 2,
+          "softmax takes a matrix, and gives softmax, log_softmax or cross_entropy");
   const py::object result = new_array(slot == 3 ? Shape{x.sizes[0]} : x.shape(), x.dtype);
   Argument rest[4];
   if (!labels.is_none()) rest[0] = Argument::of(array_of(labels));
@@ -128,7 +140,8 @@ py::object uniform(py::handle state, Index rows, Index cols, py::handle dtype) {
 
 void shuffle_vector(py::handle vector, uint64_t seed, uint64_t stream) {
   const ArrayRef array = array_of(vector);
-  require(array.dtype == DType::kI64 && array.ndim == 1 && array.writable && (array.count() < 2 || array.stride(0) == 1),
+  require(array.dtype == DType::kI64 && array.ndim == 1 && array.writable &&
+              (array.count() < 2 || array.stride(0) == 1),
           "shuffle takes a writable, contiguous int64 vector");
   shuffle(reinterpret_cast<int64_t*>(array.data), array.count(), seed, stream);
 }
@@ -152,7 +165,8 @@ void define_eager_kernels(py::module_& module) {
   module.def("uniform", uniform);
   module.def("shuffle", shuffle_vector);
   module.def("broadcast_to", broadcast_to);
-  module.def("address", [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
+  module.def("address",
+             [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
   module.def("can_read", [](py::handle value) {
     ArrayRef array;
     return try_array(value, array);

@@ -26,7 +26,9 @@ double measure_gflops(py::handle dtype, int threads) {
   std::chrono::duration<double, std::nano> elapsed{};
   without_gil([&](PyThreadState*) {
     const auto start = std::chrono::steady_clock::now();
-    run_parts([](const void* job, int, const Context&) { static_cast<const KernelTable*>(job)->burn(kRounds); }, &table, threads);
+    run_parts([](const void* job, int,
+                 const Context&) { static_cast<const KernelTable*>(job)->burn(kRounds); },
+              &table, threads);
     elapsed = std::chrono::steady_clock::now() - start;
   });
   return table.burn(1) * kRounds * threads / elapsed.count();
@@ -51,7 +53,8 @@ PYBIND11_MODULE(_native, module) {
   define_program(module);
 
   py::dict arities;
-  for (int op = 0; op < kBaseline.f32.n_ops; ++op) arities[kBaseline.f32.ops[op].name] = kBaseline.f32.ops[op].arity;
+  for (int op = 0; op < kBaseline.f32.n_ops; ++op)
+    arities[kBaseline.f32.ops[op].name] = kBaseline.f32.ops[op].arity;
   module.attr("ops") = arities;
   module.attr("chain_registers") = kChainRegisters;
   module.attr("max_threads") = kMaxThreads;

@@ -21,7 +21,8 @@ class ChainReader {
   }
 
   Chain chain() const {
-    return {arguments_.data(), static_cast<int>(arguments_.size()), steps_.data(), static_cast<int>(steps_.size())};
+    return {arguments_.data(), static_cast<int>(arguments_.size()), steps_.data(),
+            static_cast<int>(steps_.size())};
   }
 
   static Argument read_argument(py::handle operand) {
@@ -47,41 +48,53 @@ class ChainReader {
 
 class PyProgram {
  public:
-  void add_chain(py::handle dtype, py::handle sizes, const py::tuple& operands, const py::tuple& steps) {
+  void add_chain(py::handle dtype, py::handle sizes, const py::tuple& operands,
+                 const py::tuple& steps) {
     const DType type = float_dtype_of(dtype);
     const Shape shape = shape_of(sizes);
-    add(operands, [&](Instruction& i) { build_chain(i, type, shape, ChainReader(operands, steps).chain()); });
+    add(operands,
+        [&](Instruction& i) { build_chain(i, type, shape, ChainReader(operands, steps).chain()); });
   }
 
-  void add_matmul(py::object a, py::object b, py::object product, const py::tuple& operands, const py::tuple& steps) {
+  void add_matmul(py::object a, py::object b, py::object product, const py::tuple& operands,
+                  const py::tuple& steps) {
     add(py::make_tuple(a, b, product, operands), [&](Instruction& i) {
       const ChainReader epilogue(operands, steps);
-      build_matmul(i, array_of(a), array_of(b), ChainReader::read_argument(product), epilogue.chain());
+      build_matmul(i, array_of(a), array_of(b), ChainReader::read_argument(product),
+                   epilogue.chain());
     });
   }
 
-  size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose, py::object product, const py::tuple& operands, const py::tuple& steps) {
+  size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose,
+                           py::object product, const py::tuple& operands, const py::tuple& steps) {
     add(py::make_tuple(rows, b, product, operands), [&](Instruction& i) {
       const ChainReader descent(operands, steps);
-      build_sparse_matmul(i, matrix.cast<const CsrHandle&>().csr, array_of(rows), array_of(b), transpose, array_of(product), descent.chain());
+      build_sparse_matmul(i, matrix.cast<const CsrHandle&>().csr, array_of(rows), array_of(b),
+                          transpose, array_of(product), descent.chain());
     });
     attached_[program_.size() - 1] = matrix;
     return program_.size() - 1;
   }
 
   void add_reduce(const std::string& name, py::object x, py::object out) {
-    add(py::make_tuple(x, out), [&](Instruction& i) { build_reduce(i, reduction_of(name), array_of(x), array_of(out)); });
+    add(py::make_tuple(x, out),
+        [&](Instruction& i) { build_reduce(i, reduction_of(name), array_of(x), array_of(out)); });
   }
 
-  void add_softmax(py::object x, py::object labels, py::object softmax, py::object log_softmax, py::object loss) {
+  void add_softmax(py::object x, py::object labels, py::object softmax, py::object log_softmax,
+                   py::object loss) {
     add(py::make_tuple(x, labels, softmax, log_softmax, loss), [&](Instruction& i) {
-      const auto optional = [](py::handle array) { return array.is_none() ? Argument{} : Argument::of(array_of(array)); };
-      build_softmax(i, array_of(x), {optional(labels), optional(softmax), optional(log_softmax), optional(loss)});
+      const auto optional = [](py::handle array) {
+        return array.is_none() ? Argument{} : Argument::of(array_of(array));
+      };
+      build_softmax(i, array_of(x),
+                    {optional(labels), optional(softmax), optional(log_softmax), optional(loss)});
     });
   }
 
   void add_uniform(py::object state, py::object out) {
-    add(py::make_tuple(state, out), [&](Instruction& i) { build_uniform(i, array_of(state), array_of(out)); });
+    add(py::make_tuple(state, out),
+        [&](Instruction& i) { build_uniform(i, array_of(state), array_of(out)); });
   }
 
   void add_gather(py::object batch, std::optional<Index> classes) {
@@ -104,7 +117,8 @@ class PyProgram {
     attached_[instruction] = matrix;
   }
 
-  bool bind(const py::tuple& sources, py::object order, const py::tuple& sinks, Index first, Index steps) {
+  bool bind(const py::tuple& sources, py::object order, const py::tuple& sinks, Index first,
+            Index steps) {
     const Exclusive lock(busy_);
     sources_.resize(sources.size());
     sinks_.assign(sinks.size(), {});
@@ -115,7 +129,8 @@ class PyProgram {
       if (!sinks[i].is_none()) sinks_[i] = array_of(sinks[i]);
     }
     const ArrayRef order_array = order.is_none() ? ArrayRef{} : array_of(order);
-    if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps)) return false;
+    if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps))
+      return false;
     bound_[0] = sources, bound_[1] = order, bound_[2] = sinks;
     return true;
   }
@@ -136,7 +151,8 @@ class PyProgram {
   // One step on whole inputs, in one call from Python.
   bool step(const py::tuple& inputs, const py::tuple& sinks) {
     if (!bind(inputs, py::none(), sinks, 0, 1)) return false;
-    replay(program_.cycles() >= kCyclesWorthTheGil, [&](const Program::HostCall& host) { program_.run(0, host); });
+    replay(program_.cycles() >= kCyclesWorthTheGil,
+           [&](const Program::HostCall& host) { program_.run(0, host); });
     unbind();
     return true;
   }

@@ -143,7 +143,8 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
           cursors[k] = product;
           cursors[k].data += (i - rows.begin) * product.row_stride + (j - cols.begin);
         } else if (operand.place != Place::kStaged && i == rows.begin && j == cols.begin) {
-          T* vector = reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
+          T* vector =
+              reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
           Vec<T>::splat(scalar_of<T>(instruction, k, outer)).store(vector);
           cursors[k] = {vector, 0, 0};
         }

@@ -30,18 +30,30 @@ struct Bool {
 template <class F>
 TMLP_INLINE auto with_type(const Matrix& m, F f) {
   switch (m.dtype) {
-    case DType::kF32: return f(reinterpret_cast<const float*>(m.data));
-    case DType::kF64: return f(reinterpret_cast<const double*>(m.data));
-    case DType::kF16: return f(reinterpret_cast<const Half*>(m.data));
-    case DType::kBool: return f(reinterpret_cast<const Bool*>(m.data));
-    case DType::kU8: return f(reinterpret_cast<const uint8_t*>(m.data));
-    case DType::kU16: return f(reinterpret_cast<const uint16_t*>(m.data));
-    case DType::kU32: return f(reinterpret_cast<const uint32_t*>(m.data));
-    case DType::kU64: return f(reinterpret_cast<const uint64_t*>(m.data));
-    case DType::kI8: return f(reinterpret_cast<const int8_t*>(m.data));
-    case DType::kI16: return f(reinterpret_cast<const int16_t*>(m.data));
-    case DType::kI32: return f(reinterpret_cast<const int32_t*>(m.data));
-    default: return f(reinterpret_cast<const int64_t*>(m.data));
+    case DType::kF32:
+      return f(reinterpret_cast<const float*>(m.data));
+    case DType::kF64:
+      return f(reinterpret_cast<const double*>(m.data));
+    case DType::kF16:
+      return f(reinterpret_cast<const Half*>(m.data));
+    case DType::kBool:
+      return f(reinterpret_cast<const Bool*>(m.data));
+    case DType::kU8:
+      return f(reinterpret_cast<const uint8_t*>(m.data));
+    case DType::kU16:
+      return f(reinterpret_cast<const uint16_t*>(m.data));
+    case DType::kU32:
+      return f(reinterpret_cast<const uint32_t*>(m.data));
+    case DType::kU64:
+      return f(reinterpret_cast<const uint64_t*>(m.data));
+    case DType::kI8:
+      return f(reinterpret_cast<const int8_t*>(m.data));
+    case DType::kI16:
+      return f(reinterpret_cast<const int16_t*>(m.data));
+    case DType::kI32:
+      return f(reinterpret_cast<const int32_t*>(m.data));
+    default:
+      return f(reinterpret_cast<const int64_t*>(m.data));
   }
 }
 
@@ -116,7 +128,8 @@ TMLP_INLINE void copy_row(const T* in, Index cols, T* out) {
 
 template <class T>
 TMLP_INLINE void fill_row(T value, Index cols, T* out) {
-  for_each_vector<T>(cols, [&](Index j, auto, auto store) { store(out + j, Vec<T>::splat(value)); });
+  for_each_vector<T>(cols,
+                     [&](Index j, auto, auto store) { store(out + j, Vec<T>::splat(value)); });
 }
 
 template <class T>
@@ -143,7 +156,8 @@ TMLP_NOINLINE void copy_block(const Matrix& in, Index rows, Index cols, T* out, 
 
 // The reverse, into floats of the same width or booleans.
 template <class T>
-TMLP_NOINLINE void store_block(const T* in, Index pitch, Index rows, Index cols, const Matrix& out) {
+TMLP_NOINLINE void store_block(const T* in, Index pitch, Index rows, Index cols,
+                               const Matrix& out) {
   const Index stride = out.col_stride;
   if (out.dtype == kDTypeOf<T> && out.row_stride == 1 && stride != 1) {
     return transpose_block(in, pitch, cols, rows, at<T>(out), stride);

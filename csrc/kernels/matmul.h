@@ -100,7 +100,8 @@ class Matmul {
                        all_finite(at<T>(b), b.row_stride, depth, width);
     const EvenCut panels(vectors, tile_vectors);
     if (ahead_.rows_left) {
-      ahead_.rows_per_tile = ceil_div(ahead_.rows_left, ceil_div(rows.size(), tile_rows) * panels.pieces);
+      ahead_.rows_per_tile =
+          ceil_div(ahead_.rows_left, ceil_div(rows.size(), tile_rows) * panels.pieces);
     }
 
     const bool last = depths.end == instruction_.depth;
@@ -123,7 +124,8 @@ class Matmul {
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
     // The chain reads the product where the program wants it, or else from a band of scratch.
-    const bool banded = interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
+    const bool banded =
+        interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
     if (banded) {
       out = matrix_of(scratch(kBandOffset), instruction_.flat && !plan_.swapped ? width : pitch);
     } else if (interprets) {

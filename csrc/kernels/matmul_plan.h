@@ -111,20 +111,23 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   }
   plan.tile_rows = tile.rows;
   plan.tile_vectors = tile.vectors;
-  instruction.cycles = 60 + tile.cycles * instruction.outer_count *
-                                (instruction.split == Split::kOuter ? 1 : parts);
+  instruction.cycles =
+      60 + tile.cycles * instruction.outer_count * (instruction.split == Split::kOuter ? 1 : parts);
 
   // A third of L2 holds this block of b, and another third the next.
   plan.chunk = round_up(ceil_div(depth, ceil_div(depth, kMaxChunk)), 16);
   const Index chunk = least(plan.chunk, depth), panel = tile.vectors * W;
   const bool transposes_once = b.col_stride != 1 && m <= 2 * tile.rows;  // keep that in L1
   const Index budget = transposes_once ? 24 << 10 : least(l2_bytes * 3 / 8, kMaxBlockBytes);
-  const Index widest = most(least(budget / chunk, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
+  const Index widest =
+      most(least(budget / chunk, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
   plan.block_cols = n <= widest ? widest : round_up(ceil_div(n, ceil_div(n, widest)), panel);
-  plan.block_rows = kPartialBytes / sizeof(T) / scratch_pitch<T>(plan.block_cols) / kBandRows * kBandRows;
+  plan.block_rows =
+      kPartialBytes / sizeof(T) / scratch_pitch<T>(plan.block_cols) / kBandRows * kBandRows;
 
   const Index strips = ceil_div(m, tile.rows), b_pitch_bytes = b.row_stride * sizeof(T);
-  const bool straddles = (reinterpret_cast<uintptr_t>(b.data) | b_pitch_bytes) % sizeof(Vec<T>) != 0;
+  const bool straddles =
+      (reinterpret_cast<uintptr_t>(b.data) | b_pitch_bytes) % sizeof(Vec<T>) != 0;
   const bool shares_sets = b_pitch_bytes % 1024 == 0 && chunk > 16;
   const bool ragged = plan.swapped || instruction.cols % W != 0;
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||

@@ -36,7 +36,9 @@ struct Ops : Math<T> {
   static TMLP_INLINE V either(V a, V b) { return ne(a, of(0)) | ne(b, of(0)); }
   static TMLP_INLINE V where(V test, V a, V b) { return V::select(test != of(0), a, b); }
   // The chain rule's product: 0 wherever `upstream` is, even if `local` is infinite or NaN.
-  static TMLP_INLINE V chain(V upstream, V local) { return where(upstream, upstream * local, of(0)); }
+  static TMLP_INLINE V chain(V upstream, V local) {
+    return where(upstream, upstream * local, of(0));
+  }
 
   // Hot runs of the ops above, which the compiler finds by their names in the table. They round
   // at every step, as the separate ops do.

@@ -73,7 +73,8 @@ T fold_row(const T* x, Index length, T neutral) {
   return first_lane(fold_lanes(total, [](V a, V b) { return combine(a, b); }));
 }
 
-// Calls f(first row, rows, columns) for each group of short rows: columns[c * lanes + r] is x[r][c].
+// Calls f(first row, rows, columns) for each group of short rows: columns[c * lanes + r] is
+// x[r][c].
 template <class T, class F>
 TMLP_INLINE void for_each_transposed_group(const Matrix& x, Range rows, Index length, F f) {
   constexpr int W = Vec<T>::lanes;
@@ -97,13 +98,15 @@ void run_reduce(const Instruction& instruction, int part, T neutral) {
   if (length == 0) {
     fill_row(neutral, rows.size(), out + rows.begin);
   } else if (x.col_stride != 1) {
-    fold_columns<T, combine>(at<T>(x, rows.begin), x.col_stride, length, rows.size(), out + rows.begin);
+    fold_columns<T, combine>(at<T>(x, rows.begin), x.col_stride, length, rows.size(),
+                             out + rows.begin);
   } else if (length <= kShortRow && instruction.rows > 1) {
     for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, const T* columns) {
       fold_columns<T, combine, 1>(columns, Vec<T>::lanes, length, count, out + i);
     });
   } else {
-    for (Index i = rows.begin; i < rows.end; ++i) out[i] = fold_row<T, combine>(at<T>(x, i), length, neutral);
+    for (Index i = rows.begin; i < rows.end; ++i)
+      out[i] = fold_row<T, combine>(at<T>(x, i), length, neutral);
   }
 }
 

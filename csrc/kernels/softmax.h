@@ -52,12 +52,15 @@ class Softmax {
     }
     if (!loss_.data && !log_softmax_.data) return;
     const V log_total = M::log(total);
-    for (Index c = 0; c < classes_; ++c) (V::load(columns + c * W) - log_total).store(columns + c * W);
+    for (Index c = 0; c < classes_; ++c)
+      (V::load(columns + c * W) - log_total).store(columns + c * W);
     if (log_softmax_.data) {
-      transpose_block(columns, W, count, classes_, at<T>(log_softmax_, first), log_softmax_.row_stride);
+      transpose_block(columns, W, count, classes_, at<T>(log_softmax_, first),
+                      log_softmax_.row_stride);
     }
     if (loss_.data) {
-      for (int r = 0; r < count; ++r) *at<T>(loss_, first + r) = 0 - columns[label(first + r) * W + r];
+      for (int r = 0; r < count; ++r)
+        *at<T>(loss_, first + r) = 0 - columns[label(first + r) * W + r];
     }
   }
 
@@ -69,11 +72,12 @@ class Softmax {
     V total = M::of(0);
     for (Index start = 0; start < classes_; start += kPairwiseRun * W) {
       V run = M::of(0);
-      for_each_vector<T>(least(kPairwiseRun * W, classes_ - start), [&](Index j, auto load, auto store) {
-        const V power = M::exp(load_or(load, x + start + j, T{-INFINITY}) - largest);
-        if (softmax) store(softmax + start + j, power);
-        run = run + power;
-      });
+      for_each_vector<T>(
+          least(kPairwiseRun * W, classes_ - start), [&](Index j, auto load, auto store) {
+            const V power = M::exp(load_or(load, x + start + j, T{-INFINITY}) - largest);
+            if (softmax) store(softmax + start + j, power);
+            run = run + power;
+          });
       total = total + run;
     }
     total = fold_lanes(total, [](V a, V b) { return a + b; });

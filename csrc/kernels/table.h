@@ -22,17 +22,28 @@ void run(const Instruction& instruction, int part, const Context& context) {
       return for_each_block<T>(instruction, part, [&](Index outer, Range r, Range c) {
         Matmul<T>(instruction, outer, context.scratch).run(r, c);
       });
-    case Kernel::kSparseMatmul: return run_sparse_matmul<T>(instruction, rows());
-    case Kernel::kSparseMatmulT: return run_transposed_sparse_matmul<T>(instruction, rows());
-    case Kernel::kSum: return run_reduce<T, Ops<T>::add>(instruction, part, 0);
-    case Kernel::kMax: return run_reduce<T, Ops<T>::maximum>(instruction, part, -INFINITY);
-    case Kernel::kMin: return run_reduce<T, Ops<T>::minimum>(instruction, part, INFINITY);
-    case Kernel::kArgmax: return run_argmax<T>(instruction, part);
-    case Kernel::kSoftmax: return Softmax<T>(instruction).run(rows());
-    case Kernel::kUniform: return run_uniform<T>(instruction, rows());
-    case Kernel::kGather: return run_gather<T>(instruction, rows(), context.position);
-    case Kernel::kScatter: return run_scatter<T>(instruction, rows(), context.position);
-    case Kernel::kHost: return;  // the program calls it
+    case Kernel::kSparseMatmul:
+      return run_sparse_matmul<T>(instruction, rows());
+    case Kernel::kSparseMatmulT:
+      return run_transposed_sparse_matmul<T>(instruction, rows());
+    case Kernel::kSum:
+      return run_reduce<T, Ops<T>::add>(instruction, part, 0);
+    case Kernel::kMax:
+      return run_reduce<T, Ops<T>::maximum>(instruction, part, -INFINITY);
+    case Kernel::kMin:
+      return run_reduce<T, Ops<T>::minimum>(instruction, part, INFINITY);
+    case Kernel::kArgmax:
+      return run_argmax<T>(instruction, part);
+    case Kernel::kSoftmax:
+      return Softmax<T>(instruction).run(rows());
+    case Kernel::kUniform:
+      return run_uniform<T>(instruction, rows());
+    case Kernel::kGather:
+      return run_gather<T>(instruction, rows(), context.position);
+    case Kernel::kScatter:
+      return run_scatter<T>(instruction, rows(), context.position);
+    case Kernel::kHost:
+      return;  // the program calls it
   }
 }
 
@@ -55,7 +66,8 @@ double burn(Index rounds) {
 }
 
 template <class T>
-constexpr KernelTable kTable{Vec<T>::lanes, kOps<T>.info, kOps<T>.size, plan_matmul<T>, run<T>, burn<T>};
+constexpr KernelTable kTable{Vec<T>::lanes,  kOps<T>.info, kOps<T>.size,
+                             plan_matmul<T>, run<T>,       burn<T>};
 
 }  // namespace
 }  // namespace tmlp

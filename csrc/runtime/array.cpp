@@ -63,7 +63,8 @@ void check_broadcast(const ArrayRef& array, const Shape& shape, bool written) {
     fits = size == shape.size[shape.ndim - back] || (size == 1 && !written);
   }
   if (fits) return;
-  throw std::invalid_argument("shape " + array.shape().text() + " cannot be broadcast to " + shape.text());
+  throw std::invalid_argument("shape " + array.shape().text() + " cannot be broadcast to " +
+                              shape.text());
 }
 
 bool overlaps_out_of_step(const ArrayRef& a, const ArrayRef& b) {
@@ -88,9 +89,10 @@ bool view_as_rows(const ArrayRef& array, Rows& result) {
   const Index rows = array.ndim ? array.sizes[0] : 1;
   if (rows == 0 || cols == 0) col_stride = 1;
   const Index row_stride = rows > 1 ? array.stride(0) : cols;
-  result = {{array.data, row_stride, col_stride, array.dtype, static_cast<uint8_t>(array.item_size)},
-            rows,
-            cols};
+  result = {
+      {array.data, row_stride, col_stride, array.dtype, static_cast<uint8_t>(array.item_size)},
+      rows,
+      cols};
   return true;
 }
 

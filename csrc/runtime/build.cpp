@@ -47,8 +47,10 @@ void choose_finish(Instruction& instruction, Place product) {
   constexpr uint8_t kSum = 2;
   const auto place = [&](int operand) { return instruction.operands[operand].place; };
   const auto finish = [&](Finish kind, uint8_t out, uint8_t other, uint8_t scalar) {
-    const bool scalar_fits = !scalar || place(scalar) == Place::kScalar || place(scalar) == Place::kConstant;
-    if (place(out) == Place::kDirect && other > kSum && place(other) == Place::kDirect && scalar_fits) {
+    const bool scalar_fits =
+        !scalar || place(scalar) == Place::kScalar || place(scalar) == Place::kConstant;
+    if (place(out) == Place::kDirect && other > kSum && place(other) == Place::kDirect &&
+        scalar_fits) {
       instruction.plan.finish = kind;
       instruction.plan.out = out, instruction.plan.other = other, instruction.plan.scalar = scalar;
     }
@@ -66,7 +68,8 @@ void choose_finish(Instruction& instruction, Place product) {
     }
   } else if (instruction.n_steps == 1 && first.op == gate && first.in[0] == kSum) {
     finish(Finish::kGate, first.out, first.in[1], first.in[2]);
-  } else if (instruction.n_steps == 1 && first.op == descend && (first.in[1] == kSum || first.in[2] == kSum)) {
+  } else if (instruction.n_steps == 1 && first.op == descend &&
+             (first.in[1] == kSum || first.in[2] == kSum)) {
     finish(Finish::kDescend, first.out, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
   }
 }
@@ -102,9 +105,9 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
     if (size == 1) continue;
     if (count == 0) first_size = size;
     const auto follows = [&](const Argument& x) {
-      return x.place != Place::kDirect ||
-             (x.array.ndim <= shape.ndim && broadcast_stride(x.array, shape.ndim, axes[count - 1]) ==
-                                                broadcast_stride(x.array, shape.ndim, axis) * size);
+      return x.place != Place::kDirect || (x.array.ndim <= shape.ndim &&
+                                           broadcast_stride(x.array, shape.ndim, axes[count - 1]) ==
+                                               broadcast_stride(x.array, shape.ndim, axis) * size);
     };
     if (count == 0 || !std::all_of(chain.arguments, chain.arguments + chain.n_arguments, follows)) {
       sizes[count++] = 1;
@@ -124,7 +127,8 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
     const Index stride = broadcast_stride(x.array, shape.ndim, walk.col);
     return stride == 0 || stride == 1;
   };
-  if (count == 1 && cols && std::all_of(chain.arguments, chain.arguments + chain.n_arguments, contiguous)) {
+  if (count == 1 && cols &&
+      std::all_of(chain.arguments, chain.arguments + chain.n_arguments, contiguous)) {
     // One long row, but cut where the first axis is, so that threads keep their rows of the batch.
     rows = first_size, cols /= first_size;
     walk.row = walk.col, walk.row_scale = cols;
@@ -132,7 +136,8 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
   begin_instruction(instruction, Kernel::kChain, dtype, rows, cols);
   for (; instruction.n_outer < count - 2; ++instruction.n_outer) {
     walk.outer[instruction.n_outer] = axes[instruction.n_outer];
-    instruction.outer_count *= instruction.outer_shape[instruction.n_outer] = sizes[instruction.n_outer];
+    instruction.outer_count *= instruction.outer_shape[instruction.n_outer] =
+        sizes[instruction.n_outer];
   }
   add_chain(instruction, walk, chain);
 }
@@ -142,7 +147,8 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b) {
     throw std::invalid_argument("matmul cannot multiply shapes " + a.shape().text() + " and " +
                                 b.shape().text() + ": it needs (..., m, k) and (..., k, n)");
   }
-  if (a.dtype != b.dtype || !is_float(a.dtype)) throw WrongType("matmul needs two arrays of float32, or two of float64");
+  if (a.dtype != b.dtype || !is_float(a.dtype))
+    throw WrongType("matmul needs two arrays of float32, or two of float64");
   Shape shape(a.sizes, a.ndim - 2);
   shape.broadcast_with(b.sizes, b.ndim - 2);
   shape.size[shape.ndim++] = a.sizes[a.ndim - 2];
@@ -150,10 +156,12 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b) {
   return shape;
 }
 
-void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b, const Argument& product, const Chain& epilogue) {
+void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
+                  const Argument& product, const Chain& epilogue) {
   const Shape shape = product_shape(a, b);
   const int ndim = shape.ndim;
-  begin_instruction(instruction, Kernel::kMatmul, a.dtype, shape.size[ndim - 2], shape.size[ndim - 1], a.sizes[a.ndim - 1]);
+  begin_instruction(instruction, Kernel::kMatmul, a.dtype, shape.size[ndim - 2],
+                    shape.size[ndim - 1], a.sizes[a.ndim - 1]);
   Walk walk{shape};
   walk.row = ndim - 2, walk.col = ndim - 1;
   walk_outer_axes(instruction, walk, ndim - 2);
@@ -170,27 +178,38 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
   if (product.place == Place::kDirect) {
     require_shape(product.array, shape, "the product");
     if (product.array.dtype != a.dtype) throw WrongType("the product has the wrong dtype");
-    require(add(product.array, true).matrix.col_stride == 1 || product.array.count() == 0, "the product must have contiguous rows");
+    require(add(product.array, true).matrix.col_stride == 1 || product.array.count() == 0,
+            "the product must have contiguous rows");
   } else {
     require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
     add_operand(instruction, product, false);
   }
   if (epilogue.n_steps) add_chain(instruction, walk, epilogue);
-  if (product.place == Place::kDirect && instruction.operands[2].matrix.row_stride != instruction.cols) instruction.flat = false;
+  if (product.place == Place::kDirect &&
+      instruction.operands[2].matrix.row_stride != instruction.cols)
+    instruction.flat = false;
   choose_finish(instruction, product.place);
   instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
   distribute(instruction, 1);
 }
 
-Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values, Index cols) {
-  Csr csr{vector_of(row_starts), vector_of(columns), vector_of(values), row_starts.sizes[0] - 1, cols, std::min(columns.sizes[0], values.sizes[0])};
+Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
+             Index cols) {
+  Csr csr{vector_of(row_starts),
+          vector_of(columns),
+          vector_of(values),
+          row_starts.sizes[0] - 1,
+          cols,
+          std::min(columns.sizes[0], values.sizes[0])};
   require(csr.rows >= 0 && cols >= 0, "the CSR matrix is malformed");
   for (const DType dtype : {row_starts.dtype, columns.dtype}) {
-    if (dtype != DType::kI32 && dtype != DType::kI64) throw WrongType("CSR indices must be int32 or int64");
+    if (dtype != DType::kI32 && dtype != DType::kI64)
+      throw WrongType("CSR indices must be int32 or int64");
   }
   const auto index = [](const Matrix& m, Index i) -> Index {
     const char* item = m.data + i * m.row_stride * m.item_size;
-    return m.item_size == 4 ? *reinterpret_cast<const int32_t*>(item) : *reinterpret_cast<const int64_t*>(item);
+    return m.item_size == 4 ? *reinterpret_cast<const int32_t*>(item)
+                            : *reinterpret_cast<const int64_t*>(item);
   };
   Index previous = 0;
   for (Index row = 0; row <= csr.rows; ++row) {
@@ -205,17 +224,22 @@ Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef
   return csr;
 }
 
-void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows, const ArrayRef& b, bool transpose, const ArrayRef& product, const Chain& descent) {
+void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows,
+                         const ArrayRef& b, bool transpose, const ArrayRef& product,
+                         const Chain& descent) {
   require(rows.ndim == 1, "the row numbers must be a vector");
   Shape left{rows.sizes[0], csr.cols};
   if (transpose) std::swap(left.size[0], left.size[1]);
   if (b.ndim != 2 || b.sizes[0] != left.size[1]) {
-    throw std::invalid_argument("matmul cannot multiply shapes " + left.text() + " and " + b.shape().text());
+    throw std::invalid_argument("matmul cannot multiply shapes " + left.text() + " and " +
+                                b.shape().text());
   }
   const Shape shape{left.size[0], b.sizes[1]};
-  begin_instruction(instruction, transpose ? Kernel::kSparseMatmulT : Kernel::kSparseMatmul, b.dtype, shape.size[0], shape.size[1], left.size[1]);
+  begin_instruction(instruction, transpose ? Kernel::kSparseMatmulT : Kernel::kSparseMatmul,
+                    b.dtype, shape.size[0], shape.size[1], left.size[1]);
   instruction.csr = &csr;
-  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").by_row = !transpose;
+  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").by_row =
+      !transpose;
   add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").by_row = false;
   add_rows(instruction, product, b.dtype, shape, true, "the product");
   if (descent.n_steps) {
@@ -223,18 +247,22 @@ void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRe
     walk.row = 0, walk.col = 1;
     add_chain(instruction, walk, descent);
     choose_finish(instruction, Place::kProduct);
-    require(transpose && instruction.plan.finish == Finish::kDescend && instruction.plan.out == instruction.plan.other,
+    require(transpose && instruction.plan.finish == Finish::kDescend &&
+                instruction.plan.out == instruction.plan.other,
             "a sparse product can only be followed by w = w - rate * product");
   }
-  const double entries = static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0];
-  instruction.cycles = 50 + entries * (10 + 4 * vectors_in(instruction, 1, instruction.cols)) +
-                       (descent.n_steps ? 0 : vectors_in(instruction, instruction.rows, instruction.cols));
+  const double entries =
+      static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0];
+  instruction.cycles =
+      50 + entries * (10 + 4 * vectors_in(instruction, 1, instruction.cols)) +
+      (descent.n_steps ? 0 : vectors_in(instruction, instruction.rows, instruction.cols));
 }
 
 bool can_reduce(Kernel kernel, const ArrayRef& x) {
   require(x.ndim == 2, "a reduction takes a matrix");
   const Matrix m = last_two_axes(x);
-  return x.count() == 0 || m.col_stride == 1 || (kernel != Kernel::kArgmax && m.row_stride == 1 && x.sizes[0] > 1);
+  return x.count() == 0 || m.col_stride == 1 ||
+         (kernel != Kernel::kArgmax && m.row_stride == 1 && x.sizes[0] > 1);
 }
 
 void build_reduce(Instruction& instruction, Kernel kernel, const ArrayRef& x, const ArrayRef& out) {
@@ -261,11 +289,13 @@ void build_softmax(Instruction& instruction, const ArrayRef& x, const Argument (
     } else if (i == 0) {
       add_rows(instruction, rest[i].array, DType::kI64, {rows}, false, "the labels");
     } else {
-      add_rows(instruction, rest[i].array, x.dtype, i == 3 ? Shape{rows} : x.shape(), true, "the result");
+      add_rows(instruction, rest[i].array, x.dtype, i == 3 ? Shape{rows} : x.shape(), true,
+               "the result");
     }
   }
-  require(rest[3].place != Place::kDirect || (rest[0].place == Place::kDirect && (classes || !rows)),
-          "cross-entropy needs labels, and at least one class");
+  require(
+      rest[3].place != Place::kDirect || (rest[0].place == Place::kDirect && (classes || !rows)),
+      "cross-entropy needs labels, and at least one class");
   instruction.cycles += 150 + 14 * vectors_in(instruction, rows, classes) + 12.0 * rows;
 }
 
@@ -279,16 +309,21 @@ void build_uniform(Instruction& instruction, const ArrayRef& state, const ArrayR
 
 void build_transfer(Instruction& instruction, Kernel kernel, const ArrayRef& batch) {
   Rows view;
-  require(view_as_rows(batch, view) && view.matrix.col_stride == 1, "a batch must have contiguous rows");
-  begin_instruction(instruction, kernel, is_float(batch.dtype) ? batch.dtype : DType::kF32, view.rows, view.cols);
+  require(view_as_rows(batch, view) && view.matrix.col_stride == 1,
+          "a batch must have contiguous rows");
+  begin_instruction(instruction, kernel, is_float(batch.dtype) ? batch.dtype : DType::kF32,
+                    view.rows, view.cols);
   const bool gathers = kernel == Kernel::kGather;
   if (gathers) add_operand(instruction, {}, false);
   add_operand(instruction, Argument::of(batch), gathers).matrix = view.matrix;
   if (!gathers) add_operand(instruction, {}, false);
-  instruction.cycles += 4 * vectors_in(instruction, view.rows, view.cols) + (gathers ? 10.0 : 1.0) * view.rows;
+  instruction.cycles +=
+      4 * vectors_in(instruction, view.rows, view.cols) + (gathers ? 10.0 : 1.0) * view.rows;
 }
 
-void build_host(Instruction& instruction) { begin_instruction(instruction, Kernel::kHost, DType::kF32, 1, 1); }
+void build_host(Instruction& instruction) {
+  begin_instruction(instruction, Kernel::kHost, DType::kF32, 1, 1);
+}
 
 void distribute(Instruction& instruction, int parts) {
   instruction.parts = parts;
@@ -297,7 +332,9 @@ void distribute(Instruction& instruction, int parts) {
     instruction.cycles += instruction.epilogue_cycles;
   } else if (instruction.kernel == Kernel::kChain) {
     const bool few_long_rows = instruction.rows < 4 * parts && instruction.cols >= 256 * parts;
-    instruction.split = instruction.outer_count >= 2 * parts ? Split::kOuter : few_long_rows ? Split::kColumns : Split::kRows;
+    instruction.split = instruction.outer_count >= 2 * parts ? Split::kOuter
+                        : few_long_rows                      ? Split::kColumns
+                                                             : Split::kRows;
   }
 }
 
@@ -307,7 +344,8 @@ void run_part(const void* instruction, int part, const Context& context) {
 }
 
 void run_now(Instruction& instruction) {
-  const int parts = static_cast<int>(std::clamp<double>(instruction.cycles / kCyclesWorthAThread, 1, num_threads()));
+  const int parts = static_cast<int>(
+      std::clamp<double>(instruction.cycles / kCyclesWorthAThread, 1, num_threads()));
   if (parts > 1) distribute(instruction, parts);
   const KernelFloatMode mode;
   run_parts(run_part, &instruction, parts);

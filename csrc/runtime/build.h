@@ -40,7 +40,8 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b);
 void build_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const Argument& product,
                   const Chain& epilogue = {});
 
-Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values, Index cols);
+Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
+             Index cols);
 // `descent` is empty, or for a transposed product the one step `w = w - rate * product`.
 void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, const ArrayRef& b,
                          bool transpose, const ArrayRef& product, const Chain& descent = {});

@@ -18,7 +18,20 @@ constexpr int kMaxOperands = 72;
 constexpr int kMaxSteps = 256;
 constexpr Index kScratchBytes = 4 << 20;
 
-enum class DType : uint8_t { kF32, kF64, kF16, kBool, kU8, kU16, kU32, kU64, kI8, kI16, kI32, kI64 };
+enum class DType : uint8_t {
+  kF32,
+  kF64,
+  kF16,
+  kBool,
+  kU8,
+  kU16,
+  kU32,
+  kU64,
+  kI8,
+  kI16,
+  kI32,
+  kI64
+};
 
 // Strides count elements.
 struct Matrix {
@@ -84,18 +97,18 @@ struct Csr {
 };
 
 enum class Kernel : uint8_t {
-  kChain,           // the steps
-  kMatmul,          // a, b, product, then the operands of the steps
-  kSparseMatmul,    // row numbers, b, product
-  kSparseMatmulT,   // the same, with the sparse matrix transposed
-  kSum,             // x, out: along each row of x
+  kChain,          // the steps
+  kMatmul,         // a, b, product, then the operands of the steps
+  kSparseMatmul,   // row numbers, b, product
+  kSparseMatmulT,  // the same, with the sparse matrix transposed
+  kSum,            // x, out: along each row of x
   kMax,
   kMin,
   kArgmax,
-  kSoftmax,         // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
-  kUniform,         // state, out
-  kGather,          // source, out: the rows of this step, from `order` if there is one
-  kScatter,         // x, sink: to the rows of this step
+  kSoftmax,  // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
+  kUniform,  // state, out
+  kGather,   // source, out: the rows of this step, from `order` if there is one
+  kScatter,  // x, sink: to the rows of this step
   kHost,
 };
 
@@ -105,13 +118,13 @@ struct Instruction {
   Kernel kernel;
   DType dtype;
   Split split;
-  bool tiled;  // the chain has values to keep in L1 between steps
-  bool flat;  // every array of the chain is contiguous, so that whole rows run as one long row
+  bool tiled;     // the chain has values to keep in L1 between steps
+  bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program
-  int parts;  // how many threads share it
+  int parts;      // how many threads share it
   int n_operands, n_steps, n_outer;
   Index rows, cols, depth;
-  double cycles;  // a rough cost on one core
+  double cycles;           // a rough cost on one core
   double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
   MatmulPlan plan;
   const Csr* csr;

@@ -7,7 +7,8 @@
 
 namespace tmlp {
 
-void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Index rows, Index cols, Index depth) {
+void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Index rows, Index cols,
+                       Index depth) {
   if (!is_float(dtype)) throw WrongType("the kernels compute in float32 or float64");
   instruction.kernel = kernel;
   instruction.dtype = dtype;
@@ -57,7 +58,8 @@ void walk_outer_axes(Instruction& instruction, Walk& walk, int count) {
 
 namespace {
 
-void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& array, Operand& operand) {
+void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& array,
+                 Operand& operand) {
   check_broadcast(array, walk.shape, operand.written);
   const int ndim = walk.shape.ndim;
   for (int i = 0; i < instruction.n_outer; ++i) {
@@ -85,7 +87,8 @@ class Lowering {
 
   void add(Step step, int arity) {
     static const int copy = find_op("copy");
-    if (step.op == copy && staged(step.in[0]) && !staged(step.out)) return emit({kLoad, step.out, {step.in[0]}});
+    if (step.op == copy && staged(step.in[0]) && !staged(step.out))
+      return emit({kLoad, step.out, {step.in[0]}});
     for (int i = 0; i < arity; ++i) {
       if (!staged(step.in[i])) continue;
       emit({kLoad, staging_register(i), {step.in[i]}});
@@ -141,7 +144,8 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
     require(argument.place == Place::kDirect || argument.place == Place::kRegister || !written[k],
             "a step writes to a constant");
     if (argument.place == Place::kProduct) {
-      require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain, "there is no product to read");
+      require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain,
+              "there is no product to read");
       operand_of[k] = 2;
       continue;
     }
@@ -169,8 +173,8 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   if (instruction.n_steps > 1) instruction.tiled = true;
   const double row_vectors = instruction.flat ? static_cast<double>(instruction.cols) / table.lanes
                                               : (instruction.cols + table.lanes - 1) / table.lanes;
-  instruction.cycles += 20 * instruction.n_steps +
-                        cycles_per_vector * row_vectors * instruction.rows * instruction.outer_count;
+  instruction.cycles += 20 * instruction.n_steps + cycles_per_vector * row_vectors *
+                                                       instruction.rows * instruction.outer_count;
 }
 
 }  // namespace tmlp

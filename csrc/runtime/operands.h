@@ -6,7 +6,8 @@
 namespace tmlp {
 
 // Starts an instruction with no operands.
-void begin_instruction(Instruction&, Kernel kernel, DType dtype, Index rows, Index cols, Index depth = 0);
+void begin_instruction(Instruction&, Kernel kernel, DType dtype, Index rows, Index cols,
+                       Index depth = 0);
 
 // Appends an operand, and returns it. An array gets its span, and strides of zero.
 Operand& add_operand(Instruction&, const Argument& argument, bool written);

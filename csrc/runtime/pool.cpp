@@ -34,7 +34,9 @@ struct Scratch {
 
 class Worker {
  public:
-  explicit Worker(int part) : part_(part) { std::thread([this] { serve(); }).detach(); }
+  explicit Worker(int part) : part_(part) {
+    std::thread([this] { serve(); }).detach();
+  }
 
   void post(Task task, const void* job, Index position) {
     mail_.task = task;
@@ -42,7 +44,9 @@ class Worker {
     mail_.position = position;
     mail_.state.store(kPosted);
     if (asleep_.load()) {
-      { std::lock_guard lock(mutex_); }
+      {
+        std::lock_guard lock(mutex_);
+      }
       wake_.notify_one();
     }
   }
@@ -146,7 +150,8 @@ class Pool {
     return true;
   }
 
-  void finish(Task task, const void* job, int parts, const Context& context, Clock::time_point start) {
+  void finish(Task task, const void* job, int parts, const Context& context,
+              Clock::time_point start) {
     for (int i = 1; i < parts; ++i) {
       if (!workers_[i - 1]->claim()) continue;
       const Clock::time_point before = Clock::now();
@@ -184,7 +189,8 @@ std::atomic<int> thread_limit{1};
 
 #if TMLP_HAS_FORK
 // A child of fork has none of the parent's threads, and hires its own.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
 #endif
 
 }  // namespace

@@ -40,7 +40,8 @@ void Program::append(const Instruction& instruction) {
 void Program::limit_last_gather(Index classes) { classes_.back() = classes; }
 
 void Program::replace_matrix(size_t instruction, const Csr& csr) {
-  require(instruction < code_.size() && code_[instruction].csr && code_[instruction].csr->cols == csr.cols,
+  require(instruction < code_.size() && code_[instruction].csr &&
+              code_[instruction].csr->cols == csr.cols,
           "the sparse matrix has another number of columns than the program was compiled for");
   code_[instruction].csr = &csr;
 }
@@ -49,15 +50,18 @@ bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
                    const std::vector<ArrayRef>& sinks, Index first, Index steps) {
   steps_ = done_ = 0;
   require(sources.size() == gathers_.size(), "the program takes another number of inputs");
-  require(sinks.empty() || sinks.size() == scatters_.size(), "the program has another number of outputs");
+  require(sinks.empty() || sinks.size() == scatters_.size(),
+          "the program has another number of outputs");
   constexpr Index kLimit = Index{1} << 48;
   batch_ = gathers_.empty() ? 0 : gathers_[0]->rows;
-  require(first >= 0 && first < kLimit && steps >= 0 && steps < kLimit / std::max<Index>(batch_, 1), "the range of steps is out of bounds");
+  require(first >= 0 && first < kLimit && steps >= 0 && steps < kLimit / std::max<Index>(batch_, 1),
+          "the range of steps is out of bounds");
   const Index last_step = first + std::max<Index>(steps - 1, 0) * batch_;
 
   Rows order_view{};
   if (order) {
-    require(order->ndim == 1 && view_as_rows(*order, order_view) && order_view.matrix.row_stride == 1 && order->dtype == DType::kI64,
+    require(order->ndim == 1 && view_as_rows(*order, order_view) &&
+                order_view.matrix.row_stride == 1 && order->dtype == DType::kI64,
             "the order of rows must be a contiguous int64 vector");
   }
   const auto* order_data = reinterpret_cast<const int64_t*>(order_view.matrix.data);
@@ -69,8 +73,10 @@ bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
     if (!view_as_rows(sources[i], source)) return false;
     if (!is_float(batch.dtype) && batch.dtype != source.matrix.dtype) return false;
     const Index end = last_step + gather.rows;
-    require(source.cols == gather.cols, "an input has another size than the program was compiled for");
-    require(end <= (order ? order_view.rows : source.rows), "there are too few rows for these steps");
+    require(source.cols == gather.cols,
+            "an input has another size than the program was compiled for");
+    require(end <= (order ? order_view.rows : source.rows),
+            "there are too few rows for these steps");
     if (order && (source.rows != checked_rows || gather.rows != batch_)) {
       check_range(order_view, nullptr, first, end - first, source.rows, "row number");
       checked_rows = source.rows;
@@ -86,8 +92,8 @@ bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
     Rows sink{};
     if (!sinks.empty() && sinks[i].data) {
       require(sinks[i].writable && view_as_rows(sinks[i], sink) && sink.matrix.col_stride == 1 &&
-                  sink.matrix.dtype == scatter.operands[0].matrix.dtype && sink.cols == scatter.cols &&
-                  last_step + scatter.rows <= sink.rows,
+                  sink.matrix.dtype == scatter.operands[0].matrix.dtype &&
+                  sink.cols == scatter.cols && last_step + scatter.rows <= sink.rows,
               "a sink does not fit the output that it collects");
     }
     scatter.operands[1].matrix = sink.matrix;
@@ -141,7 +147,8 @@ std::vector<double> Program::profile(int repeats, const HostCall& host) {
       if (instruction.kernel != Kernel::kHost) mode.emplace();
       const Clock::time_point start = Clock::now();
       if (mode) {
-        run_parts(run_part, &instruction, instruction.parts, first_ + (done_ + repeat % (steps_ - done_)) * batch_);
+        run_parts(run_part, &instruction, instruction.parts,
+                  first_ + (done_ + repeat % (steps_ - done_)) * batch_);
       } else {
         host(instruction.number);
       }

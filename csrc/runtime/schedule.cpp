@@ -59,7 +59,8 @@ class Scheduler {
       place(code_[i], needs);
     }
     std::vector<Stage> stages(loads_.size());
-    for (size_t i = 0; i < code_.size(); ++i) append(stages[placed_[i].stage], code_[i], placed_[i]);
+    for (size_t i = 0; i < code_.size(); ++i)
+      append(stages[placed_[i].stage], code_[i], placed_[i]);
     return stages;
   }
 
@@ -71,7 +72,8 @@ class Scheduler {
     for (size_t j = 0; j < needs.size(); ++j) {
       follows_rows |= needs[j] == Dependence::kSameRows && shared_by_rows(code_[j]);
     }
-    const int deserved = static_cast<int>(std::clamp<double>(instruction.cycles / kInstructionCyclesPerThread, 1, threads_));
+    const int deserved = static_cast<int>(
+        std::clamp<double>(instruction.cycles / kInstructionCyclesPerThread, 1, threads_));
     if (deserved == 1 && !follows_rows) return;
     distribute(instruction, threads_);
     if (instruction.split != Split::kRows) distribute(instruction, deserved);
@@ -101,10 +103,12 @@ class Scheduler {
     if (own.stage == loads_.size()) loads_.emplace_back(threads_, 0.0);
     std::vector<double>& loads = loads_[own.stage];
     if (instruction.parts == 1) {
-      if (own.thread < 0) own.thread = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
+      if (own.thread < 0)
+        own.thread = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
       loads[own.thread] += instruction.cycles;
     } else {
-      for (int part = 0; part < instruction.parts; ++part) loads[part] += instruction.cycles / instruction.parts;
+      for (int part = 0; part < instruction.parts; ++part)
+        loads[part] += instruction.cycles / instruction.parts;
     }
     placed_.push_back(own);
   }
@@ -116,7 +120,8 @@ class Scheduler {
     }
     // A stage of little work is not worth a meeting.
     const std::vector<double>& loads = loads_[where.stage];
-    const bool alone = *std::max_element(loads.begin() + 1, loads.end()) < kInstructionCyclesPerThread / 2;
+    const bool alone =
+        *std::max_element(loads.begin() + 1, loads.end()) < kInstructionCyclesPerThread / 2;
     for (int part = 0; part < instruction.parts; ++part) {
       const size_t thread = alone ? 0 : instruction.parts == 1 ? where.thread : part;
       if (thread >= stage.calls.size()) stage.calls.resize(thread + 1);

@@ -47,9 +47,15 @@ struct Vec {
   // A tail is the first `count` lanes, 1 to `lanes`. Memory past it is never touched, and the
   // lanes past it load as zero.
   static Tail tail(int count) { return count; }
-  static Vec splat(T x) { return each([&](int) { return x; }); }
-  static Vec load(const T* p) { return each([&](int i) { return p[i]; }); }
-  static Vec load(const T* p, Tail t) { return each([&](int i) { return i < t ? p[i] : 0; }); }
+  static Vec splat(T x) {
+    return each([&](int) { return x; });
+  }
+  static Vec load(const T* p) {
+    return each([&](int i) { return p[i]; });
+  }
+  static Vec load(const T* p, Tail t) {
+    return each([&](int i) { return i < t ? p[i] : 0; });
+  }
   void store(T* p) const { std::memcpy(p, lane, sizeof lane); }
   void store(T* p, Tail t) const {
     for (int i = 0; i < lanes; ++i) {
@@ -57,17 +63,39 @@ struct Vec {
     }
   }
 
-  Vec operator+(Vec b) const { return each([&](int i) { return lane[i] + b.lane[i]; }); }
-  Vec operator-(Vec b) const { return each([&](int i) { return lane[i] - b.lane[i]; }); }
-  Vec operator*(Vec b) const { return each([&](int i) { return lane[i] * b.lane[i]; }); }
-  Vec operator/(Vec b) const { return each([&](int i) { return lane[i] / b.lane[i]; }); }
-  Vec operator&(Vec b) const { return bitwise(*this, b, [](Word x, Word y, int) { return x & y; }); }
-  Vec operator|(Vec b) const { return bitwise(*this, b, [](Word x, Word y, int) { return x | y; }); }
-  Vec operator^(Vec b) const { return bitwise(*this, b, [](Word x, Word y, int) { return x ^ y; }); }
-  Mask operator<(Vec b) const { return test([&](int i) { return lane[i] < b.lane[i]; }); }
-  Mask operator<=(Vec b) const { return test([&](int i) { return lane[i] <= b.lane[i]; }); }
-  Mask operator==(Vec b) const { return test([&](int i) { return lane[i] == b.lane[i]; }); }
-  Mask operator!=(Vec b) const { return test([&](int i) { return lane[i] != b.lane[i]; }); }
+  Vec operator+(Vec b) const {
+    return each([&](int i) { return lane[i] + b.lane[i]; });
+  }
+  Vec operator-(Vec b) const {
+    return each([&](int i) { return lane[i] - b.lane[i]; });
+  }
+  Vec operator*(Vec b) const {
+    return each([&](int i) { return lane[i] * b.lane[i]; });
+  }
+  Vec operator/(Vec b) const {
+    return each([&](int i) { return lane[i] / b.lane[i]; });
+  }
+  Vec operator&(Vec b) const {
+    return bitwise(*this, b, [](Word x, Word y, int) { return x & y; });
+  }
+  Vec operator|(Vec b) const {
+    return bitwise(*this, b, [](Word x, Word y, int) { return x | y; });
+  }
+  Vec operator^(Vec b) const {
+    return bitwise(*this, b, [](Word x, Word y, int) { return x ^ y; });
+  }
+  Mask operator<(Vec b) const {
+    return test([&](int i) { return lane[i] < b.lane[i]; });
+  }
+  Mask operator<=(Vec b) const {
+    return test([&](int i) { return lane[i] <= b.lane[i]; });
+  }
+  Mask operator==(Vec b) const {
+    return test([&](int i) { return lane[i] == b.lane[i]; });
+  }
+  Mask operator!=(Vec b) const {
+    return test([&](int i) { return lane[i] != b.lane[i]; });
+  }
 
   // Bit i is lane i.
   static unsigned bits(Mask m) {
@@ -83,7 +111,9 @@ struct Vec {
   // If either is NaN, both give b.
   static Vec min(Vec a, Vec b) { return select(a < b, a, b); }
   static Vec max(Vec a, Vec b) { return select(b < a, a, b); }
-  static Vec sqrt(Vec a) { return each([&](int i) { return std::sqrt(a.lane[i]); }); }
+  static Vec sqrt(Vec a) {
+    return each([&](int i) { return std::sqrt(a.lane[i]); });
+  }
   // Shifts of each lane's bit pattern.
   Vec shift_left(int n) const {
     return bitwise(*this, *this, [&](Word x, Word, int) { return x << n; });

@@ -55,7 +55,9 @@ def assert_within_ulp(result, exact, limit):
     ordinary = np.isfinite(rounded) & (abs(rounded) > 4 * np.finfo(result.dtype).tiny)
     errors = abs(result - exact)[ordinary] / np.spacing(abs(rounded[ordinary]))
     assert errors.max() <= limit
-    np.testing.assert_allclose(result[~ordinary], rounded[~ordinary], atol=4 * np.finfo(result.dtype).tiny)
+    np.testing.assert_allclose(
+        result[~ordinary], rounded[~ordinary], atol=4 * np.finfo(result.dtype).tiny
+    )
 
 
 def wide_sample(dtype):

@@ -57,7 +57,9 @@ def test_layout_never_changes_a_bit(dtype, density):
             assert kernels.matmul(left(a), right(b)).tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("shape", [(130, 900, 1300), (3100, 410, 270), (5, 30, 9000), (9000, 500, 3)])
+@pytest.mark.parametrize(
+    "shape", [(130, 900, 1300), (3100, 410, 270), (5, 30, 9000), (9000, 500, 3)]
+)
 def test_blocked_products(dtype, shape):
     m, k, n = shape
     rng = np.random.default_rng(2)
@@ -69,7 +71,15 @@ def test_blocked_products(dtype, shape):
 
 def test_vectors_and_batches(dtype):
     rng = np.random.default_rng(3)
-    pairs = [((4,), (4,)), ((3, 4), (4,)), ((4,), (4, 5)), ((2, 1, 3, 4), (6, 4, 5)), ((4,), (2, 4, 5)), ((0, 3, 4), (4, 2)), ((9, 40, 50), (50, 60))]
+    pairs = [
+        ((4,), (4,)),
+        ((3, 4), (4,)),
+        ((4,), (4, 5)),
+        ((2, 1, 3, 4), (6, 4, 5)),
+        ((4,), (2, 4, 5)),
+        ((0, 3, 4), (4, 2)),
+        ((9, 40, 50), (50, 60)),
+    ]
     for left, right in pairs:
         a, b = rng.normal(size=left).astype(dtype), rng.normal(size=right).astype(dtype)
         assert_is_product(kernels.matmul(a, b), a, b)

@@ -10,7 +10,19 @@ from tinygrad_mlp.kernels import door
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
-SHAPES = [(1,), (5,), (1000,), (1, 1), (3, 2), (200, 10), (37, 33), (600, 150), (2, 5000), (4, 3, 70), (3, 1, 2, 5)]
+SHAPES = [
+    (1,),
+    (5,),
+    (1000,),
+    (1, 1),
+    (3, 2),
+    (200, 10),
+    (37, 33),
+    (600, 150),
+    (2, 5000),
+    (4, 3, 70),
+    (3, 1, 2, 5),
+]
 
 
 @pytest.mark.parametrize("op", ["sum", "max", "min"])
@@ -33,7 +45,9 @@ def test_argmax_takes_the_first_largest_or_nan(dtype):
         x = rng.integers(-20, 20, shape).astype(dtype)
         for view in (x, np.where(rng.random(shape) < 0.05, np.nan, x).astype(dtype), x - np.inf):
             for axis in range(x.ndim):
-                np.testing.assert_array_equal(door.reduce("argmax", view, (axis,)), view.argmax(axis))
+                np.testing.assert_array_equal(
+                    door.reduce("argmax", view, (axis,)), view.argmax(axis)
+                )
 
 
 def test_empty_reductions(dtype):

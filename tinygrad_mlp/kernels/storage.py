@@ -30,6 +30,11 @@ def owner(array: Array) -> Array:
     return array
 
 
+def address(array: Array) -> int:
+    """Where the first element of `array` lies."""
+    return native.address(array)
+
+
 def note_writes(*owners: Array) -> None:
     """Stamp storages, given by their owners, as written just now."""
     clock.now = now = next(_ticks)
@@ -62,7 +67,7 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
     """A vector of zeros that starts on a cache line."""
     nbytes = size * np.dtype(dtype).itemsize
     memory = np.zeros(nbytes + CACHE_LINE, np.uint8)
-    start = -native.address(memory) % CACHE_LINE
+    start = -address(memory) % CACHE_LINE
     return memory[start : start + nbytes].view(dtype)
 
 

@@ -1,0 +1,123 @@
+"""The passes that tidy the steps inside each fused instruction."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..kernels.replay import OPS
+from .ir import Buffer, Graph, Instruction, Operand, Step, View
+
+_COMMUTATIVE = ("add", "mul")
+Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand
+
+
+def _parse(tokens: Iterator[str]) -> Pattern:
+    op = next(tokens)
+    return () if op == "_" else (op, *[_parse(tokens) for _ in range(OPS[op])])
+
+
+# The kernels name each compound op by its formula, such as "sub(_,mul(_,_))". Longest first.
+_COMPOUNDS = [
+    (name, _parse(iter(re.findall(r"\w+", name))))
+    for name in sorted(OPS, key=lambda name: -name.count("("))
+    if "(" in name
+]
+
+
+def keep_in_registers(graph: Graph) -> Graph:
+    """A value that lives and dies within one instruction's steps never reaches memory."""
+    users: defaultdict[Buffer, set[Instruction]] = defaultdict(set)
+    for instruction in graph.code:
+        for view in (*instruction.reads, *instruction.writes):
+            users[view.buffer].add(instruction)
+    outputs = graph.output_buffers()
+    registers = {
+        view.buffer
+        for instruction in graph.code
+        if instruction.steps
+        for view in instruction.writes
+        if view.buffer.role == "temporary"
+        and len(users[view.buffer]) == 1
+        and view.buffer not in outputs
+    }
+    graph = replace(graph, registers=frozenset(registers))
+    return replace(graph, code=tuple(_store_directly(one, graph.registers) for one in graph.code))
+
+
+def use_compound_ops(graph: Graph) -> Graph:
+    """Replace a hot run of steps, such as Adam's, by the one op that was built from the same parts."""
+    code = [_contract(one, graph.registers) if len(one.steps) > 1 else one for one in graph.code]
+    return replace(graph, code=tuple(code))
+
+
+def _store_directly(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
+    """`r = op(...); m = copy(r)` becomes `m = op(...)`."""
+    steps = list(instruction.steps)
+    for copy in [step for step in steps if step.op == "copy"]:
+        (source,), target = copy.operands, copy.out
+        if (
+            not isinstance(source, View)
+            or source.buffer not in registers
+            or source.dtype != target.dtype
+        ):
+            continue
+        uses = [i for i, step in enumerate(steps) if step.out == source or source in step.operands]
+        if len(uses) != 2 or steps[uses[0]].out != source or steps[uses[1]] is not copy:
+            continue
+        made, copied = uses
+        if source.buffer in [view.buffer for view in instruction.outputs]:
+            continue
+        if not any(
+            step.out == target or target in step.operands for step in steps[made + 1 : copied]
+        ):
+            steps[made] = steps[made]._replace(out=target)
+            del steps[copied]
+    return (
+        instruction
+        if len(steps) == len(instruction.steps)
+        else replace(instruction, steps=tuple(steps))
+    )
+
+
+def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
+    steps = list(instruction.steps)
+    reads = Counter(view.buffer for view in instruction.reads)
+    writes = Counter(view.buffer for view in instruction.writes)
+    single_use: dict[Operand, int] = {
+        step.out: i
+        for i, step in enumerate(steps)
+        if step.out.buffer in registers and reads[step.out.buffer] == writes[step.out.buffer] == 1
+    }
+
+    def match(pattern: Pattern, at: int, root: int) -> tuple[list[Operand], list[int]] | None:
+        """The operands at the pattern's leaves, and the steps that it covers."""
+        op, _, operands = steps[at]
+        # Moving a step down to the root must not carry it past a write to what it reads.
+        if op != pattern[0] or any(step.out in operands for step in steps[at + 1 : root]):
+            return None
+        for order in (operands, operands[::-1])[: 1 + (op in _COMMUTATIVE)]:
+            leaves, covered = [], [at]
+            for child, operand in zip(pattern[1:], order, strict=True):
+                if not child:
+                    leaves.append(operand)
+                elif operand in single_use and (found := match(child, single_use[operand], root)):
+                    leaves += found[0]
+                    covered += found[1]
+                else:
+                    break
+            else:
+                return leaves, covered
+        return None
+
+    absorbed: set[int] = set()
+    for root in reversed(range(len(steps))):
+        for name, pattern in () if root in absorbed else _COMPOUNDS:
+            if found := match(pattern, root, root):
+                steps[root] = Step(name, steps[root].out, tuple(found[0]))
+                absorbed.update(found[1][1:])
+                break
+    return replace(instruction, steps=tuple(s for i, s in enumerate(steps) if i not in absorbed))

@@ -1,0 +1,75 @@
+"""A graph as text, one instruction after another."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .ir import Buffer, Graph, Instruction, Operand, Step, View
+
+_PREFIXES = {"input": "x", "temporary": "t", "state": "s", "constant": "c", "register": "r"}
+
+
+def _type(view: View | Buffer) -> str:
+    kind = "bool" if view.dtype.kind == "b" else f"{view.dtype.kind}{8 * view.dtype.itemsize}"
+    return f"{kind}[{','.join(map(str, view.shape))}]"
+
+
+class Listing:
+    """Inputs are x0, x1...; state is s, constants c, temporaries t, and registers r."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._names: dict[Buffer, str] = {}
+        counts: Counter[str] = Counter()
+        for buffer in [*graph.inputs, *[view.buffer for view in (*graph.views(), *graph.outputs)]]:
+            if buffer not in self._names:
+                prefix = _PREFIXES["register" if buffer in graph.registers else buffer.role]
+                self._names[buffer] = f"{prefix}{counts[prefix]}"
+                counts[prefix] += 1
+
+    def __str__(self) -> str:
+        graph = self._graph
+        lines = []
+        for role in ("input", "state", "constant"):
+            declared = [self._declare(buffer) for buffer in self._names if buffer.role == role]
+            if declared:
+                lines.append(f"{role}: {', '.join(declared)}")
+        lines += [f"{i:3}  {self.instruction(one)}" for i, one in enumerate(graph.code)]
+        if graph.outputs:
+            lines.append(f"return {', '.join(map(self._operand, graph.outputs))}")
+        return "\n".join(lines)
+
+    def instruction(self, instruction: Instruction) -> str:
+        parts = [self._step(step) for step in instruction.steps]
+        if instruction.kernel != "chain":
+            options = instruction.options
+            name = options.get("op") or "+".join(options.get("results", [instruction.kernel]))
+            if "function" in options:
+                function = getattr(options["function"], "func", options["function"])
+                name = f"host:{getattr(function, '__name__', 'function')}"
+            name += ".T" * options.get("transpose", False)
+            call = f"{name}({', '.join(map(self._operand, instruction.inputs))})"
+            results = ", ".join(map(self._result, instruction.outputs))
+            parts.insert(0, f"{results} = {call}" if results else call)
+        return "; ".join(parts)
+
+    def _declare(self, buffer: Buffer) -> str:
+        limit = self._graph.label_limits.get(buffer)
+        return f"{self._names[buffer]} {_type(buffer)}" + (f" < {limit}" if limit else "")
+
+    def _step(self, step: Step) -> str:
+        pattern = step.op if "(" in step.op else f"{step.op}({','.join('_' * len(step.operands))})"
+        template = pattern.replace(",", ", ").replace("(_", "({}").replace(" _", " {}")
+        return f"{self._result(step.out)} = {template.format(*map(self._operand, step.operands))}"
+
+    def _result(self, view: View) -> str:
+        stored = view.buffer.role == "temporary" and view.buffer not in self._graph.registers
+        return self._operand(view) + (f" {_type(view)}" if stored else "")
+
+    def _operand(self, operand: Operand) -> str:
+        if not isinstance(operand, View):
+            return f"{operand:g}"
+        moving = [abs(stride) for stride in operand.strides if stride]
+        transposed = len(operand.shape) == 2 and moving != sorted(moving, reverse=True)
+        start = f"[{operand.offset // operand.dtype.itemsize}:]" if operand.offset else ""
+        return self._names[operand.buffer] + start + ".T" * transposed

@@ -1,0 +1,173 @@
+"""Hands a planned graph to C++, one instruction at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..kernels import door
+from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
+from ..kernels.storage import Array
+from .ir import Buffer, Graph, Instruction, Operand, View
+from .memory import Workspace
+
+Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
+
+
+class Lowering:
+    """Builds `native`. It keeps what a runner needs to know of the result."""
+
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        self._registers, self._array = graph.registers, workspace.array
+        self.native = NativeProgram()
+        self.origins: list[Instruction | str] = []  # of each native instruction
+        self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
+        self._inputs = graph.inputs
+        for i, buffer in enumerate(graph.inputs):
+            self.native.add_gather(self._array(View.whole(buffer)), graph.label_limits.get(buffer))
+            self.origins.append(f"x{i} = gather")
+        for instruction in graph.code:
+            getattr(self, f"_add_{instruction.kernel}")(instruction)
+            self.origins.append(instruction)
+        self.outputs = [self._array(view) for view in graph.outputs]
+        for i, output in enumerate(self.outputs):
+            self.native.add_scatter(output)
+            self.origins.append(f"collect result {i}")
+
+    def _add_chain(self, instruction: Instruction) -> None:
+        shape = instruction.steps[0].out.shape
+        self.native.add_chain(instruction.dtype, shape, *self._chain(instruction, shape, {}))
+
+    def _add_matmul(self, instruction: Instruction) -> None:
+        a, b = map(self._array, instruction.reads[:2])
+        (out,) = instruction.outputs
+        product = None
+        if out.buffer not in self._registers:
+            product = self._array(out)
+        elif any(step.out.buffer is out.buffer for step in instruction.steps):
+            product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
+        chain = self._chain(instruction, out.shape, {out.buffer: product})
+        self.native.add_matmul(a, b, product, *chain)
+
+    def _add_sparse_matmul(self, instruction: Instruction) -> None:
+        (rows, b), (out,) = instruction.reads[:2], instruction.outputs
+        in_register = out.buffer in self._registers
+        product = np.zeros(out.shape, out.dtype) if in_register else self._array(out)
+        sparse_update = in_register and _is_descent(instruction)
+        chain = self._chain(
+            instruction, out.shape, {out.buffer: None if sparse_update else product}
+        )
+        matrix, transpose = instruction.options["matrix"], instruction.options["transpose"]
+        number = self.native.add_sparse_matmul(
+            matrix,
+            self._array(rows),
+            self._array(b),
+            transpose,
+            product,
+            *(chain if sparse_update else ((), ())),
+        )
+        if rows.buffer in self._inputs:
+            self.sparse_inputs.append((number, self._inputs.index(rows.buffer)))
+        if instruction.steps and not sparse_update:
+            self.native.add_chain(instruction.dtype, out.shape, *chain)
+            self.origins.append(instruction)
+
+    def _add_reduce(self, instruction: Instruction) -> None:
+        x, out = self._array(instruction.reads[0]), self._array(instruction.outputs[0])
+        self.native.add_reduce(instruction.options["op"], x, out)
+
+    def _add_softmax(self, instruction: Instruction) -> None:
+        x, *labels = map(self._array, instruction.reads)
+        results = dict(
+            zip(instruction.options["results"], map(self._array, instruction.outputs), strict=True)
+        )
+        wanted = map(results.get, ("softmax", "log_softmax", "cross_entropy"))
+        self.native.add_softmax(x, labels[0] if labels else None, *wanted)
+
+    def _add_uniform(self, instruction: Instruction) -> None:
+        self.native.add_uniform(
+            self._array(instruction.reads[0]), self._array(instruction.outputs[0])
+        )
+
+    def _add_check_labels(self, instruction: Instruction) -> None:
+        labels = self._array(instruction.reads[0])
+        self.native.add_host(partial(door.check_labels, labels, instruction.options["classes"]))
+
+    def _add_host(self, instruction: Instruction) -> None:
+        operands = [self._array(x) if isinstance(x, View) else x for x in instruction.inputs]
+        outputs = [self._array(view) for view in instruction.outputs]
+        function = instruction.options["function"]
+        if outputs and not instruction.options.get("in_place"):
+            function = partial(_store_result, function)
+        self.native.add_host(partial(function, *outputs, *operands))
+
+    def _chain(
+        self, instruction: Instruction, shape: tuple[int, ...], given: dict[Buffer, Array | None]
+    ) -> Chain:
+        """Numbers the operands of the steps, and shares the registers among their values."""
+        operands: list[Any] = []
+        positions: dict[Any, int] = {}
+        steps = instruction.steps
+        last_use = {
+            x: i for i, s in enumerate(steps) for x in (*s.operands, s.out) if isinstance(x, View)
+        }
+        free: list[int] = []  # the positions of registers whose values are dead
+        register_numbers = iter(range(CHAIN_REGISTERS))
+
+        def is_register(x: Operand) -> bool:
+            return isinstance(x, View) and x.buffer in self._registers and x.buffer not in given
+
+        def value(x: Operand) -> Any:
+            if not isinstance(x, View):
+                return x
+            if x.buffer in given:
+                return given[x.buffer]
+            if not is_register(x):
+                return self._array(x).reshape(shape)  # a matmul's shape has its axes of size 1
+            number = next(register_numbers, None)
+            return np.empty(shape, instruction.dtype) if number is None else number  # none is left
+
+        def position(x: Operand) -> int:
+            key = x if isinstance(x, View) else repr(x)
+            if key not in positions:
+                if is_register(x) and free:
+                    positions[key] = free.pop()
+                else:
+                    positions[key] = len(operands)
+                    operands.append(value(x))
+            return positions[key]
+
+        numbered = []
+        for i, (op, out, reads) in enumerate(steps):
+            sources = [position(x) for x in reads]
+            dead = {x for x in reads if isinstance(x, View) and is_register(x) and last_use[x] == i}
+            free += sorted(positions[x] for x in dead if x != out)
+            numbered.append((op, position(out), *sources))
+        return tuple(operands), tuple(numbered)
+
+
+def _is_descent(instruction: Instruction) -> bool:
+    """Whether its steps are just `w = w - rate * product`, which leaves rows of zeros alone."""
+    if [step.op for step in instruction.steps] != ["sub(_,mul(_,_))"]:
+        return False
+    _, out, (w, *factors) = instruction.steps[0]
+    product = instruction.outputs[0].buffer
+    rates = [x for x in factors if not isinstance(x, View) or x.buffer is not product]
+    one_rate = len(rates) == 1 and not (isinstance(rates[0], View) and any(rates[0].strides))
+    rows_contiguous = instruction.outputs[0].shape[1] == 1 or out.strides[-1] == out.dtype.itemsize
+    return (
+        w == out and out.buffer.role == "state" and one_rate and rows_contiguous and rates[0] != out
+    )
+
+
+def _store_result(function: Callable[..., Any], out: Array, *operands: Any) -> None:
+    result = np.asarray(function(*operands))
+    if (result.shape, result.dtype) != (out.shape, out.dtype):
+        raise ValueError(
+            f"a NumPy function in a compiled program gave {result.dtype} of shape {result.shape}, "
+            f"but gave {out.dtype} of shape {out.shape} when it was captured"
+        )
+    out[...] = result

@@ -1,0 +1,114 @@
+"""The memory plan: where in one workspace each input and temporary lives."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from ..kernels.storage import CACHE_LINE, Array, aligned_zeros, row_pitch
+from .ir import Buffer, Graph, View
+
+# Smaller buffers get their own place: sharing one saves little, and orders their users for nothing.
+_REUSE_FROM_BYTES = 1 << 17
+
+
+class MemoryPlan:
+    """Pads rows for the kernels' sake, and lets a buffer take the place of one that is finished."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._outputs = graph.output_buffers()
+        uses: defaultdict[Buffer, set[View]] = defaultdict(set)
+        for view in [*map(View.whole, graph.inputs), *graph.views()]:
+            if view.buffer.array is None and view.buffer not in graph.registers:
+                uses[view.buffer].add(view)
+        # NumPy must see the layout that it saw in eager code, and users get plain arrays.
+        plain = self._outputs | {
+            view.buffer
+            for instruction in graph.code
+            if instruction.kernel == "host"
+            for view in (*instruction.reads, *instruction.writes)
+        }
+        self._padded: dict[View, View] = {}
+        self._bytes: dict[Buffer, int] = {}
+        for buffer, views in uses.items():
+            self._bytes[buffer] = math.prod(buffer.shape) * buffer.dtype.itemsize
+            if buffer not in plain and len(buffer.shape) > 1 and buffer.shape[0] > 1:
+                self._pad(buffer, views)
+        self._starts: dict[Buffer, int] = {}
+        self.workspace_bytes = 0
+        self._place(graph)
+
+    def _pad(self, buffer: Buffer, views: set[View]) -> None:
+        item, columns = buffer.dtype.itemsize, math.prod(buffer.shape[1:])
+        pitch = row_pitch(columns, item)
+        if pitch == columns:
+            return
+        padded = {view: _with_pitch(view, columns * item, pitch * item) for view in views}
+        if None not in padded.values():
+            self._padded.update({view: new for view, new in padded.items() if new})
+            self._bytes[buffer] = buffer.shape[0] * pitch * item
+
+    def _place(self, graph: Graph) -> None:
+        touched = [{v.buffer for v in (*one.reads, *one.writes)} for one in graph.code]
+        last_use = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
+        free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by size
+        births = [graph.inputs, *[[view.buffer for view in one.writes] for one in graph.code]]
+        for i, born in enumerate(births, start=-1):
+            for buffer in born:
+                if (
+                    buffer in self._bytes
+                    and buffer not in self._starts
+                    and buffer not in self._outputs
+                ):
+                    size = self._bytes[buffer]
+                    self._starts[buffer] = free[size].pop() if free[size] else self._grow(size)
+            for buffer in touched[i] if i >= 0 else ():
+                if (
+                    last_use[buffer] == i
+                    and buffer in self._starts
+                    and self._bytes[buffer] >= _REUSE_FROM_BYTES
+                ):
+                    free[self._bytes[buffer]].append(self._starts[buffer])
+
+    def _grow(self, size: int) -> int:
+        start = self.workspace_bytes
+        self.workspace_bytes += -(-size // CACHE_LINE) * CACHE_LINE
+        return start
+
+    def allocate(self) -> Workspace:
+        return Workspace(self)
+
+
+class Workspace:
+    """The memory of one runner. Each output has a storage of its own, so that it can be given away."""
+
+    def __init__(self, plan: MemoryPlan) -> None:
+        self._plan = plan
+        self._arena = aligned_zeros(plan.workspace_bytes, np.uint8)
+        self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
+
+    def array(self, view: View) -> Array:
+        buffer = view.buffer
+        if buffer.array is not None:
+            return view.outside_array()
+        if buffer in self._outputs:
+            return view.over(self._outputs[buffer], 0)
+        return self._plan._padded.get(view, view).over(self._arena, self._plan._starts[buffer])
+
+
+def _with_pitch(view: View, row: int, pitch: int) -> View | None:
+    """`view` once rows of `row` bytes lie `pitch` apart, or None if it runs across their ends."""
+    first_row, low = divmod(view.offset, row)
+    high, strides = low, []
+    for size, stride in zip(view.shape, view.strides, strict=True):
+        if stride % row == 0:
+            strides.append(stride // row * pitch)
+        else:
+            strides.append(stride)
+            reach = (size - 1) * stride
+            low, high = low + min(reach, 0), high + max(reach, 0)
+    if low < 0 or high >= row:
+        return None
+    return view._replace(offset=first_row * pitch + view.offset % row, strides=tuple(strides))

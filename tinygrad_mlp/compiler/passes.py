@@ -1,0 +1,171 @@
+"""The passes that remove work. Like all passes, each returns a new graph with the same bits."""
+
+from __future__ import annotations
+
+import contextvars
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from ..kernels import door
+from ..kernels.storage import Array
+from .ir import Buffer, Graph, Instruction, Operand, Step, View
+
+
+def drop_dead_code(graph: Graph) -> Graph:
+    """Remove instructions whose results nothing uses. Checks have no results, and stay."""
+    needed, kept = graph.output_buffers(), []
+    for instruction in reversed(graph.code):
+        written = [view.buffer for view in instruction.writes]
+        if not written or any(buffer in needed or buffer.role == "state" for buffer in written):
+            kept.append(instruction)
+            needed.update(view.buffer for view in instruction.reads)
+    return replace(graph, code=tuple(reversed(kept)))
+
+
+def check_labels_on_entry(graph: Graph) -> Graph:
+    """Check labels that are an input as they are fed, for all the steps at once."""
+    limits, code, writes = dict(graph.label_limits), [], graph.write_counts()
+    for instruction in graph.code:
+        if instruction.kernel == "check_labels":
+            (labels,), classes = instruction.reads, instruction.options["classes"]
+            buffer = labels.buffer
+            if buffer.role == "input" and not writes[buffer] and labels.is_whole():
+                limits[buffer] = min(classes, limits.get(buffer, classes))
+                continue
+        code.append(instruction)
+    return replace(graph, code=tuple(code), label_limits=limits)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Compute now what depends on constants alone, such as the gradient of a mean."""
+    foldable = _written_once(graph) - graph.output_buffers()
+    folded: dict[Buffer, Buffer] = {}
+    code = []
+    for instruction in graph.code:
+        instruction = _renamed(instruction, folded)
+        result = instruction.writes[0].buffer if instruction.writes else None
+        if (
+            result in foldable
+            and instruction.kernel in ("chain", "host")
+            and all(view.buffer.role == "constant" for view in instruction.reads)
+        ):
+            # An empty context has no recorder: this is not part of any capture under way.
+            values = contextvars.Context().run(_evaluate, instruction)
+            folded[result] = Buffer.constant(values.reshape(result.shape))
+            continue
+        if any(view.buffer.role == "constant" for view in instruction.reads):
+            steps = [
+                Step(s.op, s.out, tuple(map(_as_number, s.operands))) for s in instruction.steps
+            ]
+            instruction = replace(instruction, steps=tuple(steps))
+        code.append(instruction)
+    return replace(graph, code=tuple(code))
+
+
+def reuse_results(graph: Graph) -> Graph:
+    """Use the first result in place of a repeated computation, and the original for a copy."""
+    once, outputs, total = _written_once(graph), graph.output_buffers(), graph.write_counts()
+    versions: Counter[Buffer] = Counter()
+    known: dict[Hashable, Buffer] = {}
+    same: dict[Buffer, Buffer] = {}
+    code = []
+    for instruction in graph.code:
+        instruction = _renamed(instruction, same)
+        result = instruction.writes[0].buffer if instruction.writes else None
+        if result in once and instruction.kernel in ("chain", "matmul", "reduce", "softmax"):
+            original = _copied_buffer(instruction)
+            if original is None or versions[original] < total[original]:  # it is yet to change
+                original = known.setdefault(_computation(instruction, versions), result)
+            if original is not result and not (result in outputs and original in outputs):
+                same[result] = original
+                outputs |= {original} if result in outputs else set()
+                continue
+        versions.update(view.buffer for view in instruction.writes)
+        code.append(instruction)
+    results = [view._replace(buffer=same.get(view.buffer, view.buffer)) for view in graph.outputs]
+    return replace(graph, code=tuple(code), outputs=tuple(results))
+
+
+def merge_softmaxes(graph: Graph) -> Graph:
+    """Get cross-entropy and the softmax that its derivative needs from one pass over the logits."""
+    code: list[Instruction] = []
+    last_write: dict[Buffer, int] = {}
+    first_call: dict[View, int] = {}  # by logits
+    for instruction in graph.code:
+        position = len(code)
+        if instruction.kernel == "softmax":
+            logits = instruction.reads[0]
+            earlier = first_call.get(logits, -1)
+            if (
+                all(last_write.get(view.buffer, -1) < earlier for view in instruction.reads)
+                and instruction.options["results"][0] not in code[earlier].options["results"]
+            ):
+                first, position = code[earlier], earlier
+                code[earlier] = Instruction(
+                    "softmax",
+                    max(first.inputs, instruction.inputs, key=len),
+                    first.outputs + instruction.outputs,
+                    {"results": first.options["results"] + instruction.options["results"]},
+                )
+            first_call[logits] = position
+        if position == len(code):
+            code.append(instruction)
+        last_write.update((view.buffer, position) for view in instruction.writes)
+    return replace(graph, code=tuple(code))
+
+
+def _written_once(graph: Graph) -> set[Buffer]:
+    counts = graph.write_counts()
+    return {buffer for buffer, count in counts.items() if count == 1 and buffer.role == "temporary"}
+
+
+def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instruction:
+    if not any(view.buffer in names for view in instruction.reads):
+        return instruction
+    return instruction.with_views(lambda v: v._replace(buffer=names.get(v.buffer, v.buffer)))
+
+
+def _evaluate(instruction: Instruction) -> Array:
+    operands = instruction.steps[0].operands if instruction.steps else instruction.inputs
+    values = [x.outside_array() if isinstance(x, View) else x for x in operands]
+    if instruction.kernel == "host":
+        return door.host(instruction.options["function"], *values)
+    op, out, _ = instruction.steps[0]
+    result = door.elementwise(op, *values, dtype=instruction.dtype)
+    return np.array(np.broadcast_to(result, out.shape), out.dtype, order="C")
+
+
+def _as_number(operand: Operand) -> Operand:
+    """A float constant whose elements are all the same is a number, and needs no memory."""
+    if not isinstance(operand, View) or operand.buffer.role != "constant":
+        return operand
+    values = operand.outside_array()
+    if values.dtype.kind != "f" or values.size == 0:
+        return operand
+    first = values.flat[0]
+    uniform = ((values == first) & (np.signbit(values) == np.signbit(first))).all()
+    subnormal = 0 < abs(first) < np.finfo(values.dtype).tiny  # converting one would flush it
+    return float(first) if uniform and not subnormal else operand
+
+
+def _copied_buffer(instruction: Instruction) -> Buffer | None:
+    if instruction.kernel != "chain" or instruction.steps[0].op != "copy":
+        return None
+    _, out, (source,) = instruction.steps[0]
+    if not isinstance(source, View) or source.dtype != out.dtype or not source.is_whole():
+        return None
+    return source.buffer if source.buffer.role in ("input", "temporary") else None
+
+
+def _computation(instruction: Instruction, versions: Counter[Buffer]) -> Hashable:
+    result = instruction.writes[0]
+    op, _, operands = (
+        instruction.steps[0] if instruction.steps else (None, None, instruction.inputs)
+    )
+    # By repr, since 0.0 == -0.0.
+    values = [(x, versions[x.buffer]) if isinstance(x, View) else repr(x) for x in operands]
+    options = tuple(instruction.options.items())
+    return instruction.kernel, op, options, result.shape, result.dtype, instruction.dtype, *values

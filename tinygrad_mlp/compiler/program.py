@@ -1,0 +1,180 @@
+"""A captured graph, compiled; and the runners that replay it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..kernels.sparse import SparseRows
+from ..kernels.storage import Array, note_writes
+from .chains import keep_in_registers, use_compound_ops
+from .fusion import fuse
+from .ir import Graph
+from .listing import Listing
+from .lowering import Lowering
+from .memory import MemoryPlan
+from .passes import (
+    check_labels_on_entry,
+    drop_dead_code,
+    fold_constants,
+    merge_softmaxes,
+    reuse_results,
+)
+
+Pass = Callable[[Graph], Graph]
+
+PASSES: tuple[Pass, ...] = (
+    drop_dead_code,
+    check_labels_on_entry,
+    fold_constants,
+    reuse_results,
+    merge_softmaxes,
+    fuse,
+    keep_in_registers,
+    use_compound_ops,
+)
+
+# C++ comes back this often, between two steps, so that Python can see Ctrl-C and show progress.
+_SLICE_SECONDS = 0.05
+
+Source = Array | SparseRows
+
+
+class Program:
+    """The passes' result, with its memory plan. `str()` gives the listing."""
+
+    def __init__(self, graph: Graph, passes: Sequence[Pass] = PASSES) -> None:
+        self._captured, self._passes = graph, passes
+        for run_pass in passes:
+            graph = run_pass(graph)
+        self.graph = graph
+        self.memory = MemoryPlan(graph)
+
+    def __str__(self) -> str:
+        return str(Listing(self.graph))
+
+    def stages(self) -> list[tuple[str, str]]:
+        """The listing as captured, and then after each pass, under the pass's name."""
+        graph = self._captured
+        listings = [("captured", str(Listing(graph)))]
+        for run_pass in self._passes:
+            graph = run_pass(graph)
+            listings.append((run_pass.__name__, str(Listing(graph))))
+        return listings
+
+    def runner(self) -> Runner:
+        return Runner(self)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The mean time of each instruction. `str()` gives a table."""
+
+    instructions: list[str]
+    seconds: list[float]
+
+    def __str__(self) -> str:
+        total = sum(self.seconds)
+        rows = [*zip(self.seconds, self.instructions, strict=True), (total, "in all")]
+        return "\n".join(f"{s * 1e6:10.2f} us {s / (total or 1):5.0%}  {text}" for s, text in rows)
+
+
+class Runner:
+    """A program with a workspace of its own. It runs one call at a time."""
+
+    def __init__(self, program: Program) -> None:
+        self._graph = graph = program.graph
+        lowered = Lowering(graph, program.memory.allocate())
+        self._native, self._origins = lowered.native, lowered.origins
+        self._sparse_inputs = lowered.sparse_inputs
+        self.outputs = lowered.outputs  # the next run overwrites them
+        written = [buffer.array for buffer in graph.write_counts()]
+        self._written_state = [array for array in written if array is not None]
+
+    def run(self, inputs: Sequence[Source], sinks: tuple[Array, ...] = ()) -> None:
+        """One step, on inputs of the captured shapes."""
+        arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
+        try:
+            if not self._native.step(arrays, sinks):
+                self._native.step(self._converted(self._arrays(inputs)), sinks)
+        finally:
+            if self._written_state:
+                note_writes(*self._written_state)
+
+    def collect(self, inputs: Sequence[Source]) -> tuple[Array, ...]:
+        """One step. Returns new arrays that hold its outputs."""
+        results = tuple([np.empty(output.shape, output.dtype) for output in self.outputs])
+        self.run(inputs, results)
+        return results
+
+    def run_batches(
+        self,
+        sources: Sequence[Source],
+        order: Array | None,
+        start: int,
+        steps: int,
+        sinks: Sequence[Array | None] | None = None,
+    ) -> Iterator[int]:
+        """Run `steps` steps, and yield how many are done every 50 ms and at the end.
+
+        With batches of B rows, step i takes the rows `order[start + i * B :][:B]` of each source
+        (consecutive rows, without an order), and copies output j to `sinks[j][start + i * B :]`.
+        """
+        arrays, targets = self._arrays(sources), tuple(sinks or ())
+        done = 0
+        try:
+            bound = self._native.bind(arrays, order, targets, start, steps)
+            while done < steps:
+                if self._written_state:
+                    note_writes(*self._written_state)
+                if bound:
+                    done = self._native.run(_SLICE_SECONDS)
+                else:
+                    self._run_numpy_batch(arrays, order, start, done, targets)
+                    done += 1
+                yield done
+        finally:
+            self._native.unbind()
+
+    def profile(self, inputs: Sequence[Source], repeats: int = 100) -> Profile:
+        """Time each instruction over `repeats` steps, and then put the state back as it was.
+
+        Threads meet after every instruction here, so the sum is a little over a real step's time.
+        """
+        saved = [array.copy() for array in self._written_state]
+        try:
+            self._native.bind(self._converted(self._arrays(inputs)), None, (), 0, 1)
+            seconds = self._native.profile(repeats)
+        finally:
+            self._native.unbind()
+            for array, values in zip(self._written_state, saved, strict=True):
+                array[...] = values
+        listing = Listing(self._graph)
+        texts = [x if isinstance(x, str) else listing.instruction(x) for x in self._origins]
+        return Profile(texts, seconds)
+
+    def _arrays(self, sources: Sequence[Source]) -> tuple[Array, ...]:
+        for number, i in self._sparse_inputs:
+            self._native.replace_matrix(number, getattr(sources[i], "matrix", None))
+        return tuple([x.rows if isinstance(x, SparseRows) else x for x in sources])
+
+    def _converted(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        pairs = zip(arrays, self._graph.inputs, strict=True)
+        return tuple([np.array(array, buffer.dtype, order="C") for array, buffer in pairs])
+
+    def _run_numpy_batch(
+        self,
+        arrays: Sequence[Array],
+        order: Array | None,
+        start: int,
+        step: int,
+        sinks: Sequence[Array | None],
+    ) -> None:
+        """For sources that C++ cannot read as rows, such as swapped bytes or Fortran-order images."""
+        batch = self._graph.inputs[0].shape[0]
+        place = slice(start + step * batch, start + (step + 1) * batch)
+        rows = place if order is None else order[place]
+        targets = tuple([None if sink is None else sink[place] for sink in sinks])
+        self._native.step(self._converted([array[rows] for array in arrays]), targets)

@@ -1,0 +1,11 @@
+"""The native side of compiled programs, for the compiler: the same kernels, many calls at once."""
+
+from typing import Any
+
+from .extension import native
+
+NativeProgram: Any = native.Program
+
+# The number of operands of each element-wise op.
+OPS: dict[str, int] = native.ops
+CHAIN_REGISTERS: int = native.chain_registers
