@@ -10,6 +10,7 @@ import numpy as np
 
 from ..kernels import door
 from ..kernels.storage import Array
+from .coercion import FLOAT64
 from .graph import Local, Op, Pullback, Rule
 from .modes import recording
 from .tensor import Tensor, apply, as_tensor, float_dtype
@@ -21,7 +22,7 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
 
         cube = custom_op("cube", lambda x: x**3, Local("3 x^2", lambda out, x: 3 * x * x))
 
-    Rules are given tensors. If they are all `Local`, the op takes Values too, and they get floats.
+    Rules are given tensors. An op with one or two `Local` rules takes Values too, as floats.
     """
     if not rules or not all(isinstance(rule, Rule) for rule in rules):
         raise TypeError("give one tm.Local(formula, f) or tm.Pullback(formula, f) for each input")
@@ -31,11 +32,14 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
         read_only = [np.broadcast_to(x, x.shape) for x in arrays]
         return np.asarray(forward(*read_only), dtype)
 
+    def on_floats(*numbers: float) -> float:
+        return float(on_arrays(FLOAT64, *map(np.array, numbers)))
+
     def run(*inputs: Any) -> Any:
         if len(inputs) != len(rules):
             raise TypeError(f"'{name}' has rules for {len(rules)} inputs, but got {len(inputs)}")
-        if is_local and any(isinstance(x, Value) for x in inputs):
-            return Op(name, partial(on_arrays, np.dtype(float)), rules)(*inputs)
+        if is_local and len(inputs) <= 2 and any(isinstance(x, Value) for x in inputs):
+            return Op(name, forward, rules, on_floats)(*inputs)
         tensors = [as_tensor(x, inputs) for x in inputs]
         on_host = partial(door.host, partial(on_arrays, float_dtype(*tensors)))
         checked = [_checked(name, rule, x) for rule, x in zip(rules, tensors, strict=True)]

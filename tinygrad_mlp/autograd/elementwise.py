@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ..kernels.door import elementwise as kernel
 from ..kernels.storage import Array
-from .graph import Local, Node, Op, Pullback, Rule
+from .graph import ONE, Local, Node, Op, Pullback, Rule
 
 
 def _op(
@@ -26,14 +26,24 @@ def _op(
     return Op(name, on_arrays or partial(kernel, name), rules, on_floats, elementwise=True)
 
 
+def _fallible_op(name: str, on_floats: Callable[..., float], *rules: Rule) -> Op:
+    """An op for which Python may raise. A float then gets what a tensor would: infinity or NaN."""
+
+    def forgiving(*numbers: float) -> float:
+        try:
+            return on_floats(*numbers)
+        except (ArithmeticError, ValueError):
+            return float(kernel(name, *numbers, dtype=float))
+
+    return _op(name, forgiving, *rules)
+
+
 # Arithmetic
 
-add = _op("add", operator.add, Local("1", lambda out, a, b: 1.0), Local("1", lambda out, a, b: 1.0))
-sub = _op(
-    "sub", operator.sub, Local("1", lambda out, a, b: 1.0), Local("-1", lambda out, a, b: -1.0)
-)
+add = _op("add", operator.add, ONE, ONE)
+sub = _op("sub", operator.sub, ONE, Local("-1", lambda out, a, b: -1.0))
 mul = _op("mul", operator.mul, Local("b", lambda out, a, b: b), Local("a", lambda out, a, b: a))
-div: Op = _op(
+div: Op = _fallible_op(
     "div",
     operator.truediv,
     Local("1 / b", lambda out, a, b: div(1.0, b)),
@@ -51,7 +61,7 @@ square = _op(
     Local("2 * x", lambda out, x: 2.0 * x),
     on_arrays=lambda x: kernel("mul", x, x),
 )
-power: Op = _op(
+power: Op = _fallible_op(
     "pow",
     math.pow,
     Local("b * a ** (b - 1)", lambda out, a, b: chain(b, _raise(a, b - 1))),
@@ -66,18 +76,18 @@ def _raise(base: Any, exponent: Any) -> Any:
 
 # Functions of one number
 
-exp = _op("exp", math.exp, Local("out", lambda out, x: out))
-log: Op = _op("log", math.log, Local("1 / x", lambda out, x: div(1.0, x)))
-log1p = _op("log1p", math.log1p, Local("1 / (1 + x)", lambda out, x: div(1.0, 1.0 + x)))
-sqrt = _op("sqrt", math.sqrt, Local("0.5 / out", lambda out, x: div(0.5, out)))
-sin: Op = _op("sin", math.sin, Local("cos(x)", lambda out, x: cos(x)))
-cos: Op = _op("cos", math.cos, Local("-sin(x)", lambda out, x: -sin(x)))
+exp = _fallible_op("exp", math.exp, Local("out", lambda out, x: out))
+log: Op = _fallible_op("log", math.log, Local("1 / x", lambda out, x: div(1.0, x)))
+log1p = _fallible_op("log1p", math.log1p, Local("1 / (1 + x)", lambda out, x: div(1.0, 1.0 + x)))
+sqrt = _fallible_op("sqrt", math.sqrt, Local("0.5 / out", lambda out, x: div(0.5, out)))
+sin: Op = _fallible_op("sin", math.sin, Local("cos(x)", lambda out, x: cos(x)))
+cos: Op = _fallible_op("cos", math.cos, Local("-sin(x)", lambda out, x: -sin(x)))
 absolute = _op("abs", abs, Local("sign(x)", lambda out, x: sign(x)))
 
 # The square root in a norm or a standard deviation, whose tip counts as flat, as that of abs does.
 root = _op(
     "root",
-    math.sqrt,
+    None,
     Local("0.5 / out, but 0 at 0", lambda out, x: where(out == 0, 0.0, div(0.5, out))),
     on_arrays=sqrt.on_arrays,
 )
@@ -86,7 +96,7 @@ root = _op(
 
 relu = _op("relu", lambda x: 0.0 if x <= 0 else x, Local("out > 0", lambda out, x: out > 0))
 tanh = _op("tanh", math.tanh, Local("1 - out * out", lambda out, x: 1.0 - out * out))
-sigmoid = _op(
+sigmoid = _fallible_op(
     "sigmoid",
     lambda x: 1.0 / (1.0 + math.exp(-x)),
     Local("out * (1 - out)", lambda out, x: out * (1.0 - out)),
@@ -144,7 +154,7 @@ minimum = _op(
 # It routes the gradient with no product, so the other side gets 0 even from an infinite gradient.
 where: Op = _op(
     "where",
-    lambda condition, a, b: a if condition else b,
+    None,
     Local("0", lambda out, condition, a, b: 0.0),
     Pullback("where(condition, g, 0)", lambda g, out, condition, a, b: where(condition, g, 0.0)),
     Pullback("where(condition, 0, g)", lambda g, out, condition, a, b: where(condition, 0.0, g)),
@@ -153,12 +163,12 @@ where: Op = _op(
 # Steps. They are flat wherever they have a derivative, so they need no rule and end the graph.
 
 sign: Op = _op("sign", lambda x: x if math.isnan(x) else float((x > 0) - (x < 0)))
-less = _op("lt", operator.lt)
-less_equal = _op("le", operator.le)
-greater = _op("gt", operator.gt)
-greater_equal = _op("ge", operator.ge)
-equal = _op("eq", operator.eq)
-not_equal = _op("ne", operator.ne)
+less = _op("lt", None)
+less_equal = _op("le", None)
+greater = _op("gt", None)
+greater_equal = _op("ge", None)
+equal = _op("eq", None)
+not_equal = _op("ne", None)
 logical_and = _op("and", None)
 logical_or = _op("or", None)
 

@@ -12,9 +12,6 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-import numpy as np
-
-from ..kernels import door
 from .modes import observer, recording
 
 # Results are numbered as they are made, so each comes after its inputs. Leaves are number 0.
@@ -39,6 +36,9 @@ class Pullback:
 
 Rule = Local | Pullback
 
+# The rule of a sum. The walk passes the gradient on as it is, with no product.
+ONE = Local("1", lambda out, *inputs: 1.0)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Op:
@@ -51,7 +51,7 @@ class Op:
     name: str
     on_arrays: Callable[..., Any]
     rules: Sequence[Rule]
-    on_floats: Callable[..., float] | None = None
+    on_floats: Any = None  # only if a `Value` has the op too
     elementwise: bool = False
 
     def __call__(self, *inputs: Any) -> Any:
@@ -59,16 +59,7 @@ class Op:
         for x in inputs:
             if isinstance(x, Node):
                 return x._apply(self, *inputs)
-        return self.evaluate(*inputs)
-
-    def evaluate(self, *numbers: float) -> float:
-        """The result for floats. Where Python would raise, it is a tensor's infinity or NaN."""
-        if self.on_floats is not None:
-            try:
-                return self.on_floats(*numbers)
-            except (ArithmeticError, ValueError):
-                pass
-        return float(self.on_arrays(*[door.constant(np.array(x, float)) for x in numbers]))
+        return self.on_floats(*inputs)
 
 
 class Node:
@@ -155,8 +146,9 @@ def _depending_on(targets: Collection[Node], nodes: list[Node]) -> list[Node]:
     """The targets among `nodes` and all that was made from them. No other gradient is needed."""
     found = set(targets)
     for node in nodes:
-        if any(isinstance(parent, Node) and parent in found for parent in node._inputs):
-            found.add(node)
+        for parent in node._inputs:
+            if isinstance(parent, Node) and parent in found:
+                found.add(node)
     return [node for node in nodes if node in found]
 
 
@@ -193,10 +185,13 @@ def walk(
             if op is None:
                 continue
             operands = node._operands()
+            local: Any
             for parent, rule in zip(node._inputs, op.rules):  # noqa: B905 (settings have no rule)
                 if parent not in active:
                     continue
-                if type(rule) is Local:
+                if rule is ONE:
+                    local, contribution = 1.0, upstream
+                elif type(rule) is Local:
                     local = rule.function(*operands)
                     contribution = chain(upstream, local)
                 else:

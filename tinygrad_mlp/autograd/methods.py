@@ -238,5 +238,6 @@ class ArrayMethods(elementwise.Arithmetic):
     @property
     def mT(self: M) -> M:
         """Each matrix of a batch transposed."""
-        last = self._array.ndim - 1
-        return self._apply(array_ops.transpose, self, (*range(last - 1), last, last - 1))
+        if self._array.ndim == 2:  # the common case, which is in every backward pass
+            return self._apply(array_ops.transpose, self, (1, 0))
+        return self.swapaxes(-1, -2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -100,6 +101,7 @@ class Tensor(ArrayMethods, Exportable):
 
     _apply = staticmethod(apply)
     _leaf = staticmethod(wrap)
+    _chain = staticmethod(partial(apply, elementwise.chain))
 
     def __init__(
         self,
@@ -209,12 +211,6 @@ class Tensor(ArrayMethods, Exportable):
             # Their rules compute with one input alone, which may be narrower than the result.
             return [x.astype(self.dtype) if isinstance(x, Tensor) else x for x in operands]
         return operands
-
-    @staticmethod
-    def _chain(upstream: Tensor, local: Tensor | float) -> Tensor:
-        if type(local) is float and local == 1.0:
-            return upstream
-        return apply(elementwise.chain, upstream, local)
 
     @staticmethod
     def _unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from .graph import Op, serials, walk
 from .modes import observer, recording
 
 _NUMBERS = (float, int, np.bool_, Real)
+_ABSENT = object()
 _last_write = 0  # the serial number at which any `.data` was last set
 
 
@@ -26,7 +27,7 @@ class Value(elementwise.Arithmetic):
     _numbers: tuple[float, ...]  # (out, *inputs), as the op saw them
     _hooks = ()
     _retains_grad = True
-    _chain = staticmethod(elementwise.chain.on_floats)  # type: ignore[arg-type]
+    _chain = staticmethod(elementwise.chain.on_floats)
 
     def __init__(self, data: float, *, label: str | None = None) -> None:
         self._data = _as_float(data)
@@ -49,24 +50,26 @@ class Value(elementwise.Arithmetic):
             node.grad = node.grad + gradient if node._op is None else gradient
 
     @staticmethod
-    def _apply(op: Op, *inputs: Any) -> Any:
-        numbers = []
-        for x in inputs:
-            if isinstance(x, Value):
-                numbers.append(x._data)
-            elif isinstance(x, _NUMBERS):
-                numbers.append(float(x))
-            else:
-                return NotImplemented
-        out = Value.__new__(Value)
-        out._data = data = op.evaluate(*numbers)
-        out.grad, out.label = 0.0, None
-        if recording.get():
+    def _apply(op: Op, a: Any, b: Any = _ABSENT) -> Any:
+        """Run an op of one or two inputs. A loop over them would cost more than the op does."""
+        x = a._data if isinstance(a, Value) else _as_float(a)
+        out = object.__new__(Value)
+        inputs: tuple[Any, ...]
+        if b is _ABSENT:
+            data = op.on_floats(x)
+            inputs, out._numbers = (a,), (data, x)
+        elif isinstance(b, _OPERANDS):
+            y = b._data if isinstance(b, Value) else float(b)
+            data = op.on_floats(x, y)
+            inputs, out._numbers = (a, b), (data, x, y)
+        else:
+            return NotImplemented
+        out._data, out.grad, out.label = data, 0.0, None
+        out._tracked = recording.get()
+        if out._tracked:
             out._op, out._inputs, out._serial = op, inputs, next(serials)
-            out._tracked, out._numbers = True, (data, *numbers)
         else:
             out._op, out._inputs, out._serial = None, (), 0
-            out._tracked = False
         if (watcher := observer.get()) is not None:
             watcher.forward(out, op, inputs)
         return out
@@ -102,6 +105,9 @@ class Value(elementwise.Arithmetic):
     def __repr__(self) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
         return f"Value(data={self._data}, grad={self.grad}{label})"
+
+
+_OPERANDS = (Value, *_NUMBERS)
 
 
 def _as_float(number: Any) -> float:
