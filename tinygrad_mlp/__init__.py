@@ -1,6 +1,6 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
-from . import kernels, nn, optim
+from . import datasets, kernels, nn, optim
 from .autograd import (
     Local,
     Pullback,
@@ -44,6 +44,7 @@ __all__ = [
     "arange",
     "concatenate",
     "custom_op",
+    "datasets",
     "detect_anomaly",
     "enable_grad",
     "eye",
