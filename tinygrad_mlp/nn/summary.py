@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..autograd import Tensor, no_grad
 from ..autograd.modes import evaluating, setting
@@ -28,14 +30,27 @@ def input_width(model: Module) -> int | None:
     return None
 
 
+def blank_inputs(
+    model: Module, row_shapes: Sequence[Sequence[int]], rows: int, dtype: DTypeLike
+) -> list[Tensor]:
+    """A batch of zeros for each shape. With no shapes, one batch as wide as the first layer."""
+    if not row_shapes:
+        if (width := input_width(model)) is None:
+            raise ValueError("no layer tells the input's width: give the shape of one row")
+        row_shapes = [(width,)]
+    for shape in row_shapes:
+        if not isinstance(shape, tuple | list) or not all(isinstance(n, Integral) for n in shape):
+            raise ValueError(f"give the shape of one row, such as (28, 28) or (4,), not {shape!r}")
+    return [Tensor(np.zeros((rows, *shape), dtype)) for shape in row_shapes]
+
+
 def summarise(model: Module, input_shapes: Sequence[Sequence[int]]) -> str:
-    if input_shapes:
+    try:
         shapes = _output_shapes(model, input_shapes)
-    else:
-        try:
-            shapes = _output_shapes(model, [(input_width(model) or 1,)])
-        except (ValueError, TypeError, IndexError):  # the guess was wrong: the counts still stand
-            shapes = {}
+    except (ValueError, TypeError, IndexError):
+        if input_shapes:
+            raise
+        shapes = {}  # the guessed shape was wrong, but the counts still stand
 
     # A parameter counts for the innermost Module on its path, so a shared one counts once.
     modules = dict(model.named_modules())
@@ -78,5 +93,5 @@ def _output_shapes(model: Module, input_shapes: Sequence[Sequence[int]]) -> dict
         shapes.setdefault(id(module), describe(output))
 
     with no_grad(), setting(evaluating, True), watching(note):
-        model(*(Tensor(np.zeros((rows, *np.atleast_1d(s)), np.float32)) for s in input_shapes))
+        model(*blank_inputs(model, input_shapes, rows, np.float32))
     return shapes
