@@ -188,11 +188,11 @@ CASES = {
     "sparse_matmul": [Case(lambda x: SPARSE @ x, None, shape) for shape in [(3, 2), (3,)]],
     "sum": [
         *reduction("sum", np.sum),
-        *reduction("mean", np.mean),
         *reduction("var", np.var),
         *unary("sum", np.sum),
         Case(lambda x: x.var(1, ddof=1), None),
     ],
+    "mean": reduction("mean", np.mean),
     "max": reduction("max", np.max),
     "min": reduction("min", np.min),
     "argmax": reduction("argmax", np.argmax),

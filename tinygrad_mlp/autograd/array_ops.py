@@ -6,6 +6,7 @@ broadcast to: the walk sums it back.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -90,6 +91,19 @@ def _spread(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
     return broadcast_to(_with_axes(g, x, axes) if g.ndim else g, x.shape)
 
 
+def count(x: Any, axes: Axes) -> int:
+    """How many elements of `x` go into each result."""
+    return math.prod(map(x.shape.__getitem__, axes))
+
+
+def _mean(x: Array, axes: Axes, keepdims: bool) -> Array:
+    return door.elementwise("div", door.reduce("sum", x, axes, keepdims), count(x, axes))
+
+
+def _spread_evenly(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+    return _spread(g / count(x, axes), out, x, axes, keepdims)
+
+
 def _share_among_winners(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
     winners = equal(x, _with_axes(out, x, axes)).astype(x.dtype)
     return chain(winners, _with_axes(g, x, axes) / reduce_sum(winners, axes, True))
@@ -98,6 +112,7 @@ def _share_among_winners(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -
 _to_the_winners = Pullback("g, shared by the elements equal to out", _share_among_winners)
 
 reduce_sum = Op("sum", partial(door.reduce, "sum"), [Pullback("g, for every term", _spread)])
+mean = Op("mean", _mean, [Pullback("g / n, for each of the n terms", _spread_evenly)])
 reduce_max = Op("max", partial(door.reduce, "max"), [_to_the_winners])
 reduce_min = Op("min", partial(door.reduce, "min"), [_to_the_winners])
 argmax = Op("argmax", partial(door.reduce, "argmax"), [])

@@ -132,14 +132,13 @@ class Observer(Protocol):
 
 def history(root: Node) -> list[Node]:
     """The tracked nodes that `root` was made from, and itself: leaves, then results in order."""
-    nodes, seen = [root], {root}
-    for node in nodes:  # the list grows as we go, so a deep graph needs no recursion
-        for parent in node._inputs:
-            if isinstance(parent, Node) and parent not in seen and parent._tracked:
-                seen.add(parent)
-                nodes.append(parent)
-    nodes.sort(key=attrgetter("_serial"))
-    return nodes
+    found, unvisited = {root: None}, [root]  # a list of work to do: a deep graph needs no recursion
+    while unvisited:
+        for parent in unvisited.pop()._inputs:
+            if isinstance(parent, Node) and parent not in found and parent._tracked:
+                found[parent] = None
+                unvisited.append(parent)
+    return sorted(found, key=attrgetter("_serial"))
 
 
 def _depending_on(targets: Collection[Node], nodes: list[Node]) -> list[Node]:

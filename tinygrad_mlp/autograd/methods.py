@@ -118,16 +118,13 @@ class ArrayMethods(elementwise.Arithmetic):
 
     @takes_axis
     def mean(self: M, axis: Axis = None, *, keepdims: bool = False) -> M:
-        axes = as_axes(axis, self.ndim)
-        return self._apply(array_ops.reduce_sum, self._as_float(), axes, keepdims) / self._count(
-            axes
-        )
+        return self._apply(array_ops.mean, self._as_float(), as_axes(axis, self.ndim), keepdims)
 
     @takes_axis
     def var(self: M, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> M:
         """sum((x - mean) ** 2) / (n - ddof)."""
         squares = (self - self.mean(axis, keepdims=True)) ** 2
-        count = self._count(as_axes(axis, self.ndim))
+        count = array_ops.count(self, as_axes(axis, self.ndim))
         return squares.sum(axis, keepdims=keepdims) / max(count - ddof, 0)
 
     @takes_axis
@@ -167,9 +164,6 @@ class ArrayMethods(elementwise.Arithmetic):
     @takes_axis
     def all(self: M, axis: Axis = None, *, keepdims: bool = False) -> M:
         return elementwise.equal(self._as_float(), 0)._as_float().sum(axis, keepdims=keepdims) == 0
-
-    def _count(self, axes: tuple[int, ...]) -> int:
-        return math.prod(map(self.shape.__getitem__, axes))
 
     # Types and shapes
 

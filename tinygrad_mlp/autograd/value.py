@@ -22,9 +22,8 @@ class Value(elementwise.Arithmetic):
     After `loss.backward()`, the `.grad` of each Value that led to `loss` is d loss / d Value.
     """
 
-    __slots__ = ("_data", "_numbers", "grad")
+    __slots__ = ("_data", "_written", "grad")
 
-    _numbers: tuple[float, ...]  # (out, *inputs), as the op saw them
     _hooks = ()
     _retains_grad = True
     _chain = staticmethod(elementwise.chain.on_floats)
@@ -42,7 +41,8 @@ class Value(elementwise.Arithmetic):
     @data.setter
     def data(self, number: float) -> None:
         global _last_write
-        self._data, _last_write = _as_float(number), next(serials)
+        self._data = _as_float(number)
+        self._written = _last_write = next(serials)
 
     def backward(self) -> None:
         """Add to the `.grad` of each leaf, and set that of each result on the way."""
@@ -52,18 +52,22 @@ class Value(elementwise.Arithmetic):
     @staticmethod
     def _apply(op: Op, a: Any, b: Any = _ABSENT) -> Any:
         """Run an op of one or two inputs. A loop over them would cost more than the op does."""
-        x = a._data if isinstance(a, Value) else _as_float(a)
-        out = object.__new__(Value)
-        inputs: tuple[Any, ...]
-        if b is _ABSENT:
-            data = op.on_floats(x)
-            inputs, out._numbers = (a,), (data, x)
-        elif isinstance(b, _OPERANDS):
-            y = b._data if isinstance(b, Value) else float(b)
-            data = op.on_floats(x, y)
-            inputs, out._numbers = (a, b), (data, x, y)
+        if isinstance(a, Value):
+            x = a._data
+        elif isinstance(a, _NUMBERS):
+            x = a = float(a)
         else:
             return NotImplemented
+        inputs: tuple[Any, ...]
+        if isinstance(b, Value):
+            inputs, data = (a, b), op.on_floats(x, b._data)
+        elif b is _ABSENT:
+            inputs, data = (a,), op.on_floats(x)
+        elif isinstance(b, _NUMBERS):
+            inputs, data = (a, float(b)), op.on_floats(x, float(b))
+        else:
+            return NotImplemented
+        out = object.__new__(Value)
         out._data, out.grad, out.label = data, 0.0, None
         out._tracked = recording.get()
         if out._tracked:
@@ -76,10 +80,13 @@ class Value(elementwise.Arithmetic):
 
     def _operands(self) -> tuple[float, ...]:
         if _last_write > self._serial:
-            for x, seen in zip((self, *self._inputs), self._numbers, strict=True):
-                if isinstance(x, Value) and x._data is not seen and x._data != seen:
+            for x in (self, *self._inputs):
+                if getattr(x, "_written", 0) > self._serial:
                     raise self._changed(repr(x))
-        return self._numbers
+        if len(self._inputs) == 1:
+            return self._data, self._inputs[0]._data
+        a, b = self._inputs
+        return self._data, a if type(a) is float else a._data, b if type(b) is float else b._data
 
     def _seed(self, gradient: float | None) -> float:
         return 1.0 if gradient is None else gradient
@@ -105,9 +112,6 @@ class Value(elementwise.Arithmetic):
     def __repr__(self) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
         return f"Value(data={self._data}, grad={self.grad}{label})"
-
-
-_OPERANDS = (Value, *_NUMBERS)
 
 
 def _as_float(number: Any) -> float:
