@@ -34,6 +34,7 @@ from .autograd import (
     zeros,
     zeros_like,
 )
+from .compiler import jit
 from .kernels.settings import get_num_threads, set_num_threads, show_config
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "gradcheck",
     "hessian",
     "jacobian",
+    "jit",
     "kernels",
     "linspace",
     "manual_seed",

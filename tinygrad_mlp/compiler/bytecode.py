@@ -1,0 +1,73 @@
+"""What a piece of Python code could touch, read off its bytecode."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from types import CodeType
+
+_GLOBAL = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"}
+_LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_ATTRIBUTE = _LOAD_ATTRIBUTE | {"STORE_ATTR", "DELETE_ATTR"}
+_LOAD = _LOAD_ATTRIBUTE | {"LOAD_GLOBAL", "LOAD_DEREF"}
+
+# With one of these, code can get at an attribute without spelling its name.
+_REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller"}
+# And with one of these, at memory or objects that no guard watches.
+_BACK_DOORS = {
+    "_array", "__array_interface__", "__base__", "__bases__", "__builtins__", "__closure__",
+    "__code__", "__defaults__", "__getattribute__", "__globals__", "__kwdefaults__", "__mro__",
+    "__subclasses__", "ctypes", "gi_frame", "mro", "tb_frame",
+}  # fmt: skip
+
+
+@dataclass
+class Mentions:
+    """The names in one code object. Every branch counts, whether or not it ran."""
+
+    globals: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    # `np.sqrt` gives ("np", "sqrt"), and a bare `np` gives ("np", None).
+    dotted: set[tuple[str, str | None]] = field(default_factory=set)
+    reflects: bool = False
+    obstacle: str | None = None
+
+    def update(self, other: Mentions) -> None:
+        self.attributes |= other.attributes
+        self.dotted |= other.dotted
+        self.reflects |= other.reflects
+
+
+def mentions_of(code: CodeType) -> Mentions:
+    found = Mentions()
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for this, following in pairwise(instructions):
+        if this.opname in _GLOBAL:
+            found.globals.add(this.argval)
+        elif this.opname in _ATTRIBUTE:
+            found.attributes.add(this.argval)
+        elif this.opname == "IMPORT_NAME":
+            found.obstacle = f"imports {this.argval}"
+        elif this.opcode in dis.hasname and found.obstacle is None:
+            found.obstacle = f"uses the instruction {this.opname}, which jit does not know"
+        if this.opname in _LOAD:
+            attribute = following.argval if following.opname in _LOAD_ATTRIBUTE else None
+            found.dotted.add((this.argval, attribute))
+        if _starts_handler(this.opname, following.opname) or code.co_name == "__exit__":
+            found.obstacle = "handles exceptions, which a replay could not"
+    for name in _BACK_DOORS & found.attributes:
+        found.obstacle = f"uses .{name}"
+    found.reflects = not _REFLECTION.isdisjoint(found.globals | found.attributes)
+    return found
+
+
+def _starts_handler(this: str, following: str) -> bool:
+    """Whether these two instructions belong to a `try`, as opposed to a `with`."""
+    return this == "SETUP_FINALLY" or (this == "PUSH_EXC_INFO" and following != "WITH_EXCEPT_START")
+
+
+def nested_in(code: CodeType) -> Iterator[CodeType]:
+    """The lambdas, comprehensions and inner functions that `code` defines."""
+    return (constant for constant in code.co_consts if isinstance(constant, CodeType))

@@ -1,0 +1,143 @@
+"""The replays of one function: a bounded store, which also decides when to capture again."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor, modes
+from ..kernels.sparse import SparseRows
+from . import known
+from .replay import Replay, capture
+
+MAX_SIGNATURES = 32
+MAX_REPLAYS = 8  # for each signature
+FREE_CAPTURES = 8  # of one signature, before it has to pay for them
+REPLAYS_PER_CAPTURE = 8  # which pay for one
+LONGEST_WAIT = 1024  # calls between two tries at a signature that never pays
+
+
+class Shelf:
+    """The replays for one signature: the shapes of the arguments, and the modes."""
+
+    def __init__(self, debt: float) -> None:
+        self.replays: tuple[Replay, ...] = ()  # replaced whole, so other threads need no lock
+        self.watchers: dict[int, list[weakref.ref[Tensor]]] = {}
+        self.debt = debt  # captures that replays have not paid for
+        self.waited = 0
+        self.obstacle: str | None = None  # why the last capture failed
+        self.difference = "its signature"  # what failed the last guard
+
+    def settle(self) -> float:
+        for replay in self.replays:
+            self.debt = max(self.debt - replay.replays / REPLAYS_PER_CAPTURE, 0)
+            replay.replays = 0
+        return self.debt
+
+    def is_worth_capturing(self) -> bool:
+        """Once the free captures are spent, each further one waits twice as long as the last."""
+        self.waited += 1
+        overdraft = self.settle() + 1 - FREE_CAPTURES
+        if self.waited < min(2**overdraft, LONGEST_WAIT):
+            return False
+        self.debt = min(self.debt + 1, FREE_CAPTURES + LONGEST_WAIT.bit_length())
+        self.waited = 0
+        return True
+
+    def keep(self, replays: Sequence[Replay]) -> None:
+        self.settle()
+        self.replays = tuple(replays)
+        self.watchers = {id(each): self.watchers.get(id(each), []) for each in replays}
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.captures = 0
+        self.latest: Replay | None = None  # what the last call used or made
+        self.reason = "it has not been called yet"  # why there is no `latest`
+        self._shelves: dict[Hashable, Shelf] = {}  # the least recently used first
+
+    def find(
+        self, purpose: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Replay, Any] | tuple[None, Shelf]:
+        """A Replay with what its guard gave, or else the shelf that one would go on."""
+        shelf = self._shelf(_signature(purpose, args, kwargs))
+        for replay in shelf.replays:
+            verdict = replay.guard(purpose, function, args, kwargs)
+            if type(verdict) is tuple:
+                self.latest = replay
+                return replay, verdict
+            if replay is shelf.replays[0]:
+                shelf.difference = verdict
+        return None, shelf
+
+    def run_for_real(
+        self,
+        shelf: Shelf,
+        purpose: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        batch: Sequence[Any] = (),
+    ) -> Any:
+        """Run a call that has no Replay, and capture it if that seems worth the time."""
+        if not shelf.is_worth_capturing():
+            self.note_eager(
+                shelf.obstacle or f"{shelf.difference} changes too often to compile for"
+            )
+            return function(*args, **kwargs)
+        self.note_eager("its last call raised an exception")
+        self.captures += 1
+        result, outcome = capture(purpose, function, args, kwargs, batch)
+        if isinstance(outcome, str):
+            shelf.obstacle = outcome
+            self.note_eager(outcome)
+        else:
+            shelf.obstacle, self.latest = None, outcome
+            shelf.keep([outcome, *shelf.replays][:MAX_REPLAYS])
+            # A program holds its weights, so it must go when their Tensors do.
+            drop = partial(_drop, weakref.ref(self), weakref.ref(shelf), id(outcome))
+            shelf.watchers[id(outcome)] = [weakref.ref(tensor, drop) for tensor in outcome.state]
+            outcome.state.clear()
+        return result
+
+    def note_eager(self, reason: str) -> None:
+        self.latest, self.reason = None, reason
+
+    def _shelf(self, signature: Hashable) -> Shelf:
+        shelf = self._shelves.pop(signature, None)
+        if shelf is None:
+            oldest = [*self._shelves][: 1 - MAX_SIGNATURES]
+            evicted = filter(None, [self._shelves.pop(key, None) for key in oldest])
+            # The debt is passed on, so that a cycle of too many shapes is not captured forever.
+            shelf = Shelf(max((each.settle() for each in evicted), default=0))
+        self._shelves[signature] = shelf
+        return shelf
+
+
+def _drop(cache_ref: weakref.ref[Cache], shelf_ref: weakref.ref[Shelf], key: int, _: Any) -> None:
+    if (shelf := shelf_ref()) is not None:
+        shelf.keep([replay for replay in shelf.replays if id(replay) != key])
+    if (cache := cache_ref()) is not None and id(cache.latest) == key:
+        cache.note_eager("a Tensor that its program used is gone")
+
+
+def _signature(purpose: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    """It only sorts replays onto shelves. Their guards decide."""
+    shapes = map(_outline, (*args, *kwargs.values()))
+    return purpose, modes.recording.get(), modes.evaluating.get(), *shapes
+
+
+def _outline(value: Any) -> Hashable:
+    if isinstance(value, Tensor | np.ndarray):
+        return value.shape, value.dtype
+    if isinstance(value, SparseRows):
+        return value.shape
+    if isinstance(value, list | tuple):
+        return tuple(x.shape for x in value[:8] if isinstance(x, Tensor | np.ndarray))
+    is_object = known.author_of(type(value).__module__) != "python"
+    return id(value) if is_object else None  # each model has a shelf of its own

@@ -1,0 +1,71 @@
+"""Guards: the conditions under which a program may be replayed, as one flat Python function.
+
+A guard finds each object again from the call's arguments, so it holds no model alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from .known import same_value
+
+MISSING = object()
+
+# It takes (purpose, function, args, kwargs). A str result names the first thing that differs.
+Guard = Callable[[str, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+_SOURCE = """\
+def guard(purpose, function, args, kwargs):
+    try:
+        {}
+    except (AttributeError, LookupError, ValueError):
+        return "an attribute"
+"""
+
+
+class GuardWriter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._constants: dict[str, Any] = {"MISSING": MISSING, "same_value": same_value}
+
+    def constant(self, value: object) -> str:
+        """The name by which the guard knows `value`."""
+        if value is None or value is True or value is False:
+            return repr(value)
+        name = f"c{len(self._constants)}"
+        self._constants[name] = value
+        return name
+
+    def bind(self, expression: str) -> str:
+        """A variable that holds the value of `expression`."""
+        if expression.isidentifier():
+            return expression
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def require(self, condition: str, path: str) -> None:
+        self.lines.append(f"if not ({condition}): return {path!r}")
+
+    def require_identical(self, expression: str, value: object, path: str) -> None:
+        self.require(f"{expression} is {self.constant(value)}", path)
+
+    def require_same(self, expression: str, value: object, path: str) -> None:
+        known = self.constant(value)
+        equal = "" if known == repr(value) else f" or same_value({expression}, {known})"
+        self.require(f"{expression} is {known}{equal}", path)
+
+    def finish(self, result: str) -> Guard:
+        """The function that returns `result` when every condition holds."""
+        body = "\n        ".join([*self.lines, f"return {result}"])
+        exec(_compiled(_SOURCE.format(body)), self._constants)
+        return self._constants.pop("guard")  # left among its own globals, it would form a cycle
+
+
+@lru_cache(maxsize=32)
+def _compiled(source: str) -> CodeType:
+    """Captures that differ only in shapes or values have the same source."""
+    return compile(source, "<tinygrad_mlp guard>", "exec")

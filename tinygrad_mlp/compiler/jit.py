@@ -1,0 +1,155 @@
+"""`jit`: run a function once for real, and replay its kernel calls for as long as that is the same.
+
+purity.py   may this call be replayed, and under which guards?
+tape.py     the kernel calls that it made
+replay.py   their program, with the results and the `.grad`s that it leaves
+cache.py    which replay fits a call, and when to capture another
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..autograd import modes
+from ..kernels import door
+from ..kernels.storage import Array
+from . import known
+from .batches import BatchLoop, Source
+from .cache import Cache
+from .program import Profile, Program
+from .replay import CALL
+
+
+def jit(function: Callable[..., Any]) -> Jitted:
+    """Compile a function or a method. It gives what it would give eagerly, only sooner.
+
+    Its results are copies, with no graph. What cannot be compiled runs eagerly, and `.explain()`
+    says why.
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not {type(function).__name__}")
+    return function if isinstance(function, Jitted) else Jitted(function)
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._bound: tuple[Any, ...] = ()  # a method's `self`
+        self._cache = Cache()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function, cache, args = self._function, self._cache, self._bound + args
+        if (replay := cache.latest) is not None:
+            verdict = replay.guard(CALL, function, args, kwargs)
+            if type(verdict) is tuple:
+                return replay.run(*verdict)
+        if self._must_run_eagerly():
+            return function(*args, **kwargs)
+        replay, verdict = cache.find(CALL, function, args, kwargs)
+        if replay is not None:
+            return replay.run(*verdict)  # type: ignore[misc]
+        return cache.run_for_real(verdict, CALL, function, args, kwargs)
+
+    def over_batches(
+        self,
+        sources: Sequence[Source],
+        dtypes: Sequence[DTypeLike],
+        batch_size: int,
+        *,
+        order: Array | None = None,
+        args: Sequence[Any] = (),
+        collect: bool = False,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Any:
+        """Call `function(*args, *batch)` on each batch of rows, the short last one included.
+
+        A batch has `Tensor(source[rows], dtype=dtype)` for each source, where `rows` is the next
+        slice of `order`, or of all rows. With `collect`, the function returns a Tensor or a tuple
+        of Tensors, with a row for each of the batch's, and they come back joined, as NumPy arrays.
+        `on_progress(steps_done)` is called between two steps, every 50 ms or so, and at the end.
+        """
+        loop = BatchLoop(sources, dtypes, batch_size, order, collect, on_progress)
+        function, cache, leading = self._function, self._cache, (*self._bound, *args)
+        door.read(np.empty(0), "it runs a loop over batches")
+        is_eager = self._must_run_eagerly()
+        while loop.start < loop.rows:
+            if is_eager:
+                loop.finish_step(function(*leading, *loop.batch()))
+            else:
+                loop.advance(cache, function, leading)
+        return loop.result
+
+    def _must_run_eagerly(self) -> bool:
+        if door.recorder.get() is not None:  # the capture of an outer call sees this one too
+            return True
+        if os.environ.get("TINYGRAD_MLP_JIT") == "0":
+            self._cache.note_eager("TINYGRAD_MLP_JIT is 0")
+        elif modes.observer.get() is not None:
+            self._cache.note_eager("each op is being watched, as by detect_anomaly")
+        else:
+            return False
+        return True
+
+    @property
+    def program(self) -> Program | None:
+        """The program of the last call, or None if that call could not be compiled."""
+        replay = self._cache.latest
+        return None if replay is None else replay.program
+
+    @property
+    def captures(self) -> int:
+        """How many calls have been captured so far."""
+        return self._cache.captures
+
+    def profile(self, *args: Any, repeats: int = 100, **kwargs: Any) -> Profile:
+        """Time each instruction of the program for these arguments. Nothing is left changed.
+
+        The function must have been called with such arguments before.
+        """
+        replay, verdict = self._cache.find(CALL, self._function, self._bound + args, kwargs)
+        if replay is None:
+            raise RuntimeError(
+                "there is no program for these arguments: call the function with them first, and "
+                f"see explain(). Its last call: {self.explain().splitlines()[0]}"
+            )
+        return replay.program.runner().profile(verdict[0], repeats)  # type: ignore[index]
+
+    def explain(self) -> str:
+        """The listing of `program`, or the reason why there is none."""
+        program = self.program
+        return f"runs eagerly: {self._cache.reason}" if program is None else str(program)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Jitted:
+        if instance is None or not hasattr(self._function, "__get__"):
+            return self
+        bound = object.__new__(Jitted)
+        bound.__dict__ = self.__dict__ | {"_bound": (instance,)}
+        return bound
+
+    def __reduce__(self) -> Any:
+        """Programs hold addresses, so a copy starts with none."""
+        if self._bound:
+            return getattr, (*self._bound, self._function.__name__)
+        name = getattr(self._function, "__qualname__", "")
+        try:
+            is_decorator = attrgetter(name)(sys.modules[self.__module__]) is self
+        except (AttributeError, KeyError):
+            is_decorator = False
+        return name if is_decorator else (Jitted, (self._function,))
+
+    def __repr__(self) -> str:
+        return f"jit({self._function!r})"
+
+
+known.WRAPPERS[Jitted] = ("_function", "_bound")
