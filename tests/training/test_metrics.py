@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import scipy.special
+from sklearn import metrics
+
+from tinygrad_mlp import nn
+
+NAMES = ["accuracy", "precision", "recall", "f1", "auc"]
+generator = np.random.default_rng(0)
+SCORES = generator.normal(size=(301, 4)).round(1) + 0.05  # rounded, so that the AUC meets ties
+NOISY = SCORES + generator.normal(size=SCORES.shape)
+
+
+def expected(actual, predicted, average, auc):
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        actual, predicted, average=average, zero_division=0
+    )
+    return dict(zip(NAMES, [np.mean(actual == predicted), precision, recall, f1, auc], strict=True))
+
+
+def check(trainer, X, y, figures):
+    """Training, in batches that hide nothing, and evaluation both give the whole set's figures."""
+    trainer.fit(X, y, batch_size=3, verbose=False)
+    for logs in (trainer.logs, trainer.evaluate(X, y)):
+        assert {name: logs[name] for name in figures} == pytest.approx(figures, abs=1e-6)
+
+
+def test_logits_are_cut_at_zero(passthrough):
+    trainer = passthrough("binary_cross_entropy_with_logits", ["accuracy"])
+    assert trainer.evaluate([[0.2], [-0.3], [0.4], [2]], [1, 0, 1, 1])["accuracy"] == 1.0
+
+
+@pytest.mark.parametrize(
+    ("loss", "last", "given_probabilities"),
+    [
+        ("binary_cross_entropy_with_logits", None, False),
+        ("binary_cross_entropy_with_logits", nn.Sigmoid(), False),
+        ("binary_cross_entropy", nn.Sigmoid(), False),
+        ("binary_cross_entropy", None, True),
+        ("mse", nn.Sigmoid(), False),
+        ("mse", None, True),
+    ],
+)
+def test_one_output(passthrough, loss, last, given_probabilities):
+    z, y = SCORES[:, :1], NOISY[:, 0] > 0.5
+    X = scipy.special.expit(z) if given_probabilities else z
+    figures = expected(y, z[:, 0] > 0, "binary", metrics.roc_auc_score(y, z))
+    check(passthrough(loss, NAMES, last), X, y, figures)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    ("loss", "last", "one_hot"),
+    [
+        ("cross_entropy", None, False),
+        ("cross_entropy", nn.Softmax(), True),
+        ("binary_cross_entropy_with_logits", None, True),
+        ("mse", nn.Softmax(), True),
+    ],
+)
+def test_one_class_a_row(passthrough, classes, loss, last, one_hot):
+    X, y = NOISY[:, :classes], SCORES[:, :classes].argmax(axis=1)
+    auc = metrics.roc_auc_score(np.eye(classes)[y], scipy.special.softmax(X, axis=1))
+    figures = expected(y, X.argmax(axis=1), "binary" if classes == 2 else "macro", auc)
+    check(passthrough(loss, NAMES, last), X, np.eye(classes)[y] if one_hot else y, figures)
+
+
+@pytest.mark.parametrize("labels", [2, 4])
+def test_several_labels_a_row(passthrough, labels):
+    X, y = SCORES[:, :labels], NOISY[:, :labels] > 0.5
+    figures = expected(y, X > 0, "macro", metrics.roc_auc_score(y, X))
+    check(passthrough("binary_cross_entropy_with_logits", NAMES), X, y, figures)
+
+
+def test_a_class_that_is_absent_or_never_predicted(passthrough):
+    X, y = np.eye(4)[[0, 0, 3, 3]], np.array([0, 1, 3, 3])
+    check(passthrough("cross_entropy", ["f1"]), X, y, {"f1": (2 / 3 + 0 + 1) / 3})
+    assert np.isnan(passthrough("cross_entropy", ["auc"]).evaluate(X, [1] * 4)["auc"])
+
+
+@pytest.mark.parametrize("target", [NOISY[:, 0] + 1000, NOISY, np.ones(301)])
+def test_regression(passthrough, target):
+    X = SCORES[:, : target[0].size] + target.mean()
+    figures = {
+        "mae": metrics.mean_absolute_error(target, X),
+        "mse": metrics.mean_squared_error(target, X),
+        "r2": metrics.r2_score(target, X),
+    }
+    check(passthrough("huber", list(figures)), X, target, figures)
+
+
+def test_a_users_metrics(passthrough):
+    def bias(output, target):
+        return (output - target).mean()
+
+    def above(output, target):
+        return output > target
+
+    def in_numpy(output, target):
+        return float(np.mean(output.numpy() * target.numpy()))
+
+    X, y = SCORES[:, :1], NOISY[:, :1]
+    figures = {"bias": np.mean(X - y), "above": np.mean(X > y), "in_numpy": np.mean(X * y)}
+    check(passthrough("mse", [bias, above, in_numpy]), X, y[:, 0], figures)

@@ -1,0 +1,91 @@
+import gc
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tinygrad_mlp as tm
+from tinygrad_mlp import nn
+
+
+@pytest.mark.parametrize("rows", [1, 2, 256, 700])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_it_is_the_eval_mode_output_and_changes_nothing(bits, rows, dtype):
+    X = (3 * np.random.default_rng(0).normal(size=(rows, 2, 3))).astype(dtype)
+    model = nn.Sequential(nn.Flatten(), nn.MLP([6, 20, 3], dropout=0.5, norm="batch"))
+    before = bits(model)
+    results = [tm.predict(model, X + shift) for shift in range(4)]
+    assert model.training and bits(model) == before
+    for shift, result in enumerate(results):
+        assert type(result) is np.ndarray and result.dtype == np.float32
+        assert result == pytest.approx(model.eval()(X + shift).numpy(), abs=1e-5)
+
+
+def test_it_follows_changes_to_the_model():
+    model, row = nn.Sequential(nn.Linear(1, 1, init=np.ones)), np.ones((1, 1), np.float32)
+    assert [tm.predict(model, row).item() for _ in range(3)] == [1, 1, 1]
+    model[0].weight.data[...] = 2
+    assert tm.predict(model, row).item() == 2
+    model[0].bias = nn.Parameter([5.0])
+    assert tm.predict(model, row).item() == 7
+
+
+def test_one_row_is_checked_too():
+    model = nn.Linear(2, 1)
+    for _ in range(3):
+        tm.predict(model, np.ones((1, 2), np.float32))
+    with pytest.raises(ValueError, match=r"X\[0, 1\] is infinite"):
+        tm.predict(model, np.array([[1, np.inf]], np.float32))
+    with pytest.raises(ValueError, match="expects 2 features"):
+        tm.predict(model, np.ones((1, 3), np.float32))
+    with pytest.raises(ValueError, match=r"\(1, -1\) if it is one sample"):
+        tm.predict(model, np.ones(2, np.float32))
+
+
+def test_the_model_can_still_be_pickled_and_freed(blobs):
+    model = nn.MLP([4, 8, 3])
+    for X in (blobs[0], blobs[0][:1], blobs[0][:1]):
+        expected = tm.predict(model, X)
+    assert np.array_equal(tm.predict(pickle.loads(pickle.dumps(model)), X), expected)
+    weights = weakref.ref(model[0].weight._array)
+    del model
+    gc.collect()
+    assert weights() is None
+
+
+def test_threads_share_one_model():
+    model = nn.MLP([50, 200, 3], dropout=0.5)
+    inputs = [np.full((rows, 50), rows + k, np.float32) for k in range(50) for rows in (1, 600)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda X: tm.predict(model, X), inputs))
+    for X, result in zip(inputs, results, strict=True):
+        assert np.array_equal(result, tm.predict(model, X))
+
+
+LOGITS = np.array([[0.5, -2, 1], [3, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("loss", "last", "columns", "expected"),
+    [
+        ("cross_entropy", None, 3, scipy.special.softmax(LOGITS, axis=1)),
+        ("cross_entropy", nn.Softmax(), 3, scipy.special.softmax(LOGITS, axis=1)),
+        ("cross_entropy", nn.LogSoftmax(), 3, scipy.special.softmax(LOGITS, axis=1)),
+        ("binary_cross_entropy_with_logits", None, 3, scipy.special.expit(LOGITS)),
+        ("binary_cross_entropy_with_logits", nn.Sigmoid(), 1, scipy.special.expit(LOGITS)),
+        ("binary_cross_entropy", nn.Sigmoid(), 3, scipy.special.expit(LOGITS)),
+        ("mse", nn.Sigmoid(), 3, scipy.special.expit(LOGITS)),
+        (lambda output, target: output.sum(), None, 1, scipy.special.expit(LOGITS)),
+    ],
+)
+def test_probabilities(passthrough, loss, last, columns, expected):
+    probabilities = passthrough(loss, last=last).predict_proba(LOGITS[:, :columns])
+    assert probabilities == pytest.approx(expected[:, :columns])
+
+
+def test_a_regression_has_no_probabilities(passthrough):
+    with pytest.raises(ValueError, match=r"use tm\.predict"):
+        passthrough("mse").predict_proba(LOGITS)

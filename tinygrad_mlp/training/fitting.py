@@ -1,0 +1,229 @@
+"""The training loop: one call of `Trainer.fit`, once its arguments have been checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..kernels import door
+from ..kernels.storage import Array
+from ..optim import LBFGS, ReduceLROnPlateau
+from .blocks import Block
+from .callbacks import Callback
+from .divergence import check_weights, diverged
+from .objective import Penalty
+from .progress import ProgressBar
+from .samples import Stream
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from .trainer import Trainer
+
+RowOrder = Callable[[int], Any]
+
+
+@dataclass
+class Fitting:
+    """Runs whole blocks of steps in compiled code, and comes back to Python only for a check.
+
+    A check sums up the steps since the last one, validates, extends the history and calls the
+    callbacks. There is one after each epoch, or every `validate_every` steps, and one at the end.
+    """
+
+    trainer: Trainer
+    data: Block | Stream
+    validation: Block | Stream | None
+    epochs: int | None
+    max_steps: int | None
+    validate_every: int | None
+    shuffle: bool
+    row_order: RowOrder | None
+    penalty: Penalty | None
+    callbacks: Sequence[Callback]
+    verbose: bool
+
+    def run(self) -> None:
+        trainer = self.trainer
+        self.epoch = trainer.epochs_done + 1
+        self.first_step = trainer.steps_done
+        self.last_epoch = trainer.epochs_done + (self.epochs or math.inf)
+        self.last_step = trainer.steps_done + (self.max_steps or math.inf)
+        self.tally = Tally(trainer.objective)
+        self.bar = self._bar() if self.verbose else None
+        self.lr: dict[str, float] = {}
+        trainer.stop_training = False
+        trainer.optimizer.zero_grad()
+        for callback in self.callbacks:
+            callback.on_train_begin(trainer)
+        try:
+            while trainer.epochs_done < self.last_epoch and not self._stopped():
+                self._run_epoch()
+            self._check()
+            check_weights(trainer.optimizer.parameters, self.epoch, trainer.steps_done)
+        finally:
+            trainer.optimizer.zero_grad()
+            if self.bar is not None:
+                self.bar.close(trainer.steps_done, self.epoch, trainer.logs)
+            for callback in self.callbacks:
+                callback.on_train_end(trainer)
+
+    def _stopped(self) -> bool:
+        return self.trainer.stop_training or self.trainer.steps_done >= self.last_step
+
+    def _check_is_due(self) -> bool:
+        return (
+            self.validate_every is not None and self.trainer.steps_done % self.validate_every == 0
+        )
+
+    def _run_epoch(self) -> None:
+        trainer = self.trainer
+        self.epoch = trainer.epochs_done + 1
+        if isinstance(trainer.optimizer, LBFGS):
+            self._search(trainer.optimizer)
+        else:
+            for block in self._blocks():
+                self._train(block)
+                if trainer.rows_done == trainer.epoch_rows:
+                    break  # the check that is due must find the epoch closed
+                if self._check_is_due():
+                    self._check()
+                if self._stopped():
+                    return
+        trainer.epochs_done += 1
+        trainer.rows_done = 0
+        schedule = trainer.schedule
+        if (
+            schedule
+            and schedule.interval == "epoch"
+            and not isinstance(schedule, ReduceLROnPlateau)
+        ):
+            schedule.step()
+        if self.validate_every is None or self._check_is_due():
+            self._check()
+
+    def _blocks(self) -> Iterator[Block]:
+        """The rest of this epoch, cut wherever a check or the last step is due."""
+        trainer = self.trainer
+        for whole in self._ordered(self.data):
+            rest: Block | None = whole
+            while rest is not None:
+                steps = min(self.last_step - trainer.steps_done, rest.steps)
+                if every := self.validate_every:
+                    steps = min(steps, every - trainer.steps_done % every)
+                block, rest = rest.cut(int(steps) * rest.batch_size)
+                yield block
+
+    def _ordered(self, data: Block | Stream) -> Iterator[Block]:
+        trainer = self.trainer
+        if isinstance(data, Stream):
+            trainer.epoch_rows = 0  # unknown
+            return iter(data)
+        order = data.order
+        if self.row_order is not None:
+            chosen = _checked_order(self.row_order(trainer.epochs_done), data.rows)
+            order = chosen if order is None else order[chosen]
+        elif self.shuffle and data.steps > 1:
+            order = np.arange(data.rows) if order is None else order.copy()
+            door.shuffle(order, trainer.seed, self.epoch)  # so resuming needs only the seed
+        block = data._replace(order=order)
+        if trainer.epoch_rows != block.rows:
+            trainer.rows_done, trainer.epoch_rows = 0, block.rows
+        if trainer.rows_done:  # the last fit ended in mid-epoch
+            block = block.cut(trainer.rows_done)[1] or block
+            trainer.rows_done = trainer.epoch_rows - block.rows
+        return block.converted()
+
+    def _train(self, block: Block) -> None:
+        trainer = self.trainer
+        steps_before, rows_before = trainer.steps_done, trainer.rows_done
+
+        def advance(steps: int) -> None:
+            trainer.steps_done = steps_before + steps
+            trainer.rows_done = rows_before + min(steps * block.batch_size, block.rows)
+            self._show()
+
+        if trainer.schedule is not None and not self.tally.pieces:
+            self.lr = {"lr": trainer.schedule.optimizer.lr}
+        update = trainer.optimizer, trainer.schedule, trainer.clip_norm, trainer.clip_value
+        args = trainer.model, trainer.objective, self.penalty, *update, block.weighted
+        columns = block.run(trainer._compiled.train, args, advance)
+        advance(block.steps)
+        self.tally.add(columns, block.weighted)
+        if not math.isfinite(self.tally.loss_sum):
+            row = int(np.isfinite(columns[0]).argmin())
+            self._diverge(columns[0][row], steps_before + row // block.batch_size + 1)
+
+    def _search(self, optimizer: LBFGS) -> None:
+        """For L-BFGS an epoch is one step, which goes over the whole data many times."""
+        trainer, data = self.trainer, self.data
+        assert isinstance(data, Block)
+        total = data.total_weight()
+        args = trainer.model, trainer.objective, self.penalty, total, data.weighted
+
+        def loss_with_gradient() -> float:
+            self.tally = Tally(trainer.objective)
+            for block in data.converted():
+                self.tally.add(block.run(trainer._compiled.gradient, args), data.weighted)
+            self._show()
+            return self.tally.loss
+
+        # The last point that was tried is not always the one that was kept.
+        if optimizer.step(loss_with_gradient) != self.tally.loss:
+            loss_with_gradient()
+        trainer.steps_done += 1
+        if not math.isfinite(self.tally.loss):
+            self._diverge(self.tally.loss, trainer.steps_done)
+
+    def _diverge(self, loss: float, step: int) -> None:
+        if step == self.first_step + 1:
+            raise diverged(
+                f"the loss was {loss} before this fit had changed anything", self.epoch, step
+            )
+        raise diverged(f"the loss became {loss}", self.epoch, step)
+
+    def _check(self) -> None:
+        trainer, tally = self.trainer, self.tally
+        if not tally.pieces:
+            return
+        self.tally = Tally(trainer.objective)
+        logs = tally.logs()
+        if self.validation is not None:
+            logs |= {f"val_{k}": v for k, v in trainer._evaluate(self.validation).items()}
+        logs |= self.lr
+        trainer.history.append(logs, self.epoch, trainer.steps_done)
+        trainer.logs = logs
+        if isinstance(trainer.schedule, ReduceLROnPlateau):
+            trainer.schedule.step(logs[trainer.schedule.monitor])
+        for callback in self.callbacks:
+            callback.on_row_losses(trainer, tally.columns()[0])
+            callback.on_epoch_end(trainer, logs)
+
+    def _bar(self) -> ProgressBar:
+        trainer = self.trainer
+        steps = self.max_steps
+        if self.epochs and isinstance(self.data, Block):
+            each = 1 if isinstance(trainer.optimizer, LBFGS) else self.data.steps
+            steps = min(steps or math.inf, self.epochs * each)
+        last_epoch = self.epochs and trainer.epochs_done + self.epochs
+        return ProgressBar(trainer.steps_done, steps, last_epoch)
+
+    def _show(self) -> None:
+        if self.bar is not None:
+            self.bar.update(self.trainer.steps_done, self.epoch, self.trainer.logs)
+
+
+def _checked_order(order: Any, rows: int) -> Array:
+    order = np.asarray(order)
+    if order.ndim != 1 or order.dtype.kind not in "iu" or len(order) == 0:
+        raise ValueError(f"row_order must return a list of row numbers, not {order!r:.60}")
+    order = np.ascontiguousarray(order, np.int64)
+    if order.view(np.uint64).max() >= rows:  # a negative number turns into a huge one
+        raise ValueError(
+            f"row_order gave rows from {order.min()} to {order.max()}, "
+            f"but the training rows are 0 to {rows - 1}"
+        )
+    return order

@@ -1,0 +1,152 @@
+"""Metrics over a whole epoch.
+
+Each has two halves. The first runs inside the compiled step and gives a few numbers for each row.
+The second turns those of all the rows into one figure, so the batch size never changes it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..autograd import Tensor, logits_of
+from ..kernels.storage import Array
+from ..nn.losses import match_target
+
+Rows = tuple[Tensor, ...]
+
+
+class Metric(NamedTuple):
+    rows: Callable[[Any, Tensor], Rows]
+    total: Callable[..., float]
+    width: int = 1  # how many Tensors `rows` returns
+    # If so, `rows` gets scores that say yes where they are over 0, in place of the output, and
+    # either class labels or a target of the same shape.
+    classifies: bool = False
+
+
+def mean_by_row(values: Tensor) -> Tensor:
+    if values.ndim == 1:
+        return values
+    values = values.reshape(len(values), -1)
+    return values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+
+
+def check_one_a_row(values: Tensor, rows: int, what: str) -> None:
+    if values.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(
+            f"{what} must return a scalar or one value a row, "
+            f"but it returned shape {values.shape} for {rows} rows"
+        )
+
+
+def _mean(values: Array) -> float:
+    return float(values.sum(dtype=np.float64)) / values.size
+
+
+def _agree(a: Tensor, b: Tensor) -> Tensor:
+    return a.astype(np.float32) == b  # only a comparison with floats is a kernel
+
+
+def _hits(scores: Tensor, target: Tensor) -> Rows:
+    if target.ndim < scores.ndim:
+        return (_agree(scores.argmax(axis=-1), target),)
+    return (mean_by_row(_agree(scores > 0, target > 0.5).astype(np.float32)),)
+
+
+def _decisions(scores: Tensor, target: Tensor) -> Rows:
+    """(predicted, actual): a boolean for each label that counts, or else class numbers."""
+    if target.ndim == scores.ndim:
+        return scores > 0, target > 0.5
+    best, actual = scores.argmax(axis=-1).astype(np.float32), target.astype(np.float32)
+    return (
+        (best[..., None] == 1, actual[..., None] == 1) if scores.shape[-1] == 2 else (best, actual)
+    )
+
+
+def _counts(predicted: Array, actual: Array) -> Array:
+    """Three rows with a column for each class that counts: true positives, predicted, actual."""
+    if actual.dtype == bool:
+        rows = tuple(range(actual.ndim - 1))
+        return np.array([(predicted & actual).sum(rows), predicted.sum(rows), actual.sum(rows)])
+    classes = int(max(predicted.max(), actual.max())) + 1
+    groups = actual[predicted == actual], predicted.ravel(), actual.ravel()
+    counts = np.array([np.bincount(group.astype(int), minlength=classes) for group in groups])
+    return counts[:, counts.any(axis=0)]
+
+
+def _f_score(recall_weight: float, *decisions: Array) -> float:
+    """The weighted harmonic mean of precision and recall, averaged over classes. 0 / 0 is 0."""
+    right, predicted, actual = _counts(*decisions)
+    tried = (1 - recall_weight) * predicted + recall_weight * actual
+    return _mean(right / np.where(tried > 0, tried, 1))
+
+
+def _ranking(scores: Tensor, target: Tensor) -> Rows:
+    if target.ndim == scores.ndim:
+        return scores, target > 0.5
+    logits = logits_of(scores, "softmax")
+    return (scores if logits is None else logits).log_softmax(), target
+
+
+def _auc(scores: Array, actual: Array) -> float:
+    """The chance that a positive outscores a negative, for each class against the rest."""
+    scores = scores.reshape(-1, scores.shape[-1])
+    actual = actual.reshape(len(scores), -1)
+    areas = []
+    for label, column in enumerate(scores.T):
+        positive = actual[:, label] if actual.dtype == bool else actual[:, 0] == label
+        positives, negatives = column[positive], np.sort(column[~positive])
+        if len(positives) and len(negatives):
+            below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
+            areas.append(_mean(below) / (2 * len(negatives)))
+    return float(np.mean(areas)) if areas else float("nan")
+
+
+def _absolute_errors(output: Tensor, target: Tensor) -> Rows:
+    return (mean_by_row((output - match_target(output, target)).abs()),)
+
+
+def _squared_errors(output: Tensor, target: Tensor) -> Rows:
+    error = output - match_target(output, target)
+    return (mean_by_row(error * error),)
+
+
+def _pairs(output: Tensor, target: Tensor) -> Rows:
+    return output, match_target(output, target)
+
+
+def _r2(output: Array, target: Array) -> float:
+    """The mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
+    scores = []
+    for predicted, actual in zip(*(a.reshape(len(a), -1).T for a in (output, target)), strict=True):
+        error = _mean(np.square(predicted - actual, dtype=np.float64))
+        variance = float(actual.var(dtype=np.float64))
+        scores.append(1 - error / variance if variance else float(error == 0))
+    return float(np.mean(scores))
+
+
+METRICS = {
+    "accuracy": Metric(_hits, _mean, classifies=True),
+    "precision": Metric(_decisions, partial(_f_score, 0.0), 2, classifies=True),
+    "recall": Metric(_decisions, partial(_f_score, 1.0), 2, classifies=True),
+    "f1": Metric(_decisions, partial(_f_score, 0.5), 2, classifies=True),
+    "auc": Metric(_ranking, _auc, 2, classifies=True),
+    "mae": Metric(_absolute_errors, _mean),
+    "mse": Metric(_squared_errors, _mean),
+    "r2": Metric(_pairs, _r2, 2),
+}
+
+
+def users_metric(function: Callable[..., Any]) -> Metric:
+    """The mean over all rows of `function(output, target)`. A scalar counts for each row."""
+    return Metric(partial(_users_rows, function), _mean)
+
+
+def _users_rows(function: Callable[..., Any], output: Any, target: Tensor) -> Rows:
+    values = function(output, target)
+    if not isinstance(values, Tensor):
+        values = Tensor(values, dtype=np.float64)
+    check_one_a_row(values, len(target), "a metric")
+    return (values.reshape(-1).broadcast_to((len(target),)),)
