@@ -27,7 +27,12 @@ LAYERS = {
 
 
 def test_every_activation_is_compared():
-    assert {layer.__name__ for layer in ACTIVATIONS.values()} <= set(LAYERS)
+    assert {layer.__name__ for layer in ACTIVATIONS.values()} <= {*LAYERS, "Exp"}
+
+
+def test_exp_matches_numpy():  # PyTorch has no such layer
+    x = np.linspace(-3, 3, 7)
+    np.testing.assert_allclose(nn.Exp()(x).numpy(), np.exp(x), rtol=1e-14)
 
 
 @pytest.mark.parametrize("name", LAYERS)

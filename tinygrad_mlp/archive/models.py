@@ -68,7 +68,7 @@ def read_flags(description: Node, model: nn.Module) -> list[tuple[object, str, A
     return [
         *((tensor, "requires_grad", path in trainable) for path, tensor in tensors.items()),
         *((module, "_training", path not in in_eval) for path, module in modules.items()),
-        (model, "feature_names", None if names is None else tuple(names)),
+        (model, "feature_names", names),
     ]
 
 

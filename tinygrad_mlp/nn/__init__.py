@@ -4,6 +4,7 @@ from . import init
 from .activations import (
     ELU,
     GELU,
+    Exp,
     Identity,
     LeakyReLU,
     LogSoftmax,
@@ -25,6 +26,7 @@ from .losses import (
     mse,
 )
 from .module import Module, Parameter
+from .perceptron import Perceptron
 
 __all__ = [
     "ELU",
@@ -32,6 +34,7 @@ __all__ = [
     "MLP",
     "BatchNorm",
     "Dropout",
+    "Exp",
     "Flatten",
     "Identity",
     "LayerNorm",
@@ -40,6 +43,7 @@ __all__ = [
     "LogSoftmax",
     "Module",
     "Parameter",
+    "Perceptron",
     "ReLU",
     "Sequential",
     "SiLU",

@@ -74,6 +74,13 @@ class Tanh(Module):
         return as_tensor(x).tanh()
 
 
+class Exp(Module):
+    """e ** x, for outputs that must be positive, such as the mean of a count"""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).exp()
+
+
 class Softmax(Module):
     """exp(x) / sum(exp(x)) along `axis`"""
 
@@ -104,6 +111,7 @@ ACTIVATIONS: dict[str, type[Module]] = {
     "softplus": Softplus,
     "sigmoid": Sigmoid,
     "tanh": Tanh,
+    "exp": Exp,
     "softmax": Softmax,
     "log_softmax": LogSoftmax,
 }

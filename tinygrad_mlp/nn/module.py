@@ -50,7 +50,7 @@ class Module(Stateful):
     """
 
     _training = True
-    feature_names: tuple[str, ...] | None = None  # the columns of the DataFrame it was trained on
+    feature_names: list[str] | None = None  # the columns of the DataFrame it was trained on
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")

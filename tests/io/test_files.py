@@ -1,0 +1,339 @@
+import copy
+import errno
+import json
+import os
+import pickle
+import stat
+import subprocess
+import sys
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import tinygrad_mlp as tm
+from tinygrad_mlp import nn, optim
+from tinygrad_mlp.nn.activations import ACTIVATIONS
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(50, 4))
+LABELS = rng.integers(0, 3, 50)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"
+
+
+class Own(nn.Module):
+    def __init__(self, width=3):
+        self.layer = nn.Linear(4, width)
+
+    def forward(self, x):
+        return self.layer(x).sin()
+
+
+def new_trainer(method=optim.Adam, schedule=None, loss="cross_entropy"):
+    tm.manual_seed(0)
+    model = nn.MLP([4, 20, 3], norm="batch", dropout=0.3)
+    model[0].bias.requires_grad = False
+    optimizer = method(model.parameters())
+    schedule = schedule and schedule(optimizer)
+    return tm.Trainer(model, loss, optimizer, metrics=["accuracy"], schedule=schedule)
+
+
+def fit(trainer, epochs):
+    trainer.fit(X, LABELS, epochs=epochs, batch_size=8, validation_split=0.2, verbose=False)
+    return trainer
+
+
+def assert_same_run(a, b):
+    assert_equal(a.model.state_dict(), b.model.state_dict())
+    assert_equal(a.optimizer.state_dict(), b.optimizer.state_dict())
+    assert_equal(a.progress(), b.progress())
+
+
+def edit(path, change):
+    with safe_open(path, "numpy") as file:
+        description = json.loads(file.metadata()["tinygrad_mlp"])
+    tensors = {name: array.copy() for name, array in load_file(path).items()}
+    change(description, tensors)
+    save_file(tensors, path, {"tinygrad_mlp": json.dumps(description)})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_layer_loads_back(dtype, path):
+    model = nn.Sequential(
+        nn.Flatten(),
+        nn.MLP([4, 100, 5, 5], nn.ELU(0.5), norm=["batch", "layer"], dropout=0.1, dtype=dtype),
+        *(layer() for layer in ACTIVATIONS.values()),
+        nn.Linear(5, 2, bias=False, dtype=dtype),
+        nn.Perceptron(2, 2, "sign", dtype=dtype),
+    )
+    model(X)
+    model[1][1].eval().requires_grad_(False)
+    tm.save(model, path)
+    random_state = tm.autograd.random.get_state()
+    loaded = tm.load(str(path))
+    assert tm.autograd.random.get_state() == random_state
+    assert repr(loaded) == repr(model)
+    assert loaded.summary() == model.summary()
+    assert [m.training for m in loaded.modules()] == [m.training for m in model.modules()]
+    assert_equal(loaded.state_dict(), model.state_dict())
+    assert_array_equal(loaded[:2](X).numpy(), model[:2](X).numpy())
+    assert loaded[1][0].weight._array.strides == model[1][0].weight._array.strides
+
+
+def test_sharing_survives(path):
+    twice, tied = nn.Linear(4, 4), nn.Linear(4, 4)
+    tied.weight = twice.weight
+    tm.save(nn.Sequential(twice, nn.Sequential(tied, twice)), path)
+    loaded = tm.load(path)
+    assert loaded[1][1] is loaded[0]
+    assert loaded[1][0].weight is loaded[0].weight
+    assert loaded[1][0].bias is not loaded[0].bias
+
+
+def test_transposed_strided_and_padded_weights_load_back_equal(path):
+    def build(values):
+        model = Own(100)
+        base = tm.Tensor(values)
+        model.views = [base.T, base[::-2, 1::2], base[0, 0], base > 0, base.astype(np.int16)]
+        return model
+
+    model = build(X)
+    tm.save(model, path)
+    assert_array_equal(load_file(path)["model.views.0"], X.T)
+    assert_equal(tm.load(path, build(np.zeros_like(X))).state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("build", [Own, lambda: nn.Sequential(nn.Flatten(), Own())])
+def test_a_users_module_loads_into_an_instance(build, path):
+    model, blank = build(), build()
+    tm.save(model, path)
+    with pytest.raises(ValueError, match=r"holds no code.*tm.load\(path, model\)"):
+        tm.load(path)
+    assert tm.load(path, blank) is blank
+    assert_equal(blank.state_dict(), model.state_dict())
+
+
+def test_a_subclass_or_an_altered_layer_is_never_mistaken_for_a_built_in(path):
+    altered = nn.Linear(2, 2)
+    altered.extra = nn.Parameter([1.0])
+    for model in (type("Linear", (nn.Linear,), {})(2, 2), altered):
+        tm.save(model, path)
+        with pytest.raises(ValueError, match="holds no code"):
+            tm.load(path)
+
+
+def test_an_instance_that_does_not_fit_is_left_alone(path):
+    tm.save(Own(3), path)
+    other = Own(5)
+    before = other.state_dict()
+    with pytest.raises(ValueError, match=r"do not fit the model.*\(4, 5\).*\(4, 3\)"):
+        tm.load(path, other)
+    assert_equal(other.state_dict(), before)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {},
+        {"method": optim.LBFGS},
+        {"method": optim.RMSprop, "schedule": partial(optim.StepLR, step_size=2)},
+        {"method": optim.AdamW, "schedule": partial(optim.ReduceLROnPlateau, patience=0)},
+        {"schedule": partial(optim.ExponentialLR, gamma=0.9)},
+        {"schedule": partial(optim.InverseTimeLR, decay=0.1, interval="step")},
+        {
+            "method": partial(optim.SGD, momentum=0.9, nesterov=True),
+            "schedule": partial(optim.CosineAnnealingLR, T_max=28, warmup=4, interval="step"),
+            "loss": partial(nn.cross_entropy, label_smoothing=0.1, class_weight=np.arange(1, 4)),
+        },
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(recipe, path):
+    unbroken, half = fit(new_trainer(**recipe), 6), fit(new_trainer(**recipe), 3)
+    tm.save(half, path)
+    tm.manual_seed(99)
+    for resumed in (tm.load(path), pickle.loads(pickle.dumps(half)), copy.deepcopy(half)):
+        assert_same_run(fit(resumed, 3), unbroken)
+
+
+def test_a_fresh_process_resumes(path, tmp_path):
+    tm.save(fit(new_trainer(), 1), path)
+    np.savez(tmp_path / "data.npz", X=X, y=LABELS)
+    script = (
+        "import numpy as np, tinygrad_mlp as tm\n"
+        "trainer = tm.load('run.safetensors')\n"
+        "trainer.fit(**np.load('data.npz'), batch_size=8, validation_split=0.2, verbose=False)\n"
+        "tm.save(trainer, 'run.safetensors')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_same_run(tm.load(path), fit(new_trainer(), 2))
+
+
+def test_the_users_own_code_is_asked_for_and_resumes(path):
+    class Descent(optim.SGD):
+        pass
+
+    def loss(output, target):
+        return nn.cross_entropy(output, target)
+
+    def build():
+        tm.manual_seed(0)
+        model = Own()
+        return tm.Trainer(model, loss, Descent(model.parameters(), momentum=0.5))
+
+    tm.save(fit(build(), 2), path)
+    blank = build()
+    before = blank.model.state_dict()
+    with pytest.raises(ValueError, match=r"a Descent.*optimizer=\.\.\."):
+        tm.load(path, blank.model)
+    with pytest.raises(ValueError, match=r"function loss.*loss=\.\.\."):
+        tm.load(path, blank.model, optimizer=blank.optimizer)
+    with pytest.raises(ValueError, match="not in the model"):
+        tm.load(path, blank.model, optimizer=build().optimizer, loss=loss)
+    assert_equal(blank.model.state_dict(), before)
+    resumed = tm.load(path, blank.model, optimizer=blank.optimizer, loss=loss)
+    assert_same_run(fit(resumed, 2), fit(build(), 4))
+
+
+def test_a_history_with_gaps_is_strict_json(path):
+    trainer = new_trainer()
+    trainer.fit(X, LABELS, verbose=False)
+    tm.save(fit(trainer, 1), path)
+    with safe_open(path, "numpy") as file:
+        json.loads(file.metadata()["tinygrad_mlp"], parse_constant=pytest.fail)
+    assert np.isnan(trainer.history["val_loss"][0])
+    assert_same_run(tm.load(path), trainer)
+
+
+def test_columns_in_another_order_are_refused_after_loading(path):
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
+    trainer = new_trainer()
+    trainer.fit(frame, LABELS, verbose=False)
+    tm.save(trainer.model, path)
+    assert_array_equal(tm.predict(tm.load(path), frame), tm.predict(trainer.model, frame))
+    with pytest.raises(ValueError, match="'b', 'a'"):
+        tm.predict(tm.load(path), frame[list("bacd")])
+
+
+def test_a_version_1_file_still_loads_and_trains():
+    file = Path(__file__).with_name("version1.safetensors")
+    trainer, stored = tm.load(file), load_file(file)
+    assert (trainer.epochs_done, len(trainer.history["val_accuracy"])) == (2, 2)
+    assert trainer.model.feature_names == ["a", "b", "c", "d"]
+    assert trainer.optimizer.lr == pytest.approx(0.01 * 0.5**2)
+
+    def get(name):
+        return stored[f"model.{name}"]
+
+    z = X @ get("0.weight") + get("0.bias")
+    z = (z - get("1.running_mean")) / np.sqrt(get("1.running_var") + 1e-5)
+    hidden = np.maximum(z * get("1.weight") + get("1.bias"), 0)
+    assert_allclose(
+        tm.predict(trainer.model, X), hidden @ get("4.weight") + get("4.bias"), atol=1e-5
+    )
+    assert len(fit(trainer, 1).history["loss"]) == 3
+
+
+def test_a_truncated_file_is_refused_at_any_length(path):
+    tm.save(nn.Linear(2, 2), path)
+    content = path.read_bytes()
+    for length in range(len(content)):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match=r"run\.safetensors: it is truncated"):
+            tm.load(path)
+
+
+def test_foreign_files_are_refused(path):
+    with pytest.raises(FileNotFoundError):
+        tm.load(path)
+    path.write_bytes(pickle.dumps({"weight": X}))
+    with pytest.raises(ValueError, match="not a safetensors file"):
+        tm.load(path)
+    save_file({"weight": X}, path)
+    with pytest.raises(ValueError, match=r"tm\.save did not write it"):
+        tm.load(path)
+    save_file({"weight": X}, path, {"tinygrad_mlp": "{"})
+    with pytest.raises(ValueError, match="description is damaged"):
+        tm.load(path)
+
+
+def first_layer(description):
+    return description["model"]["layers"]["layers"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d, t: d.update(version=2), "version 2.*upgrade"),
+        (lambda d, t: d.update(version="1"), "no format version '1'"),
+        (lambda d, t: d.update(kind="forest"), "not 'forest'"),
+        (lambda d, t: d.pop("progress"), "damaged.*progress"),
+        (lambda d, t: first_layer(d).update({"class": "Conv2d"}), "not 'Conv2d'"),
+        (lambda d, t: first_layer(d)["settings"].update(n_in=10**7), "disagrees.*'0.weight'"),
+        (lambda d, t: first_layer(d)["settings"].update(dtype="float64"), "disagrees.*float64"),
+        (lambda d, t: first_layer(d).update(tensors={}), "a Linear has the tensors"),
+        (lambda d, t: t.pop("model.0.bias"), "'0.bias' is missing"),
+        (lambda d, t: t.update({"model.extra": X}), "'extra' is not expected"),
+        (lambda d, t: t.update({"optimizer.0.mean": X}), "do not fit the optimizer"),
+        (lambda d, t: t.update({"model.0.bias": X.astype(np.float16)}), "unsupported dtype F16"),
+        (lambda d, t: d["optimizer"].update({"class": "Lion"}), "not 'Lion'"),
+        (lambda d, t: d["optimizer"]["settings"].update(eps=-1), "eps must be"),
+        (lambda d, t: d["model"].update(feature_names=[1]), "feature names"),
+    ],
+)
+def test_a_bad_description_is_refused_with_no_large_allocation(change, message, path):
+    tm.save(new_trainer(), path)
+    edit(path, change)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            tm.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_the_old_file_and_no_other(failure, path, monkeypatch):
+    def fail(descriptor):
+        raise failure
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        tm.save(nn.Linear(2, 2), path)
+    assert path.read_bytes() == b"old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")
+def test_saving_keeps_links_and_permissions(path, tmp_path):
+    path.touch(0o600)
+    link = tmp_path / "latest"
+    link.symlink_to(path)
+    tm.save(nn.ReLU(), link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert type(tm.load(path)) is nn.ReLU
+
+
+def test_bad_arguments_are_named(path, tmp_path):
+    with pytest.raises(TypeError, match="not a str"):
+        tm.save(str(path), nn.ReLU())
+    with pytest.raises(ValueError, match="not a regular file"):
+        tm.save(nn.ReLU(), tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"missing.model'"):
+        tm.save(nn.ReLU(), tmp_path / "missing" / "model")
+    tm.save(nn.ReLU(), path)
+    with pytest.raises(TypeError, match="instance"):
+        tm.load(path, Own)
+    with pytest.raises(ValueError, match="no Trainer"):
+        tm.load(path, loss="mse")

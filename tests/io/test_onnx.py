@@ -1,0 +1,188 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tinygrad_mlp as tm
+from tinygrad_mlp import nn
+from tinygrad_mlp.nn.activations import ACTIVATIONS
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture
+def path(tmp_path):
+    tm.manual_seed(0)
+    return tmp_path / "model.onnx"
+
+
+def run(path, *inputs):
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def assert_exports(model, path, *shapes, dtype=np.float32, tolerance=1e-5):
+    tm.export_onnx(model, path, *shapes)
+    rng = np.random.default_rng(0)
+    for rows in (1, 4, 300):
+        inputs = [rng.normal(0, 2, (rows, *shape)).astype(dtype) for shape in shapes]
+        expected = model.eval()(*map(tm.Tensor, inputs))
+        expected = expected if isinstance(expected, tuple) else (expected,)
+        for found, wanted in zip(run(path, *inputs), expected, strict=True):
+            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+            assert_allclose(found, wanted.numpy(), rtol=tolerance, atol=tolerance)
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_every_layer(activation, dtype, path):
+    mlp = nn.MLP([6, 70, 9, 3], activation, norm=["batch", "layer"], dropout=0.5, dtype=dtype)
+    model = nn.Sequential(nn.Flatten(), mlp)
+    rng = np.random.default_rng(1)
+    model.load_state_dict(
+        {name: a + rng.uniform(0, 0.1, a.shape) for name, a in model.state_dict().items()}
+    )
+    tolerance = 1e-12 if dtype is np.float64 and activation != "gelu" else 1e-5
+    assert_exports(model, path, (2, 3), dtype=dtype, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("step", ["heaviside", "sign"])
+def test_the_perceptron(step, path):
+    model = nn.Perceptron(2, 2, step)
+    model.load_state_dict({"weight": [[1, 0], [-2, 0]], "bias": [0.5, 0]})
+    assert_exports(model, path, (2,))
+
+
+def test_a_plain_network_gives_a_plain_graph_and_is_left_as_it_was(path):
+    model = nn.MLP([4, 8, 3], dropout=0.5)
+    tm.export_onnx(model, path)
+    graph = onnx.load(path).graph
+    assert [n.op_type for n in graph.node] == ["MatMul", "Add", "Relu", "MatMul", "Add", "Identity"]
+    for value, width in ((graph.input[0], 4), (graph.output[0], 3)):
+        batch, features = value.type.tensor_type.shape.dim
+        assert (batch.dim_param, features.dim_value) == ("batch", width)
+    assert model.training
+
+
+def test_a_users_module_with_two_inputs_and_two_outputs(path):
+    class WideAndDeep(nn.Module):
+        def __init__(self):
+            self.encoder = nn.Linear(5, 20)
+            self.block = nn.MLP([20, 7, 20], "tanh")
+            self.head = nn.Linear(22, 1)
+
+        def forward(self, deep, wide):
+            hidden = self.encoder(deep).relu()
+            hidden += self.block(hidden)
+            score = self.head(tm.concatenate([hidden, wide[:, 1:]], axis=1))
+            return score.squeeze(-1), hidden @ self.encoder.weight.T
+
+    assert_exports(WideAndDeep(), path, (5,), (3,))
+
+
+def overwritten(x):
+    y = x * 1
+    before = y + 1
+    y[:, 0] = 7.0
+    y[:, :, 1:3] *= x[:, :, :2]
+    return y + before
+
+
+TABLE = tm.Tensor(np.arange(8, dtype=np.float32).reshape(4, 2))
+FUNCTIONS = {
+    "input": lambda x: x,
+    "views": lambda x: (x[:, ::-1, 1::2], x[:, 1], x[::-1], x[-1], x.transpose(1, 2, 0), x.T[None]),
+    "copying reshape": lambda x: x.mT.reshape(len(x), -1),
+    "merged batch": lambda x: x.reshape(-1, 4).softmax(axis=0),
+    "broadcast": lambda x: x[:, :1].broadcast_to(len(x), 5, 4) + tm.ones(len(x), 1, 1),
+    "grown constant": lambda x: x + np.full((len(x), 1, 4), 2, np.float32),
+    "stack": lambda x: (tm.stack([x, -x], axis=2), tm.concatenate([x, 2 * x])),
+    "in place": overwritten,
+    "reductions": lambda x: (x.max(axis=1), x.min(), x.mean(axis=0), x.std(axis=(1, 2)), x.norm()),
+    "classes": lambda x: (x.argmax(axis=-1), tm.one_hot(x.argmax(axis=1), 3), x.logsumexp(-1)),
+    "masks": lambda x: ((x > 0) & (x <= 1) | (x == 2), ~(x != 0), tm.where(x < 0, 0.5, x)),
+    "mathematics": lambda x: x.sin() * x.cos() + x.abs().log1p() + x.abs() ** 1.5 + x.sign(),
+    "limits": lambda x: tm.maximum(x, 0.5) + tm.minimum(x, -x) + x.clip(-1, 1),
+    "batched product": lambda x: x @ x.mT,
+    "columns": lambda x: (x[:, [2, 0]], x[..., np.array([[3], [-1]])]),
+    "embedding": lambda x: TABLE[x.abs().clip(0, 3).astype(int)],
+    "widths": lambda x: x.astype(np.float64) * 0.1 + x,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_tensor_ops(name, path):
+    assert_exports(Function(FUNCTIONS[name]), path, (3, 4), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "last"),
+    [
+        ("cross_entropy", 3, None),
+        ("cross_entropy", 3, "softmax"),
+        ("binary_cross_entropy_with_logits", 2, None),
+        ("binary_cross_entropy", 1, "sigmoid"),
+    ],
+)
+def test_a_classifier_gives_probabilities(loss, outputs, last, path):
+    X = np.random.default_rng(0).normal(size=(9, 4)).astype(np.float32)
+    trainer = tm.Trainer(nn.MLP([4, 8, outputs], "relu", last), loss)
+    tm.export_onnx(trainer, path)
+    assert onnx.load(path).graph.output[0].name == "probabilities"
+    assert_allclose(run(path, X)[0], trainer.predict_proba(X), atol=1e-6)
+    tm.export_onnx(trainer, path, probabilities=False)
+    assert_allclose(run(path, X)[0], tm.predict(trainer.model, X), atol=1e-6)
+
+
+def test_a_regressor_gives_its_outputs_and_names_its_columns(path):
+    X = np.ones((2, 2), np.float32)
+    model = nn.MLP([2, 3])
+    model.feature_names = ["age", "höhe"]
+    tm.export_onnx(tm.Trainer(model, "mse"), path)
+    assert_allclose(run(path, X)[0], model(X).numpy(), atol=1e-6)
+    assert json.loads(onnx.load(path).metadata_props[0].value) == ["age", "höhe"]
+    tm.export_onnx(model, path, probabilities=True)
+    assert_allclose(run(path, X)[0], model(X).softmax().numpy(), atol=1e-6)
+
+
+COUNTER = tm.zeros(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value"),
+        (lambda x: x[x > 0], "depends on the values"),
+        (lambda x: x + tm.rand(4), "random numbers"),
+        (lambda x: x + np.random.default_rng().normal(), "changes from call to call"),
+        (lambda x: x + np.random.default_rng().normal(size=4), "changes from call to call"),
+        (lambda x: x.relu() if len(x) > 50 else x, "number of rows"),
+        (lambda x: x * (1 / len(x)), "number of rows"),
+        (lambda x: x + COUNTER.__iadd__(1), "changes its own state"),
+        (lambda x: x.argmax(axis=1) + 1, "'add' runs in NumPy"),
+        (lambda x: {"y": x}, "must return a Tensor"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused(function, message, path):
+    path.write_bytes(b"old")
+    with pytest.raises(ValueError, match=message):
+        tm.export_onnx(Function(function), path, (4,))
+    assert path.read_bytes() == b"old"
+
+
+def test_a_missing_or_wrong_shape_is_named(path):
+    with pytest.raises(ValueError, match="give the shape of one row"):
+        tm.export_onnx(nn.ReLU(), path)
+    with pytest.raises(ValueError, match="give the shape of one row"):
+        tm.export_onnx(nn.Linear(2, 2), path, np.ones((3, 2)))
