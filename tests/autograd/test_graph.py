@@ -76,6 +76,14 @@ def test_a_graph_is_freed_with_its_result():
     assert watch() is None
 
 
+@pytest.mark.parametrize("name", ["sigmoid", "softmax"])
+def test_detached_probabilities_keep_no_graph_alive(name):
+    logits = leaf([1.0, 2.0]) * 2
+    kept, watch = getattr(logits, name)().detach(), weakref.ref(logits)
+    del logits
+    assert watch() is None and not kept.requires_grad
+
+
 def through_data(w):
     w.data -= 1
 
@@ -84,18 +92,17 @@ def through_a_view(w):
     w.detach().T[0] = 5
 
 
+@tm.jit
 def by_compiled_step(w):
-    @tm.jit
-    def step(w):
-        with tm.no_grad():
-            w -= 1
-
-    step(w)
+    with tm.no_grad():
+        w -= 1
 
 
 @pytest.mark.parametrize("write", [through_data, through_a_view, by_compiled_step])
 def test_a_write_between_the_passes_is_an_error(write):
     w, b = tm.Tensor([[1.0, 2.0]], True, label="w"), leaf(1.0)
+    for _ in range(3):  # so that the compiled write below is a replay
+        write(w)
     loss = (w * w).sum() + b
     write(w)
     with pytest.raises(RuntimeError, match=r"'w' of shape \(1, 2\).*'mul'.*changed in place"):

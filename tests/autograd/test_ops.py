@@ -18,6 +18,7 @@ from tinygrad_mlp.autograd import (
     modes,
 )
 from tinygrad_mlp.autograd.graph import Op
+from tinygrad_mlp.kernels.sparse import SparseRows
 
 OPS = {
     op.name: op
@@ -44,8 +45,13 @@ class Case:
         return [np.array(x, dtype) for x in arrays]
 
 
+def method_call(name, *args, **options):
+    method = getattr(tm.Tensor, name)
+    return lambda x: method(x, *args, **options)
+
+
 def unary(name, numpy, **options):
-    method = operator.methodcaller(name)
+    method = method_call(name)
     return [Case(method, numpy, shape, **options) for shape in [(2, 3), (), (0, 2)]]
 
 
@@ -61,17 +67,14 @@ def binary(ours, numpy=None, **options):
 
 def reduction(name, numpy):
     settings = [{"axis": None}, {"axis": 0}, {"axis": -1, "keepdims": True}, {"axis": 1}]
-    if name != "argmax":
+    if not name.startswith("arg"):
         settings.append({"axis": (2, 0)})
-    return [
-        Case(operator.methodcaller(name, **s), lambda x, s=s: numpy(x, **s), (2, 3, 2))
-        for s in settings
-    ]
+    return [Case(method_call(name, **s), lambda x, s=s: numpy(x, **s), (2, 3, 2)) for s in settings]
 
 
 def along(name, numpy):
     return [
-        Case(operator.methodcaller(name, axis), lambda x, axis=axis: numpy(x, axis), shape)
+        Case(method_call(name, axis), lambda x, axis=axis: numpy(x, axis), shape)
         for shape, axis in [((4,), 0), ((2, 3), -1), ((2, 3), 0), ((2, 3, 2), 1)]
     ]
 
@@ -195,7 +198,7 @@ CASES = {
     "mean": reduction("mean", np.mean),
     "max": reduction("max", np.max),
     "min": reduction("min", np.min),
-    "argmax": reduction("argmax", np.argmax),
+    "argmax": reduction("argmax", np.argmax) + reduction("argmin", np.argmin),
     "softmax": along("softmax", special.softmax),
     "log_softmax": along("log_softmax", special.log_softmax),
     "one_hot": [Case(lambda x: tm.one_hot(x.argmax(1), 3), lambda x: np.eye(3)[x.argmax(1)])],
@@ -207,7 +210,7 @@ CASES = {
         )
     ],
     "index": [
-        *[Case(operator.itemgetter(key), None, (3, 4)) for key in KEYS],
+        *[Case(lambda x, key=key: x[key], None, (3, 4)) for key in KEYS],
         Case(lambda x: x[x > 0], None),
         Case(
             lambda x: tm.take_along_axis(x, LABELS.reshape(2, 2), axis=1),
@@ -289,6 +292,19 @@ def test_compiled_equals_eager(name, case, dtype):
         inputs = [tm.Tensor(x) for x in case.inputs(dtype, seed)]
         for ours, eager in zip(compiled(*inputs), run(*inputs), strict=True):
             np.testing.assert_array_equal(ours.numpy(), eager.numpy(), strict=True)
+    if compiled.program is None:  # a shape that depends on data, or a global SciPy matrix
+        assert "x[mask]" in compiled.explain() or "SPARSE" in compiled.explain()
+
+
+def test_a_compiled_sparse_product_equals_eager():
+    def run(matrix, x):
+        x = tm.Tensor(x, requires_grad=True)
+        return tm.grad((matrix @ x).sin().sum(), [x])[0]
+
+    compiled, rows = tm.jit(run), SparseRows.of(SPARSE)
+    for x in tm.randn(3, 3, 2):
+        assert compiled(rows, x).tolist() == run(SPARSE, x).tolist()
+    assert compiled.program is not None
 
 
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.on_floats and op.rules])

@@ -44,7 +44,9 @@ def test_dtypes(data, dtype):
     assert x.tolist() == np.asarray(data).tolist()
 
 
-@pytest.mark.parametrize("data", ["a", [1, None], 1j, [tm.Value(1)], scipy.sparse.eye(2)])
+@pytest.mark.parametrize(
+    "data", ["a", [1, None], 1j, [tm.Value(1)], scipy.sparse.eye(2), np.ma.array([1], mask=True)]
+)
 def test_what_is_not_real_numbers_is_refused(data):
     with pytest.raises(TypeError, match="a Tensor"):
         tm.Tensor(data)
@@ -122,7 +124,7 @@ def test_numpy_keeps_the_graph_or_refuses():
     ):
         with pytest.raises(TypeError, match=r"tm\.stack.*\.detach\(\)"):
             drop(x)
-    assert np.mean(x.detach()) == 0.5
+    assert np.mean(x.detach()) == 0.5 and np.shape(x) == (2,)
     assert np.concatenate([x.detach(), [2]]).tolist() == [0, 1, 2]
 
 

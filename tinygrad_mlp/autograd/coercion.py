@@ -32,6 +32,8 @@ def new_array(data: Any, dtype: DTypeLike | None, floats: DTypeLike = FLOAT32) -
     """A copy of `data`. With no `dtype`, arrays keep theirs and Python floats become `floats`."""
     if is_sparse(data):
         raise TypeError("a Tensor is dense: use matrix.toarray(), or write `matrix @ tensor`")
+    if type(data).__name__ == "MaskedArray":
+        raise TypeError("a Tensor has no mask: use array.filled(value)")
     array = np.asarray(data)
     if array.dtype == object and all(isinstance(x, (int, float, np.number)) for x in array.flat):
         data = array = door.read(array, "it converts an array of Python objects").astype(FLOAT64)

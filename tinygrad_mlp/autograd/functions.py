@@ -13,7 +13,6 @@ from ..kernels import door
 from ..kernels.storage import written_since
 from . import array_ops, elementwise
 from .coercion import FLOAT32, as_axis, takes_axis
-from .graph import Op
 from .tensor import Tensor, apply, as_tensor, float_dtype, wrap
 
 _MOST_PARTS = 64  # each rule of an op is passed all its inputs, so long lists are joined in groups
@@ -118,15 +117,11 @@ def logits_of(probabilities: Tensor, kind: Literal["softmax", "sigmoid"]) -> Ten
         or written_since(logits._array, time)
     ):
         return None
-    if not probabilities._tracked:
-        logits = wrap(logits._array)
-    elif not _flows_back(probabilities, op):
-        return None
+    if probabilities._tracked:
+        source = probabilities
+        while source._op is array_ops.reshape:
+            source = source._inputs[0]
+        if source._op is not op:  # the graph was cut, and begun again at a new leaf
+            return None
+        logits = source._inputs[0]
     return logits if logits.shape == probabilities.shape else logits.reshape(probabilities.shape)
-
-
-def _flows_back(x: Tensor, op: Op) -> bool:
-    """False if the graph was cut after `op`, and begun again at a new leaf."""
-    while x._op is array_ops.reshape:
-        x = x._inputs[0]
-    return x._op is op

@@ -72,6 +72,8 @@ class Exportable(Node):
 
     def __repr__(self) -> str:
         parts = [np.array2string(self._read("repr()"), separator=", ", prefix="Tensor(")]
+        if self._array.size == 0:
+            parts.append(f"shape={self._array.shape}")
         if self._array.dtype != np.float32:
             parts.append(f"dtype={self._array.dtype}")
         if self._tracked:
@@ -112,6 +114,8 @@ class Exportable(Node):
         return self.__array_function__(getattr(ufunc, method), (), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size) and args:
+            return function(self._array, *args[1:], **options)
         return function(*_to_numpy(args), **{key: _to_numpy(x) for key, x in options.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -107,7 +107,7 @@ class ArrayMethods(elementwise.Arithmetic):
     def _remembered(self: M, op: Op) -> M:
         """Probabilities that know their logits, from which a cross-entropy is more exact."""
         out = self._apply(op, self)
-        out._logits = op, self if out._tracked else self._leaf(self._array), clock.now
+        out._logits = op, self._leaf(self._array), clock.now  # a leaf, which keeps no graph alive
         return out
 
     # Reductions
@@ -154,6 +154,10 @@ class ArrayMethods(elementwise.Arithmetic):
     @takes_axis
     def argmax(self: M, axis: Axis = None, *, keepdims: bool = False) -> M:
         return self._apply(array_ops.argmax, self, as_axes(axis, self.ndim), keepdims)
+
+    @takes_axis
+    def argmin(self: M, axis: Axis = None, *, keepdims: bool = False) -> M:
+        return (-self.detach().astype(np.float64)).argmax(axis, keepdims=keepdims)
 
     @takes_axis
     def any(self: M, axis: Axis = None, *, keepdims: bool = False) -> M:
