@@ -1,0 +1,179 @@
+"""One forward and one backward pass, written down as the engine makes them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor, Value
+from ..autograd.graph import Node, Op, Step, history, walk
+from ..autograd.modes import observer, setting
+from ..nn import Module
+from .naming import expression, operand, unique_names, with_names
+from .text import Numbers, Report, equation, indented
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardStep:
+    """A node of the graph. Numbers are floats, or NumPy arrays if they have axes."""
+
+    name: str
+    op: str | None  # None for a leaf
+    inputs: tuple[str, ...]  # the names of the nodes that it was made from
+    definition: str  # such as "h = tanh(z)", or just a leaf's name
+    value: Numbers
+    gradient: Numbers | None  # None for a constant
+
+    def __str__(self) -> str:
+        return "\n".join(equation((f"{self.definition} =", self.value)))
+
+
+@dataclass(frozen=True, eq=False)
+class BackwardStep:
+    """One use of the chain rule: from `node` back to its input `parent`."""
+
+    node: str
+    parent: str
+    op: str
+    heading: str
+    formula: str  # the op's rule, with the graph's names for its variables
+    operands: dict[str, Numbers]  # the values that the formula reads
+    upstream: Numbers  # the gradient of `node`
+    local: Numbers | None  # d node / d parent, or None if the op is not element-wise
+    contribution: Numbers
+    summed: Numbers  # the contribution in the shape of `parent`: a broadcast is summed here
+    earlier: Numbers | None  # what other uses of `parent` had contributed
+    total: Numbers  # the gradient of `parent` so far
+
+    def __str__(self) -> str:
+        if self.local is None:
+            lines = [f"contribution = {self.formula}"]
+            given = [(f"and {name}", value) for name, value in self.operands.items()]
+            terms = [*given, ("-> contribution", self.contribution)]
+        else:
+            lines = [f"local = d {self.node} / d {self.parent} = {self.formula}"]
+            terms = [("x local", self.local), ("= contribution", self.contribution)]
+        lines += equation(("upstream", self.upstream), *terms)
+        if (wide := np.shape(self.contribution)) != (own := np.shape(self.summed)):
+            words = f"{self.parent} was broadcast from {own} to {wide}, so this is summed to"
+            lines += equation((words, self.summed))
+        if self.earlier is not None:
+            words = f"contributions add up: {self.parent}.grad ="
+            lines += equation((words, self.earlier), ("+", self.summed), ("=", self.total))
+        return "\n".join([self.heading, *lines])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Report):
+    """What `explain` saw. `str()` gives the text."""
+
+    forward: list[ForwardStep]  # leaves first, and the loss last
+    steps: list[BackwardStep]
+
+    @property
+    def gradients(self) -> dict[str, Numbers]:
+        """The gradient of each leaf, by name: what `backward()` would add to its `.grad`."""
+        leaves = [node for node in self.forward if node.op is None]
+        return {leaf.name: leaf.gradient for leaf in leaves if leaf.gradient is not None}
+
+    @property
+    def start(self) -> str:
+        """How the backward pass begins."""
+        root = self.forward[-1]
+        assert root.gradient is not None
+        meaning = f"x.grad stands for d {root.name} / d x, so the walk starts from"
+        return "\n".join(equation((f"{meaning} {root.name}.grad =", root.gradient)))
+
+    def __str__(self) -> str:
+        lines = ["Forward pass"]
+        for node in self.forward:
+            lines += indented(str(node).splitlines(), 2)
+        lines += ["", "Backward pass", *indented(self.start.splitlines(), 2)]
+        for count, step in enumerate(self.steps, 1):
+            heading, *rest = str(step).splitlines()
+            lines += ["", f"{count:3}. {heading}", *indented(rest, 5)]
+        lines += ["", "Gradients"]
+        for name, gradient in self.gradients.items():
+            lines += indented(equation((f"{name}.grad =", gradient)), 2)
+        return "\n".join(lines)
+
+
+def explain(loss: Any, model: Module | None = None, *, gradient: Any = None) -> Explanation:
+    """Walk back from `loss` as `backward(gradient)` does, and write down each step.
+
+    No `.grad` changes. A node is named by its `label`, or by its path in the model that holds it.
+    Give `model` if several do.
+    """
+    return record(nodes_of(loss), model, gradient)
+
+
+def nodes_of(loss: Any) -> list[Node]:
+    """The constants that have a name or a shape, and then the tracked nodes, ending in `loss`."""
+    if not isinstance(loss, Value | Tensor):
+        raise TypeError(f"loss must be a Value or a Tensor, not a {type(loss).__name__}")
+    tracked = history(loss)
+    inputs = [x for node in tracked for x in node._inputs if isinstance(x, Node) and not x._tracked]
+    constants = [x for x in inputs if x.label is not None or getattr(x, "ndim", 0)]
+    return [*dict.fromkeys(constants), *tracked]
+
+
+def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanation:
+    if not isinstance(model, Module | None):
+        raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
+    recorder = _Recorder()
+    with setting(observer, recorder):
+        gradients = walk(nodes[-1], gradient)
+    gradients |= {step.node: step.upstream for step in recorder.steps}
+
+    names, read = unique_names(nodes, model), _Reader()
+    operands = {node: [operand(x, names) for x in node._inputs] for node in nodes}
+    forward = {}
+    for node in nodes:
+        name, op = names[node], node._op
+        inputs = tuple(names[x] for x in node._inputs if isinstance(x, Node) and x in names)
+        definition = name if op is None else f"{name} = {expression(node, operands[node])}"
+        numbers = read(node), read(gradients.get(node))
+        forward[name] = ForwardStep(name, op and op.name, inputs, definition, *numbers)
+
+    steps = []
+    uses: Counter[tuple[Node, Node]] = Counter()
+    for node, parent, op, _, *walked in recorder.steps:
+        name = names[node]
+        heading = f"{forward[name].definition}, back to {names[parent]}"
+        places = [place for place, x in enumerate(node._inputs) if x is parent]
+        place = places[uses[node, parent]]
+        uses[node, parent] += 1
+        if len(places) > 1:  # as in x * x, where each factor has a step of its own
+            heading += f" as input {place + 1}"
+        arguments = [f"{name}.grad"] * (walked[1] is None) + [name, *operands[node]]
+        formula, used = with_names(op.rules[place], arguments)
+        values = {x: forward[x].value for x in used if x in forward}
+        words = name, names[parent], op.name, heading, formula
+        steps.append(BackwardStep(*words, values, *map(read, walked)))
+    return Explanation(list(forward.values()), steps)
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+
+    def forward(self, out: Any, op: Op, inputs: Sequence[Any]) -> None:
+        """The forward pass is over already: the graph is its record."""
+
+    def backward(self, step: Step) -> None:
+        self.steps.append(step)
+
+
+class _Reader(dict[Tensor, Numbers]):
+    """Copies numbers out of the engine, each tensor once, so that training cannot change them."""
+
+    def __call__(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x.data if isinstance(x, Value) else None if x is None else float(x)
+        if x not in self:
+            self[x] = x.numpy() if x.ndim else float(x)
+        return self[x]

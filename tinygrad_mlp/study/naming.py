@@ -1,0 +1,124 @@
+"""What to call each node of a graph, and how to write its op and its derivative."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor
+from ..autograd.graph import Node, Rule
+from ..kernels.sparse import SparseRows
+from ..nn import Module
+from .text import number, printable
+
+_OPERATORS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "pow": "{} ** {}",
+    "square": "{} ** 2",
+    "neg": "-{}",
+    "matmul": "{} @ {}",
+    "sparse_matmul": "{1} @ {0}",
+}
+_VARIABLE = re.compile(r"(?<![A-Za-z_.])[A-Za-z_]\w*")
+
+
+def unique_names(nodes: Sequence[Node], model: Module | None) -> dict[Node, str]:
+    """A label, a parameter's path, "loss" for the last node, or else a letter and a number.
+
+    The letter is p for a leaf with a gradient, c for a constant, and t for a result.
+    """
+    unnamed = {x for x in nodes if isinstance(x, Tensor) and x.is_leaf and x.requires_grad}
+    paths = _parameter_paths({x for x in unnamed if x.label is None}, model)
+    wishes = {x: paths.get(x) if x.label is None else x.label for x in nodes}
+    names: dict[Node, str] = {}
+    taken: set[str] = set()
+    counts: Counter[str] = Counter()
+    for node in sorted(nodes, key=lambda node: wishes[node] is None):  # labels choose first
+        if wishes[node] is not None or node is nodes[-1]:
+            name = printable("loss" if wishes[node] is None else wishes[node])
+            stem = f"{name}#"
+            counts[stem] = counts[stem] or 1
+        else:
+            name, stem = "", "t" if node._op else "p" if node._tracked else "c"
+        while not name or name in taken:
+            counts[stem] += 1
+            name = f"{stem}{counts[stem]}"
+        taken.add(name)
+        names[node] = name
+    return names
+
+
+def _parameter_paths(leaves: set[Tensor], model: Module | None) -> dict[Node, str]:
+    """The path of each leaf in `model`, or else in the largest living Module that holds it."""
+    if not leaves:
+        return {}
+    found = [
+        module.named_parameters() for module in (_living_modules() if model is None else [model])
+    ]
+    found.sort(key=lambda named: (len(named), sum(len(path) for path, _ in named)))
+    return {x: path for named in found for path, x in named if x in leaves}
+
+
+def _living_modules() -> list[Module]:
+    """A tensor does not know its Module, and training should not pay for that, so search here."""
+    classes = [Module]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    return [x for x in gc.get_referrers(*classes) if issubclass(type(x), Module)]
+
+
+def operand(x: Any, names: dict[Node, str]) -> str:
+    """An input of an op: a node's name, a number, or a setting such as an axis."""
+    if isinstance(x, Node) and x in names:
+        return names[x]
+    if isinstance(x, Node | float | np.floating):
+        text = number(x.data if isinstance(x, Node) else x)  # type: ignore[attr-defined]
+        return f"({text})" if text.startswith("-") else text
+    if isinstance(x, slice):
+        ends = ["" if end is None else str(end) for end in (x.start, x.stop, x.step)]
+        return ":".join(ends).removesuffix(":")
+    if isinstance(x, SparseRows):
+        return f"<sparse {x.shape}>"
+    return "..." if x is ... else printable(x)
+
+
+def expression(node: Node, operands: list[str]) -> str:
+    """The right-hand side of `node = ...`."""
+    assert node._op is not None
+    name, rules = node._op.name, node._op.rules
+    if name in _OPERATORS and len(operands) >= _OPERATORS[name].count("{"):
+        return _OPERATORS[name].format(*operands)
+    if name == "index":
+        return f"{operands[0]}[{', '.join(operands[1:])}]"
+    if name == "transpose" and node._inputs[1:] == ((1, 0),):
+        return f"{operands[0]}.T"
+    if name in ("sum", "max", "min") and len(operands) == 3 > len(rules):
+        x, axes, _ = node._inputs
+        operands = operands[:1] + [f"axis={axes[0] if len(axes) == 1 else axes}"] * (
+            len(axes) < x.ndim
+        )
+    return f"{printable(name)}({', '.join(operands)})"
+
+
+def with_names(rule: Rule, arguments: list[str]) -> tuple[str, list[str]]:
+    """The rule's formula with `arguments` for its variables, and those whose values it reads."""
+    names = dict(zip(_variables(rule.function), arguments, strict=False))
+    formula = printable(rule.formula)
+    used = [names[x] for x in _VARIABLE.findall(re.sub(r"\w+\.shape", "", formula)) if x in names]
+    return _VARIABLE.sub(lambda match: names.get(match[0], match[0]), formula), used
+
+
+@lru_cache(256)
+def _variables(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]

@@ -1,0 +1,174 @@
+"""Measure each layer of a model while the engine runs it forward and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor, enable_grad, no_grad
+from ..autograd.graph import Op, Step, walk
+from ..autograd.modes import observer, setting
+from ..kernels.sparse import SparseRows
+from ..kernels.storage import Array
+from ..nn import Module
+from ..nn.activations import ACTIVATIONS
+from ..training.objective import Objective
+from ..training.samples import Samples
+from .text import sum_of_squares
+
+# Rows go through in batches, so that memory does not grow with the data.
+_BATCH_SIZE = 512
+
+_PRODUCTS = ("matmul", "sparse_matmul")
+# GELU and SiLU are no ops of their own: each is x times a gate.
+_GATED = {"normal_cdf": "gelu", "sigmoid": "silu"}
+# Further than this from the middle of its range, a unit's slope is under 4% of its steepest.
+_SATURATION = {"sigmoid": (0.5, 0.49), "tanh": (0.0, 0.98)}
+
+
+@dataclass(frozen=True)
+class LayerFlow:
+    """One weight matrix and the activation after it. A figure that does not apply is None."""
+
+    name: str
+    activation: str | None
+    units: int
+    activation_size: float  # the root mean square of its outputs
+    signal: float | None  # the norm of d (a row's loss) / d (x @ W), as a root mean square by row
+    weight_gradient: float | None  # the norm of d loss / d W
+    dead: float | None  # the share of ReLU units that give 0 for every row
+    saturated: float | None  # the share of sigmoid or tanh units that are flat, averaged over rows
+
+
+def measure(model: Module, objective: Objective, data: Samples) -> tuple[float, list[LayerFlow]]:
+    """The mean loss over `data`, and the figures of each layer, in the order in which they ran."""
+    probe, rows, mean_loss = _Probe(model), len(data.target), 0.0
+    with _buffers_restored(model), enable_grad(), np.errstate(all="ignore"):
+        for batch in np.array_split(np.arange(rows), -(-rows // _BATCH_SIZE)):
+            parts = [source[batch] for source in data.inputs]
+            inputs = [
+                x if isinstance(x, SparseRows) else Tensor(x, dtype=data.dtype) for x in parts
+            ]
+            with setting(observer, probe):
+                output = model(*inputs)
+            target = Tensor(data.target[batch], dtype=data.target_dtype)
+            loss = objective.measure(output, target, None)[0] * (len(batch) / rows)
+            with setting(observer, probe):
+                gradients = walk(loss)
+            probe.end_batch(gradients)
+            mean_loss += loss.item()
+        return mean_loss, [layer.figures(rows) for layer in probe.layers.values()]
+
+
+@contextmanager
+def _buffers_restored(model: Module) -> Iterator[None]:
+    """Undo what a pass in training mode does to running statistics and dropout's stream."""
+    parameters = set(model.parameters())
+    saved = {t: t.detach().copy() for _, t in model.named_tensors() if t not in parameters}
+    try:
+        yield
+    finally:
+        with no_grad():
+            for tensor, values in saved.items():
+                tensor[...] = values
+
+
+class _Layer:
+    """The running totals of one weight matrix."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.activation: str | None = None
+        self.values = self.saturated = 0
+        self.squares = 0.0
+        self.alive: Any = False
+        self.signal: float | None = None
+        self.gradient: Tensor | None = None
+
+    def add(self, activation: str | None, output: Array, gradient: Tensor | None) -> None:
+        self.activation = activation
+        if gradient is not None:
+            self.signal = (self.signal or 0.0) + sum_of_squares(gradient._array)
+        self.values += output.size
+        self.squares += sum_of_squares(output)
+        self.alive = self.alive | np.atleast_2d(output != 0).any(axis=0)
+        if activation in _SATURATION:
+            middle, reach = _SATURATION[activation]
+            self.saturated += int(np.count_nonzero(np.abs(output - middle) > reach))
+
+    def figures(self, rows: int) -> LayerFlow:
+        gradient = self.gradient
+        return LayerFlow(
+            self.name,
+            self.activation,
+            self.alive.size,
+            math.sqrt(self.squares / self.values),
+            None if self.signal is None else math.sqrt(self.signal * rows),
+            None if gradient is None else math.sqrt(sum_of_squares(gradient._array)),
+            1 - float(self.alive.mean()) if self.activation == "relu" else None,
+            self.saturated / self.values if self.activation in _SATURATION else None,
+        )
+
+
+@dataclass
+class _Use:
+    """One product with a weight matrix, and the latest result that has been made from it."""
+
+    layer: _Layer
+    product: Tensor
+    output: Tensor
+    activation: str | None = None
+    gradient: Tensor | None = None  # of the product
+
+
+class _Probe:
+    """An observer. It goes by ops, so it sees `x.relu()` in a `forward` as well as `nn.ReLU`."""
+
+    def __init__(self, model: Module) -> None:
+        self.names = {p: path for path, p in model.named_parameters() if p.ndim > 1}
+        self.layers: dict[Tensor, _Layer] = {}
+        self._begin_batch()
+
+    def _begin_batch(self) -> None:
+        self.weights = {p: p for p in self.names}  # and what is made of a weight alone, such as W.T
+        self.uses: dict[Tensor, _Use] = {}  # by each result that stems from one
+        self.products: dict[Any, _Use] = {}
+
+    def forward(self, out: Tensor, op: Op, inputs: Sequence[Any]) -> None:
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        weight = next((self.weights[x] for x in tensors if x in self.weights), None)
+        uses = [self.uses[x] for x in tensors if x in self.uses]
+        if weight is not None and op.name in _PRODUCTS:
+            name = self.names[weight].removesuffix(".weight")
+            layer = self.layers.setdefault(weight, _Layer(name))
+            self.uses[out] = self.products[out] = _Use(layer, out, out)
+        elif uses:
+            use = self.uses[out] = max(uses, key=lambda use: use.product._serial)
+            if use.activation is None and out.size == use.product.size:
+                use.output = out
+                use.activation = op.name if op.name in ACTIVATIONS or op.name in _GATED else None
+            elif op.name == "mul" and use.activation in _GATED and _is_gate(use.output, *inputs):
+                use.output, use.activation = out, _GATED[use.activation]
+        elif weight is not None:
+            self.weights[out] = weight
+
+    def backward(self, step: Step) -> None:
+        if step.parent in self.products:
+            self.products[step.parent].gradient = step.total
+
+    def end_batch(self, gradients: dict[Tensor, Tensor]) -> None:
+        for use in self.products.values():
+            use.layer.add(use.activation, use.output._array, use.gradient)
+        for weight, layer in self.layers.items():
+            if (new := gradients.get(weight)) is not None:
+                layer.gradient = new if layer.gradient is None else layer.gradient + new
+        self._begin_batch()
+
+
+def _is_gate(gate: Tensor, x: Any, other: Any) -> bool:
+    return other is gate and any(x is source for source in gate._inputs)

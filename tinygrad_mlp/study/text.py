@@ -1,0 +1,93 @@
+"""Names, numbers and tables as text."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from ..kernels.storage import Array
+
+Numbers = float | Array
+
+# A tensor is printed whole up to this many elements, rows and columns.
+_MOST_ELEMENTS, _MOST_ROWS, _MOST_COLUMNS = 40, 10, 10
+_PAGE_WIDTH = 94
+
+
+def printable(name: object) -> str:
+    """A user's text on one line, with terminal escapes and other control characters spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(name))
+
+
+def table(rows: Sequence[Sequence[str]], alignments: str, gap: str = "  ") -> list[str]:
+    """Lines in columns. `alignments` has a "<" or a ">" for each."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    specs = [f"{side}{width}" for side, width in zip(alignments, widths, strict=True)]
+    return [gap.join(map(format, row, specs)).rstrip() for row in rows]
+
+
+def number(value: Any, digits: int = 4) -> str:
+    return f"{float(value) + 0.0:.{digits}g}"  # adding 0 turns -0 into 0
+
+
+def sum_of_squares(array: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.square(array, dtype=np.float64).sum())
+
+
+def grid(value: Numbers, digits: int = 4) -> list[str] | None:
+    """The elements in rows and columns, or None if there are too many to read."""
+    array = np.atleast_2d(value)
+    if not 0 < array.size <= _MOST_ELEMENTS:
+        return None
+    rows = array.reshape(-1, array.shape[-1])
+    if len(rows) > _MOST_ROWS or rows.shape[1] > _MOST_COLUMNS:
+        return None
+    return table([[number(x, digits) for x in row] for row in rows], ">" * rows.shape[1], " ")
+
+
+def norm(value: Numbers) -> str:
+    return f"norm {number(math.sqrt(sum_of_squares(np.asarray(value))))}"
+
+
+def block(value: Numbers) -> list[str]:
+    """A number; a small tensor, whole; or the shape and norm of a large one."""
+    if isinstance(value, float):
+        return [number(value)]
+    if (rows := grid(value)) is None:
+        return [f"<shape {value.shape}, {norm(value)}>"]
+    if value.ndim == 1:
+        return [f"[{rows[0]}]"]
+    rows = [f"{' ' if i else '['}[{row}]" for i, row in enumerate(rows)]
+    rows[-1] += "]" if value.ndim == 2 else f"] in shape {value.shape}"
+    return rows
+
+
+def equation(*terms: tuple[str, Numbers]) -> list[str]:
+    """Words, each followed by its numbers, side by side for as long as they fit the page."""
+    lines: list[str] = []
+    row: list[str] = []
+    for words, value in terms:
+        term = _beside([words], block(value))
+        joined = _beside(row, term) if row else term
+        if row and max(map(len, joined)) > _PAGE_WIDTH:
+            lines, joined = lines + row, term
+        row = joined
+    return lines + row
+
+
+def indented(lines: Iterable[str], width: int) -> list[str]:
+    return [" " * width + line for line in lines]
+
+
+def _beside(left: list[str], right: list[str]) -> list[str]:
+    return table(list(zip_longest(left, right, fillvalue="")), "<<", " " * min(len(left), 2))
+
+
+class Report:
+    """A prompt or a notebook shows it as its text."""
+
+    def __repr__(self) -> str:
+        return str(self)
