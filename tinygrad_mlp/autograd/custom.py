@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
 def _checked(name: str, rule: Rule, x: Tensor) -> Rule:
     """`rule`, with its result checked, and copied so that no `.grad` shares the user's tensor."""
 
+    @wraps(rule.function)
     def function(*operands: Any) -> Any:
         result = rule.function(*operands)
         if isinstance(result, (np.ndarray, np.generic)) and recording.get():

@@ -142,14 +142,14 @@ binary_cross_entropy = _op(
 maximum = _op(
     "maximum",
     None,
-    Local("a > b, or 0.5 at a tie", lambda out, a, b: where(a == b, 0.5, a > b)),
-    Local("b > a, or 0.5 at a tie", lambda out, a, b: where(a == b, 0.5, b > a)),
+    Local("a > b, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, a > b)),
+    Local("b > a, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, b > a)),
 )
 minimum = _op(
     "minimum",
     None,
-    Local("a < b, or 0.5 at a tie", lambda out, a, b: where(a == b, 0.5, a < b)),
-    Local("b < a, or 0.5 at a tie", lambda out, a, b: where(a == b, 0.5, b < a)),
+    Local("a < b, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, a < b)),
+    Local("b < a, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, b < a)),
 )
 # It routes the gradient with no product, so the other side gets 0 even from an infinite gradient.
 where: Op = _op(

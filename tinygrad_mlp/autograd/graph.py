@@ -7,7 +7,7 @@ input. `walk` visits the nodes from the newest to the oldest, and applies the ch
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -141,7 +141,7 @@ def history(root: Node) -> list[Node]:
     return sorted(found, key=attrgetter("_serial"))
 
 
-def _depending_on(targets: Collection[Node], nodes: list[Node]) -> list[Node]:
+def _depending_on(targets: Set[Node], nodes: list[Node]) -> list[Node]:
     """The targets among `nodes` and all that was made from them. No other gradient is needed."""
     found = set(targets)
     for node in nodes:
@@ -154,7 +154,7 @@ def _depending_on(targets: Collection[Node], nodes: list[Node]) -> list[Node]:
 def walk(
     root: Node,
     gradient: Any = None,
-    targets: Collection[Node] = (),
+    targets: Set[Node] = frozenset(),
     create_graph: bool = False,
 ) -> dict[Any, Any]:
     """The gradients of `root` for the set `targets`, or else for each node that keeps a `.grad`.
@@ -179,7 +179,7 @@ def walk(
             for hook in node._hooks:
                 upstream = hook(upstream)
             op = node._op
-            if node in targets if targets else op is None or node._retains_grad:
+            if (node in targets) if targets else (op is None or node._retains_grad):
                 results[node] = upstream
             if op is None:
                 continue
