@@ -18,11 +18,11 @@ constexpr char kCompiler[] = "GCC " __VERSION__;
 constexpr char kCompiler[] = "MSVC";
 #endif
 
-// One burst of multiply-adds, about 10 ms long, on each of `threads` threads.
+// One burst of multiply-adds, about 2 ms long, on each of `threads` threads.
 double measure_gflops(py::handle dtype, int threads) {
   require(threads >= 1 && threads <= num_threads(), "the pool has fewer threads than that");
   const KernelTable& table = kernels_for(float_dtype_of(dtype));
-  constexpr Index kRounds = 3000000;
+  constexpr Index kRounds = 600000;
   std::chrono::duration<double, std::nano> elapsed{};
   without_gil([&](PyThreadState*) {
     const auto start = std::chrono::steady_clock::now();

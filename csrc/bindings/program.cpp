@@ -6,6 +6,7 @@
 #include <map>
 
 #include "../runtime/cpu.h"
+#include "../runtime/pool.h"
 #include "arrays.h"
 
 namespace tmlp {
@@ -63,6 +64,11 @@ class PyProgram {
       build_matmul(i, array_of(a), array_of(b), ChainReader::read_argument(product),
                    epilogue.chain());
     });
+  }
+
+  void add_chunked_matmul(py::object a, py::object b, py::object sums) {
+    add(py::make_tuple(a, b, sums),
+        [&](Instruction& i) { build_chunked_matmul(i, array_of(a), array_of(b), array_of(sums)); });
   }
 
   size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose,
@@ -222,6 +228,11 @@ void define_program(py::module_& module) {
       .def(py::init<>())
       .def("add_chain", &PyProgram::add_chain)
       .def("add_matmul", &PyProgram::add_matmul)
+      .def_static("depth_chunks",
+                  [](py::handle a, py::handle b) {
+                    return depth_chunks(array_of(a), array_of(b), num_threads());
+                  })
+      .def("add_chunked_matmul", &PyProgram::add_chunked_matmul)
       .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
       .def("add_reduce", &PyProgram::add_reduce)
       .def("add_softmax", &PyProgram::add_softmax)

@@ -27,9 +27,10 @@ TMLP_INLINE void copy_rows(const Matrix& in, Index rows, Index cols, const Matri
 }
 
 template <class T>
-void run_gather(const Instruction& instruction, Range rows, Index position) {
-  const Matrix source = instruction.operands[0].matrix, out = instruction.operands[1].matrix;
-  const Index cols = instruction.cols;
+void run_gather(const Instruction& instruction, Range rows, Range columns, Index position) {
+  const Matrix source = offset(instruction.operands[0].matrix, 0, columns.begin);
+  const Matrix out = offset(instruction.operands[1].matrix, 0, columns.begin);
+  const Index cols = columns.size();
   if (!instruction.order) {
     return copy_rows<T>(offset(source, position + rows.begin, 0), rows.size(), cols,
                         offset(out, rows.begin, 0));

@@ -167,16 +167,11 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
 }
 
 // Calls f(outer, rows, cols) for each block in one part's share of the instruction.
-template <class T, class F>
+template <class F>
 TMLP_INLINE void for_each_block(const Instruction& instruction, int part, F f) {
-  Range outer{0, instruction.outer_count}, rows{0, instruction.rows}, cols{0, instruction.cols};
-  if (instruction.split == Split::kRows) {
-    rows = share_rows(rows.end, part, instruction.parts);
-  } else if (instruction.split == Split::kColumns) {
-    cols = share(cols.end, part, instruction.parts, kCacheLine / sizeof(T));
-  } else {
-    outer = share(outer.end, part, instruction.parts, 1);
-  }
+  const Range outer = share(instruction, Split::kOuter, part),
+              rows = share(instruction, Split::kRows, part);
+  const Range cols = share(instruction, Split::kColumns, part);
   if (rows.size() == 0 || cols.size() == 0) return;
   for (Index i = outer.begin; i < outer.end; ++i) f(i, rows, cols);
 }

@@ -5,40 +5,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "../runtime/instruction.h"
+#include "../runtime/share.h"
 #include "../simd/hints.h"
 
 namespace tmlp {
 namespace {
 
-constexpr Index least(Index a, Index b) { return a < b ? a : b; }
-constexpr Index most(Index a, Index b) { return a > b ? a : b; }
-constexpr Index clamp(Index x, Index low, Index high) { return least(most(x, low), high); }
-constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
-constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
-
 template <class T>
 constexpr DType kDTypeOf = sizeof(T) == 4 ? DType::kF32 : DType::kF64;
-
-struct Range {
-  Index begin, end;
-  Index size() const { return end - begin; }
-};
-
-// One part's share of `count` items, cut at multiples of `grain`.
-inline Range share(Index count, int part, int parts, Index grain) {
-  if (parts == 1) return {0, count};
-  const Index grains = ceil_div(count, grain);
-  return {least(count, ceil_div(grains * part, parts) * grain),
-          least(count, ceil_div(grains * (part + 1), parts) * grain)};
-}
-
-// Every kernel cuts rows in the same places, so that a thread can follow its own rows from one
-// instruction to the next without waiting for the others.
-inline Range share_rows(Index rows, int part, int parts) {
-  if (parts == 1) return {0, rows};
-  return share(rows, part, parts, rows >= 128 * parts ? 16 : rows >= 32 * parts ? 4 : 1);
-}
 
 inline Matrix offset(Matrix m, Index row, Index col) {
   m.data += (row * m.row_stride + col * m.col_stride) * m.item_size;
@@ -95,9 +69,17 @@ TMLP_INLINE Vec<T> load_or(Load load, const T* p, T filler) {
 // Combines the lanes of `v` in a fixed tree, and leaves the result in every lane.
 template <class V, class F>
 TMLP_INLINE V fold_lanes(V v, F combine) {
+  constexpr int kBlockLanes = 16 / sizeof(typename V::Scalar);
+  V low, high;
+  if constexpr (V::lanes > kBlockLanes) {
+    TMLP_UNROLL
+    for (int width = V::lanes; width > kBlockLanes; width /= 2) {
+      V::unzip_blocks(v, v, low, high);
+      v = combine(low, high);
+    }
+  }
   TMLP_UNROLL
-  for (int width = V::lanes; width > 1; width /= 2) {
-    V low, high;
+  for (int width = kBlockLanes; width > 1; width /= 2) {
     V::zip(v, v, low, high);
     v = combine(low, high);
   }

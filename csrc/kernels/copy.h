@@ -63,18 +63,77 @@ TMLP_INLINE T element(const Matrix& m, Index row = 0) {
   return with_type(m, [&](auto* data) { return static_cast<T>(data[row * m.row_stride]); });
 }
 
-// Transposes a square of vectors: each round of zips moves one bit of the row number into the lane.
+// Transposes N vectors that lie `stride` apart: each round moves one bit of the row number.
+template <int N, class V, class Shuffle>
+TMLP_INLINE void shuffle_rounds(V* vectors, int stride, Shuffle shuffle) {
+  TMLP_UNROLL
+  for (int width = N; width > 1; width /= 2) {
+    V in[N], out[N];
+    TMLP_UNROLL
+    for (int i = 0; i < N; ++i) in[i] = vectors[i * stride];
+    TMLP_UNROLL
+    for (int i = 0; i < N / 2; ++i) shuffle(in, out, i);
+    TMLP_UNROLL
+    for (int i = 0; i < N; ++i) vectors[i * stride] = out[i];
+  }
+}
+
+// Transposes a square of vectors: first within blocks of 16 bytes, then the blocks themselves.
 template <class V>
 TMLP_INLINE void transpose(V (&rows)[V::lanes]) {
+  constexpr int L = 16 / sizeof(typename V::Scalar), B = V::lanes / L;
   TMLP_UNROLL
-  for (int width = V::lanes; width > 1; width /= 2) {
-    V zipped[V::lanes];
+  for (int group = 0; group < B; ++group) {
+    shuffle_rounds<L>(rows + group * L, 1, [](const V* in, V* out, int i) {
+      V::zip(in[i], in[i + L / 2], out[2 * i], out[2 * i + 1]);
+    });
+  }
+  if constexpr (B > 1) {
     TMLP_UNROLL
-    for (int i = 0; i < V::lanes / 2; ++i) {
-      V::zip(rows[i], rows[i + V::lanes / 2], zipped[2 * i], zipped[2 * i + 1]);
+    for (int lane = 0; lane < L; ++lane) {
+      shuffle_rounds<B>(rows + lane, L, [](const V* in, V* out, int i) {
+        V::unzip_blocks(in[2 * i], in[2 * i + 1], out[i], out[i + B / 2]);
+      });
     }
-    TMLP_UNROLL
-    for (int i = 0; i < V::lanes; ++i) rows[i] = zipped[i];
+  }
+}
+
+// Squares are functions of their own: inlined, they leave the compiler 32 pointers to juggle.
+template <class T>
+TMLP_NOINLINE void transpose_square(const T* in, Index in_pitch, T* out, Index out_pitch) {
+  Vec<T> square[Vec<T>::lanes];
+  TMLP_UNROLL
+  for (Vec<T>& row : square) row = Vec<T>::load(in), in += in_pitch;
+  transpose(square);
+  TMLP_UNROLL
+  for (const Vec<T>& row : square) row.store(out), out += out_pitch;
+}
+
+template <class T>
+TMLP_NOINLINE void transpose_edge(const T* in, Index in_pitch, int rows, int cols, T* out,
+                                  Index out_pitch) {
+  using V = Vec<T>;
+  const auto in_tail = V::tail(rows), out_tail = V::tail(cols);
+  V square[V::lanes];
+  TMLP_UNROLL
+  for (int r = 0; r < V::lanes; ++r) {
+    square[r] = V::load(in, in_tail);
+    in += r + 1 < cols ? in_pitch : 0;  // the spare lanes repeat the last row
+  }
+  transpose(square);
+  TMLP_UNROLL
+  for (int r = 0; r < V::lanes; ++r, out += out_pitch) {
+    square[r].store(out, out_tail);
+    if (r + 1 == rows) break;
+  }
+}
+
+template <class T>
+TMLP_INLINE void copy_strided(const T* in, Index in_stride, int count, T* out, Index out_stride) {
+  TMLP_UNROLL
+  for (int i = 0; i < Vec<T>::lanes; ++i, in += in_stride, out += out_stride) {
+    *out = *in;
+    if (i + 1 == count) break;
   }
 }
 
@@ -82,40 +141,23 @@ TMLP_INLINE void transpose(V (&rows)[V::lanes]) {
 template <class T>
 TMLP_NOINLINE void transpose_block(const T* in, Index in_pitch, Index rows, Index cols, T* out,
                                    Index out_pitch) {
-  using V = Vec<T>;
-  constexpr int W = V::lanes;
+  constexpr int W = Vec<T>::lanes;
   for (Index j = 0; j < cols; j += W) {
     const int width = static_cast<int>(least(W, cols - j));
     for (Index i = 0; i < rows; i += W) {
       const int height = static_cast<int>(least(W, rows - i));
       const T* from = in + j * in_pitch + i;
       T* to = out + i * out_pitch + j;
-      V square[W];
       if (width == W && height == W) {
-        TMLP_UNROLL
-        for (int r = 0; r < W; ++r) square[r] = V::load(from + r * in_pitch);
-        transpose(square);
-        TMLP_UNROLL
-        for (int r = 0; r < W; ++r) square[r].store(to + r * out_pitch);
-      } else if (width * height <= 3 * W) {
-        for (int c = 0; c < width; ++c) {
-          TMLP_UNROLL
-          for (int r = 0; r < W; ++r) {
-            if (r == height) break;
-            to[r * out_pitch + c] = from[c * in_pitch + r];
-          }
-        }
+        transpose_square(from, in_pitch, to, out_pitch);
+      } else if (width * height > 2 * W) {
+        transpose_edge(from, in_pitch, height, width, to, out_pitch);
+      } else if (height <= width) {
+        for (int r = 0; r < height; ++r)
+          copy_strided(from + r, in_pitch, width, to + r * out_pitch, 1);
       } else {
-        const auto in_tail = V::tail(height), out_tail = V::tail(width);
-        TMLP_UNROLL
-        for (int r = 0; r < W; ++r) {
-          square[r] = r < width ? V::load(from + r * in_pitch, in_tail) : V::splat(0);
-        }
-        transpose(square);
-        TMLP_UNROLL
-        for (int r = 0; r < W; ++r) {
-          if (r < height) square[r].store(to + r * out_pitch, out_tail);
-        }
+        for (int c = 0; c < width; ++c)
+          copy_strided(from + c * in_pitch, 1, height, to + c, out_pitch);
       }
     }
   }

@@ -36,23 +36,26 @@ class Matmul {
     }
   }
 
-  void run(Range rows, Range cols) {
+  void run(Range rows, Range cols, Range depths) {
     if (plan_.swapped) {
       const Range first = rows;
       rows = cols;
       cols = first;
     }
-    const Index total = instruction_.depth;
     for (Index i = rows.begin; i < rows.end; i += plan_.block_rows) {
       for (Index j = cols.begin; j < cols.end; j += plan_.block_cols) {
-        Index k = 0;
-        do {
-          const Range depths{k, least(total, k + plan_.chunk)};
-          if (plan_.prefetch_b) aim_at_next_block(depths, j, cols.end);
+        Index k = depths.begin;
+        do {  // once even for a depth of 0, whose sums are zeros
+          const Range chunk{k, least(depths.end, k + plan_.chunk)};
+          k = chunk.end;
+          if (plan_.prefetch_b) {
+            const bool wraps = k == depths.end;
+            aim_at({wraps ? depths.begin : k, depths.end},
+                   {j + wraps * plan_.block_cols, cols.end});
+          }
           run_block({i, least(rows.end, i + plan_.block_rows)},
-                    {j, least(cols.end, j + plan_.block_cols)}, depths);
-          k = depths.end;
-        } while (k < total);
+                    {j, least(cols.end, j + plan_.block_cols)}, chunk);
+        } while (k < depths.end);
       }
     }
   }
@@ -60,14 +63,13 @@ class Matmul {
  private:
   T* scratch(Index offset) const { return reinterpret_cast<T*>(scratch_ + offset); }
 
-  void aim_at_next_block(Range depths, Index column, Index end) {
-    const bool wraps = depths.end == instruction_.depth;
-    const Index k = wraps ? 0 : depths.end, j = wraps ? column + plan_.block_cols : column;
-    const Index height = least(plan_.chunk, instruction_.depth - k);
-    const Index width = least(plan_.block_cols, end - j), item = sizeof(T);
+  // Points the prefetcher at the first block of b in these ranges.
+  void aim_at(Range depths, Range cols) {
+    const Index height = least(plan_.chunk, depths.size()), item = sizeof(T);
+    const Index width = least(plan_.block_cols, cols.size());
     ahead_ = {};
     if (width <= 0) return;
-    const char* first = offset(b_, k, j).data;
+    const char* first = offset(b_, depths.begin, cols.begin).data;
     if (b_.col_stride == 1) ahead_ = {first, width * item, b_.row_stride * item, height};
     if (b_.row_stride == 1) ahead_ = {first, height * item, b_.col_stride * item, width};
   }
@@ -76,7 +78,7 @@ class Matmul {
   bool choose_to_skip(Range rows, Range depths, Index vectors, int& height, int& width) const {
     const Matrix block = offset(a_, rows.begin, depths.begin);
     const auto share = [&](int strip) {
-      return needed_share(block, rows.size(), depths.size(), strip, scratch(kPackedAOffset));
+      return needed_share<T>(block, rows.size(), depths.size(), strip);
     };
     const double tall_share = share(height);
     if (tall_share > 0.88) return false;
@@ -104,7 +106,9 @@ class Matmul {
           ceil_div(ahead_.rows_left, ceil_div(rows.size(), tile_rows) * panels.pieces);
     }
 
-    const bool last = depths.end == instruction_.depth;
+    const bool apart = instruction_.split == Split::kDepth;
+    top_ = apart ? depths.begin / plan_.chunk * instruction_.rows : 0;
+    const bool first = apart || depths.begin == 0, last = apart || depths.end == instruction_.depth;
     const bool in_registers = plan_.finish != Finish::kChain && !plan_.swapped;
     const bool interprets = last && !in_registers;
     Matrix partial = offset(matrix_of(scratch(kPartialOffset), pitch), -rows.begin, 0);
@@ -117,9 +121,9 @@ class Matmul {
     strip.finish = last && in_registers ? plan_.finish : Finish::kStore;
     strip.scalar = 0;
     strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
-    strip.prefetch_other = strip.finish == Finish::kDescend && depth >= 32;
+    strip.prefetch_other = strip.finish == Finish::kDescend && plan_.prefetch_other;
     if (last && in_registers) {
-      out = offset(matrix_at(instruction_, plan_.out, outer_), 0, cols.begin);
+      out = offset(matrix_at(instruction_, plan_.out, outer_), top_, cols.begin);
       if (plan_.other) other = offset(matrix_at(instruction_, plan_.other, outer_), 0, cols.begin);
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
@@ -132,7 +136,7 @@ class Matmul {
       out = offset(matrix_at(instruction_, 2, outer_), 0, cols.begin);
     }
     // Adding zero turns -0 into 0, the one difference that skipping could make.
-    if (depths.begin == 0) partial = matrix_of(kZeros, 0);
+    if (first) partial = matrix_of(kZeros, 0);
     const bool adds_partial = instruction_.depth >= kMinSkipDepth;
     strip.partial_pitch = partial.row_stride;
     strip.other_pitch = other.row_stride;
@@ -143,7 +147,7 @@ class Matmul {
     for (Index top = rows.begin; top < rows.end; top += kBandRows) {
       const Index bottom = least(rows.end, top + kBandRows);
       Matrix a = offset(a_, top, depths.begin);
-      if (plan_.pack_a) {
+      if (plan_.pack_a || (skips && a.col_stride != 1)) {
         copy_block(a, bottom - top, depth, scratch(kPackedAOffset), scratch_pitch<T>(depth));
         a = matrix_of(scratch(kPackedAOffset), scratch_pitch<T>(depth));
       }
@@ -180,8 +184,9 @@ class Matmul {
     const bool kept = instruction_.operands[2].place != Place::kProduct;
     Cursor<T> product{kept ? nullptr : at<T>(band), band.row_stride, 1};
     if (!plan_.swapped) return run_chain(instruction_, outer_, rows, cols, scratch_, product);
-    const Matrix upright = kept ? offset(matrix_at(instruction_, 2, outer_), cols.begin, rows.begin)
-                                : matrix_of(scratch(kSwappedBandOffset), rows.size());
+    const Matrix upright =
+        kept ? offset(matrix_at(instruction_, 2, outer_), top_ + cols.begin, rows.begin)
+             : matrix_of(scratch(kSwappedBandOffset), rows.size());
     copy_block(transposed(band), cols.size(), rows.size(), at<T>(upright), upright.row_stride);
     if (!kept) product = {at<T>(upright), upright.row_stride, 1};
     if (instruction_.n_steps) run_chain(instruction_, outer_, cols, rows, scratch_, product);
@@ -193,7 +198,17 @@ class Matmul {
   char* const scratch_;
   Matrix a_, b_;
   Prefetcher ahead_;
+  Index top_ = 0;  // the row at which the current chunk's sums begin, if they are kept apart
 };
+
+template <class T>
+void run_matmul(const Instruction& instruction, int part, char* scratch) {
+  const Range depths = share(instruction, Split::kDepth, part);
+  if (depths.size() == 0 && instruction.depth > 0) return;
+  for_each_block(instruction, part, [&](Index outer, Range rows, Range cols) {
+    Matmul<T>(instruction, outer, scratch).run(rows, cols, depths);
+  });
+}
 
 }  // namespace
 }  // namespace tmlp

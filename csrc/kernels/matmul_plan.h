@@ -7,10 +7,6 @@
 namespace tmlp {
 namespace {
 
-// Each element is summed in depth order, in chunks that start from zero and are then added in
-// order. The chunk follows from the depth alone, so tiles, packing and threads never move a bit.
-// It is short enough for a strip of `a` to stay in L1, and keeps long sums accurate.
-constexpr Index kMaxChunk = 400;
 constexpr Index kMinSkipDepth = 16;
 constexpr Index kBandRows = 48;  // a multiple of the common tile heights and of every vector
 constexpr Index kMaxBlockRowBytes = 4096;
@@ -68,7 +64,7 @@ template <class T>
 double transpose_cycles(Index rows, Index cols) {
   constexpr int W = Vec<T>::lanes;
   if (rows == 1 || cols == 1) return 20.0 + rows * cols;
-  return 30.0 + 2.5 * round_up(rows, W) * ceil_div(cols, W);
+  return 30.0 + 2.8 * round_up(rows, W) * ceil_div(cols, W);
 }
 
 template <class T>
@@ -77,13 +73,22 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   MatmulPlan& plan = instruction.plan;
   Matrix a = instruction.operands[0].matrix, b = instruction.operands[1].matrix;
   Index m = most(instruction.rows, 1), n = most(instruction.cols, 1);
-  const Index depth = most(instruction.depth, 1), parts = instruction.parts;
+  Index depth = most(instruction.depth, 1);
+  const Index parts = instruction.parts;
+  plan.chunk = chunk_of(depth);
 
-  // Threads share the smaller operand. A weight matrix is then cut by the same columns in the
-  // forward pass and in its update, where `a` is a transposed batch, and never changes caches.
+  // Threads share the smaller operand. In a layer's update `a` is a transposed batch, and the
+  // weights are cut as the forward pass cut them.
   const bool a_transposed = a.row_stride == 1 && a.col_stride != 1;
-  const bool by_columns = n > (a_transposed ? least(m, depth) : m) && n >= 2 * kLine * parts;
-  if (instruction.outer_count >= 2 * parts) {
+  const bool by_rows =
+      a_transposed
+          ? n <= least(m, depth) || keeps_weight_rows(depth, m, n * sizeof(T), parts, l2_bytes)
+          : n <= m;
+  const bool by_columns = !by_rows && n >= 2 * kLine * parts;
+  const bool by_depth = instruction.split == Split::kDepth;
+  if (by_depth) {
+    depth = ceil_div(depth, parts);
+  } else if (instruction.outer_count >= 2 * parts) {
     instruction.split = Split::kOuter;
   } else if (by_columns || (m < parts && n > m)) {
     instruction.split = Split::kColumns;
@@ -115,7 +120,6 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
       60 + tile.cycles * instruction.outer_count * (instruction.split == Split::kOuter ? 1 : parts);
 
   // A third of L2 holds this block of b, and another third the next.
-  plan.chunk = round_up(ceil_div(depth, ceil_div(depth, kMaxChunk)), 16);
   const Index chunk = least(plan.chunk, depth), panel = tile.vectors * W;
   const bool transposes_once = b.col_stride != 1 && m <= 2 * tile.rows;  // keep that in L1
   const Index budget = transposes_once ? 24 << 10 : least(l2_bytes * 3 / 8, kMaxBlockBytes);
@@ -133,8 +137,12 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
   plan.prefetch_b = depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
-  plan.may_skip = depth >= kMinSkipDepth && m >= 24 && n >= 4 * W && m * n * depth >= 8192 * W;
-  plan.pack_a = a.col_stride != 1 && (plan.may_skip || (depth >= 64 && n > 2 * panel));
+  plan.prefetch_other = depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
+  plan.may_skip = depth >= kMinSkipDepth && m >= 24 && n >= 4 * W && m * n * depth >= 8192 * W &&
+                  (a.col_stride == 1 || a.row_stride == 1);
+  // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.
+  const bool a_thrashes = a.col_stride * sizeof(T) % 512 == 0 ? depth >= 32 : depth > 256;
+  plan.pack_a = a.col_stride != 1 && a_thrashes && n > panel;
 }
 
 }  // namespace

@@ -58,6 +58,7 @@ void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
     const auto tail = V::tail(tiles == 1 ? last_lanes : W);
     if (s.ahead) s.ahead->advance();
     if (s.prefetch_other) {
+      TMLP_UNROLL
       for (int r = 0; r < R; ++r)
         prefetch_bytes(s.other + r * s.other_pitch + column, sizeof(V) * C);
     }

@@ -46,21 +46,26 @@ Index list_nonzero_columns(const T* a, Index pitch, Index rows, Index cols, uint
   return size;
 }
 
-// The share of its depth that a strip of `height` rows needs, judged from two strips.
+// The share of its depth that a strip of `height` rows needs, judged from a sample of two strips.
 template <class T>
-double needed_share(const Matrix& a, Index rows, Index depth, Index height, T* scratch) {
-  uint16_t list[kMaxChunk + 16];
+double needed_share(const Matrix& a, Index rows, Index depth, Index height) {
+  using V = Vec<T>;
   height = least(height, rows);
-  Index needed = 0;
+  Index needed = 0, seen = 0;
   for (int quarter = 1; quarter < 4; quarter += 2) {
-    Matrix strip = offset(a, (rows - height) * quarter / 4, 0);
-    if (strip.col_stride != 1) {
-      copy_block(strip, height, depth, scratch, kMaxChunk);
-      strip = matrix_of(scratch, kMaxChunk);
+    const T* strip = at<T>(a, (rows - height) * quarter / 4);
+    if (a.col_stride == 1) {
+      uint16_t list[kMaxChunk + 16];
+      needed += list_nonzero_columns(strip, a.row_stride, height, depth, list);
+      seen += depth;
+      continue;
     }
-    needed += list_nonzero_columns(at<T>(strip), strip.row_stride, height, depth, list);
+    const auto tail = V::tail(static_cast<int>(least(height, V::lanes)));
+    for (Index k = 0; k < depth; k += 1 + depth / 32, ++seen) {
+      needed += V::bits(V::load(strip + k * a.col_stride, tail) != V::splat(0)) != 0;
+    }
   }
-  return needed / (2.0 * depth);
+  return static_cast<double>(needed) / seen;
 }
 
 template <class T>

@@ -92,9 +92,7 @@ void run_reduce(const Instruction& instruction, int part, T neutral) {
   const Matrix& x = instruction.operands[0].matrix;
   T* out = at<T>(instruction.operands[1].matrix);
   const Index length = instruction.depth;
-  const Range rows = instruction.split == Split::kRows
-                         ? share_rows(instruction.rows, part, instruction.parts)
-                         : share(instruction.rows, part, instruction.parts, kCacheLine / sizeof(T));
+  const Range rows = share(instruction, Split::kRows, part);
   if (length == 0) {
     fill_row(neutral, rows.size(), out + rows.begin);
   } else if (x.col_stride != 1) {
@@ -117,7 +115,7 @@ void run_argmax(const Instruction& instruction, int part) {
   const Matrix& x = instruction.operands[0].matrix;
   int64_t* out = at<int64_t>(instruction.operands[1].matrix);
   const Index length = instruction.depth;
-  const Range rows = share_rows(instruction.rows, part, instruction.parts);
+  const Range rows = share(instruction, Split::kRows, part);
   if (length <= kShortRow) {
     for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, const T* columns) {
       V best = V::load(columns), where = V::splat(0);

@@ -12,16 +12,14 @@ namespace {
 
 template <class T>
 void run(const Instruction& instruction, int part, const Context& context) {
-  const auto rows = [&] { return share_rows(instruction.rows, part, instruction.parts); };
+  const auto rows = [&] { return share(instruction, Split::kRows, part); };
   switch (instruction.kernel) {
     case Kernel::kChain:
-      return for_each_block<T>(instruction, part, [&](Index outer, Range r, Range c) {
+      return for_each_block(instruction, part, [&](Index outer, Range r, Range c) {
         run_chain<T>(instruction, outer, r, c, context.scratch);
       });
     case Kernel::kMatmul:
-      return for_each_block<T>(instruction, part, [&](Index outer, Range r, Range c) {
-        Matmul<T>(instruction, outer, context.scratch).run(r, c);
-      });
+      return run_matmul<T>(instruction, part, context.scratch);
     case Kernel::kSparseMatmul:
       return run_sparse_matmul<T>(instruction, rows());
     case Kernel::kSparseMatmulT:
@@ -39,7 +37,9 @@ void run(const Instruction& instruction, int part, const Context& context) {
     case Kernel::kUniform:
       return run_uniform<T>(instruction, rows());
     case Kernel::kGather:
-      return run_gather<T>(instruction, rows(), context.position);
+      return for_each_block(instruction, part, [&](Index, Range r, Range c) {
+        run_gather<T>(instruction, r, c, context.position);
+      });
     case Kernel::kScatter:
       return run_scatter<T>(instruction, rows(), context.position);
     case Kernel::kHost:

@@ -5,6 +5,7 @@
 #include "cpu.h"
 #include "operands.h"
 #include "pool.h"
+#include "share.h"
 
 namespace tmlp {
 namespace {
@@ -38,6 +39,14 @@ Matrix last_two_axes(const ArrayRef& array) {
   return {array.data, array.sizes[rows] > 1 ? array.stride(rows) : 1,
           array.sizes[cols] > 1 ? array.stride(cols) : 1, array.dtype,
           static_cast<uint8_t>(array.item_size)};
+}
+
+Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_axis, Split col_axis,
+                    bool written = false) {
+  Operand& operand = add_operand(instruction, Argument::of(array), written);
+  operand.matrix = last_two_axes(array);
+  operand.row_axis = row_axis, operand.col_axis = col_axis;
+  return operand;
 }
 
 // Recognises the epilogues that a tile can apply in registers.
@@ -165,20 +174,21 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
   Walk walk{shape};
   walk.row = ndim - 2, walk.col = ndim - 1;
   walk_outer_axes(instruction, walk, ndim - 2);
-  const auto add = [&](const ArrayRef& array, bool written) -> Operand& {
-    Operand& operand = add_operand(instruction, Argument::of(array), written);
-    operand.matrix = last_two_axes(array);
+  const auto add = [&](const ArrayRef& array, Split row_axis, Split col_axis,
+                       bool written) -> Operand& {
+    Operand& operand = add_factor(instruction, array, row_axis, col_axis, written);
     for (int i = 0; i < instruction.n_outer; ++i) {
       operand.outer_strides[i] = broadcast_stride(array, ndim, walk.outer[i]);
     }
     return operand;
   };
-  add(a, false);
-  add(b, false).by_row = false;
+  add(a, Split::kRows, Split::kDepth, false);
+  add(b, Split::kDepth, Split::kColumns, false);
   if (product.place == Place::kDirect) {
     require_shape(product.array, shape, "the product");
     if (product.array.dtype != a.dtype) throw WrongType("the product has the wrong dtype");
-    require(add(product.array, true).matrix.col_stride == 1 || product.array.count() == 0,
+    require(add(product.array, Split::kRows, Split::kColumns, true).matrix.col_stride == 1 ||
+                product.array.count() == 0,
             "the product must have contiguous rows");
   } else {
     require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
@@ -190,6 +200,40 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
     instruction.flat = false;
   choose_finish(instruction, product.place);
   instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
+  distribute(instruction, 1);
+}
+
+int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads) {
+  constexpr Index kMaxChunks = 8;
+  if (product_shape(a, b).ndim != 2 || a.count() == 0 || b.count() == 0) return 0;
+  const Index m = a.sizes[0], depth = a.sizes[1], n = b.sizes[1];
+  const Index chunks = ceil_div(depth, chunk_of(depth));
+  if (threads == 1 || chunks % threads != 0 || chunks > kMaxChunks ||
+      last_two_axes(b).col_stride != 1)
+    return 0;
+  // If `a` is not a batch of rows, the depth is the batch, and each thread has its own half of
+  // that. Exchanging the sums must then be much less traffic than exchanging the halves.
+  const bool pays =
+      last_two_axes(a).col_stride == 1
+          ? keeps_weight_rows(m, depth, n * b.item_size, threads, l2_cache_bytes())
+          : 1.5 * m * n * chunks <= static_cast<double>(depth) * (m + n) && n <= 2 * depth;
+  return pays ? static_cast<int>(chunks) : 0;
+}
+
+void build_chunked_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
+                          const ArrayRef& sums) {
+  require(product_shape(a, b).ndim == 2 && a.count() > 0 && b.count() > 0,
+          "chunks need matrices that are not empty");
+  begin_instruction(instruction, Kernel::kMatmul, a.dtype, a.sizes[0], b.sizes[1], a.sizes[1]);
+  instruction.split = Split::kDepth;
+  instruction.plan.out = 2;
+  add_factor(instruction, a, Split::kRows, Split::kDepth);
+  add_factor(instruction, b, Split::kDepth, Split::kColumns);
+  const Index chunks = ceil_div(instruction.depth, chunk_of(instruction.depth));
+  require(chunks <= kMaxOperands, "the depth has too many chunks");
+  add_rows(instruction, sums, a.dtype, {chunks * instruction.rows, instruction.cols}, true,
+           "the sums")
+      .row_axis = Split::kOuter;
   distribute(instruction, 1);
 }
 
@@ -238,9 +282,9 @@ void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRe
   begin_instruction(instruction, transpose ? Kernel::kSparseMatmulT : Kernel::kSparseMatmul,
                     b.dtype, shape.size[0], shape.size[1], left.size[1]);
   instruction.csr = &csr;
-  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").by_row =
-      !transpose;
-  add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").by_row = false;
+  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").row_axis =
+      transpose ? Split::kDepth : Split::kRows;
+  add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").row_axis = Split::kDepth;
   add_rows(instruction, product, b.dtype, shape, true, "the product");
   if (descent.n_steps) {
     Walk walk{shape};
@@ -269,11 +313,11 @@ void build_reduce(Instruction& instruction, Kernel kernel, const ArrayRef& x, co
   require(can_reduce(kernel, x), "a reduction needs a contiguous axis");
   require(kernel == Kernel::kSum || x.sizes[1] > 0, "there is no max or min of no elements");
   begin_instruction(instruction, kernel, x.dtype, x.sizes[0], 1, x.sizes[1]);
-  const Matrix m = add_operand(instruction, Argument::of(x), false).matrix = last_two_axes(x);
+  const Matrix m = add_factor(instruction, x, Split::kRows, Split::kDepth).matrix;
   const DType dtype = kernel == Kernel::kArgmax ? DType::kI64 : x.dtype;
   const Operand& result = add_rows(instruction, out, dtype, {x.sizes[0]}, true, "the result");
   require(result.matrix.row_stride == 1, "the result must be contiguous");
-  if (m.col_stride != 1) instruction.split = Split::kColumns;
+
   const double vectors = vectors_in(instruction, x.sizes[0], x.sizes[1]);
   instruction.cycles += m.col_stride == 1 ? vectors + 6.0 * x.sizes[0] : vectors + 2.0 * x.sizes[1];
 }
@@ -302,7 +346,8 @@ void build_softmax(Instruction& instruction, const ArrayRef& x, const Argument (
 void build_uniform(Instruction& instruction, const ArrayRef& state, const ArrayRef& out) {
   require(out.ndim == 2, "random numbers fill a matrix");
   begin_instruction(instruction, Kernel::kUniform, out.dtype, out.sizes[0], out.sizes[1]);
-  add_rows(instruction, state, DType::kF64, {2}, false, "the random state").by_row = false;
+  add_rows(instruction, state, DType::kF64, {2}, false, "the random state").row_axis =
+      Split::kOuter;
   add_rows(instruction, out, out.dtype, out.shape(), true, "the result");
   instruction.cycles += 6 * vectors_in(instruction, instruction.rows, instruction.cols);
 }
@@ -325,17 +370,18 @@ void build_host(Instruction& instruction) {
   begin_instruction(instruction, Kernel::kHost, DType::kF32, 1, 1);
 }
 
-void distribute(Instruction& instruction, int parts) {
+void distribute(Instruction& instruction, int parts, bool by_columns) {
   instruction.parts = parts;
   if (instruction.kernel == Kernel::kMatmul) {
     kernels_for(instruction.dtype).plan_matmul(instruction, l2_cache_bytes());
     instruction.cycles += instruction.epilogue_cycles;
-  } else if (instruction.kernel == Kernel::kChain) {
-    const bool few_long_rows = instruction.rows < 4 * parts && instruction.cols >= 256 * parts;
+  } else if (instruction.kernel == Kernel::kChain || instruction.kernel == Kernel::kGather) {
+    by_columns |= instruction.rows < 4 * parts && instruction.cols >= 256 * parts;
     instruction.split = instruction.outer_count >= 2 * parts ? Split::kOuter
-                        : few_long_rows                      ? Split::kColumns
+                        : by_columns                         ? Split::kColumns
                                                              : Split::kRows;
   }
+  if (parts > 1) instruction.grain = grain_of(instruction);
 }
 
 void run_part(const void* instruction, int part, const Context& context) {

@@ -40,6 +40,11 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b);
 void build_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const Argument& product,
                   const Chain& epilogue = {});
 
+// How many chunks of the depth `threads` threads should sum apart, or 0 if that does not pay.
+int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads);
+// Those sums, stacked in the rows of `sums`. Added in order, they are the product, bit for bit.
+void build_chunked_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const ArrayRef& sums);
+
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols);
 // `descent` is empty, or for a transposed product the one step `w = w - rate * product`.
@@ -60,8 +65,8 @@ void build_transfer(Instruction&, Kernel kernel, const ArrayRef& batch);
 
 void build_host(Instruction&);
 
-// Decides how `parts` threads share the instruction.
-void distribute(Instruction&, int parts);
+// Decides how `parts` threads share the instruction. A chain or a gather can be asked for columns.
+void distribute(Instruction&, int parts, bool by_columns = false);
 
 // A Task for the pool, whose job is one instruction.
 void run_part(const void* instruction, int part, const Context&);

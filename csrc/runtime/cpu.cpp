@@ -11,6 +11,9 @@
 #include <cpuid.h>
 #endif
 #endif
+#if defined(__linux__)
+#include <sched.h>
+#endif
 #if __has_include(<unistd.h>)
 #include <unistd.h>
 #endif
@@ -124,6 +127,23 @@ Index l2_cache_bytes() {
 #endif
   return reported >= kSmallest ? reported : kTypical;
 }
+
+#if defined(__linux__)
+int current_core() { return sched_getcpu(); }
+
+void leave_current_core() {
+  cpu_set_t allowed;
+  const int core = current_core();
+  if (core < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_current_core() {}
+#endif
 
 void relax() { spin_hint(); }
 

@@ -18,6 +18,11 @@ const KernelTable& kernels_for(DType dtype);
 
 Index l2_cache_bytes();
 
+// The core that this thread is on, or -1 if the OS does not say.
+int current_core();
+// Asks the OS to put this thread on any core but its current one, without pinning it there.
+void leave_current_core();
+
 // Tells the core that this thread is only waiting.
 void relax();
 

@@ -51,12 +51,17 @@ enum class Place : uint8_t {
   kProduct,   // a matmul's result that never reaches memory
 };
 
+// The axes of an instruction, one of which is split among threads. Only a matmul that leaves the
+// sum of each chunk in a matrix of its own can split its depth.
+enum class Split : uint8_t { kRows, kColumns, kDepth, kOuter };
+
 struct Operand {
   Matrix matrix;
   Place place;
   uint8_t slot;
   bool written;
-  bool by_row;  // row i of the instruction touches only row i of this operand
+  // The instruction's axes that the matrix's rows and columns follow, or kOuter for none of them.
+  Split row_axis, col_axis;
   double value;
   const char *begin, *end;  // the memory it spans, for the scheduler
   Index outer_strides[kMaxOuterAxes];
@@ -85,7 +90,7 @@ struct MatmulPlan {
   Finish finish;
   uint8_t out, other, scalar;  // the operands of `finish`
   bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
-  bool pack_a, pack_b, may_skip, prefetch_b;
+  bool pack_a, pack_b, may_skip, prefetch_b, prefetch_other;
   int tile_rows, tile_vectors;
   Index chunk, block_rows, block_cols;
 };
@@ -112,8 +117,6 @@ enum class Kernel : uint8_t {
   kHost,
 };
 
-enum class Split : uint8_t { kRows, kColumns, kOuter };
-
 struct Instruction {
   Kernel kernel;
   DType dtype;
@@ -123,7 +126,7 @@ struct Instruction {
   size_t number;  // its place in a program
   int parts;      // how many threads share it
   int n_operands, n_steps, n_outer;
-  Index rows, cols, depth;
+  Index rows, cols, depth, grain;
   double cycles;           // a rough cost on one core
   double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
   MatmulPlan plan;

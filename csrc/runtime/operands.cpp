@@ -17,7 +17,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   instruction.parts = 1;
   instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
-  instruction.cycles = 50;
+  instruction.cycles = 50, instruction.epilogue_cycles = 0;
   instruction.plan = {};
   instruction.csr = nullptr;
   instruction.order = nullptr;
@@ -41,7 +41,7 @@ Operand& add_operand(Instruction& instruction, const Argument& argument, bool wr
     }
     operand.matrix = {array.data, 0, 0, array.dtype, static_cast<uint8_t>(array.item_size)};
     std::tie(operand.begin, operand.end) = array.span();
-    operand.by_row = true;
+    operand.row_axis = Split::kRows, operand.col_axis = Split::kColumns;
   }
   return operand;
 }

@@ -42,6 +42,7 @@ class Worker {
     mail_.task = task;
     mail_.job = job;
     mail_.position = position;
+    mail_.callers_core.store(current_core(), std::memory_order_relaxed);
     mail_.state.store(kPosted);
     if (asleep_.load()) {
       {
@@ -76,21 +77,30 @@ class Worker {
     Clock::time_point since;
     for (int spins = 1; !claim(kRunning); ++spins) {
       relax();
-      if (spins == kSpinsPerClockRead) since = Clock::now();
+      if (spins == kSpinsPerClockRead) {
+        avoid_callers_core();
+        since = Clock::now();
+      }
       if (spins % kSpinsPerClockRead || Clock::now() - since < kSpinBeforeSleep) continue;
       std::unique_lock lock(mutex_);
       asleep_.store(true);
       // No loop: if the caller has taken the part back, another is likely to follow soon.
       if (mail_.state.load() != kPosted) wake_.wait(lock);
       asleep_.store(false);
+      avoid_callers_core();
       spins = 0;
     }
+  }
+
+  // Linux tends to wake a thread on its waker's core, where the two can only take turns.
+  void avoid_callers_core() const {
+    if (current_core() == mail_.callers_core.load(std::memory_order_relaxed)) leave_current_core();
   }
 
   // One cache line carries the job to the worker and the news of its end back. Neighbouring
   // lines are fetched in pairs, hence the alignment.
   struct alignas(2 * kCacheLine) {
-    std::atomic<int> state{kIdle};
+    std::atomic<int> state{kIdle}, callers_core{-1};
     Task task;
     const void* job;
     Index position;
@@ -214,9 +224,9 @@ void set_num_threads(int count) {
 int num_threads() { return thread_limit.load(std::memory_order_relaxed); }
 
 double core_round_trip_ns() {
-  constexpr int kTrips = 200000;
-  alignas(2 * kCacheLine) std::atomic<int> turn{0};
-  const Clock::time_point deadline = Clock::now() + 1s;
+  constexpr int kTrips = 50000;
+  alignas(2 * kCacheLine) std::atomic<int> turn{-1};
+  const Clock::time_point deadline = Clock::now() + 200ms;
   const auto play = [&](int first) {
     for (int mine = first; mine < 2 * kTrips; mine += 2) {
       for (int spins = 1; turn.load(std::memory_order_acquire) != mine; ++spins) {
@@ -225,7 +235,13 @@ double core_round_trip_ns() {
       turn.store(mine + 1, std::memory_order_release);
     }
   };
-  std::thread other(play, 1);
+  const int own_core = current_core();
+  std::thread other([&] {
+    if (current_core() == own_core) leave_current_core();
+    turn.store(0);
+    play(1);
+  });
+  while (turn.load() < 0) std::this_thread::yield();
   const Clock::time_point start = Clock::now();
   play(0);
   const std::chrono::duration<double, std::nano> elapsed = Clock::now() - start;

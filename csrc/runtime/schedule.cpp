@@ -4,6 +4,7 @@
 
 #include "build.h"
 #include "cpu.h"
+#include "share.h"
 
 namespace tmlp {
 namespace {
@@ -13,7 +14,45 @@ constexpr double kStepCyclesPerThread = 5000;
 // Once threads are at work, sharing one more instruction costs only its set-up and cache traffic.
 constexpr double kInstructionCyclesPerThread = 900;
 
-enum class Dependence { kNone, kSameRows, kAll };
+// An operand as its instruction's threads cut it, in bytes. `stride` is 0 if they do not.
+struct Cut {
+  const char* data;
+  Index stride = 0, count = 0, other_stride = 0, other_count = 0, item_size;
+
+  Cut(const Instruction& instruction, const Operand& operand)
+      : data(operand.matrix.data), item_size(operand.matrix.item_size) {
+    const bool by_row = operand.row_axis == instruction.split;
+    const Split other = by_row ? operand.col_axis : operand.row_axis;
+    if (instruction.parts == 1 || instruction.n_outer || other == Split::kOuter ||
+        (!by_row && operand.col_axis != instruction.split))
+      return;
+    stride = (by_row ? operand.matrix.row_stride : operand.matrix.col_stride) * item_size;
+    other_stride = (by_row ? operand.matrix.col_stride : operand.matrix.row_stride) * item_size;
+    count = extent_of(instruction, instruction.split);
+    // A vector, such as the labels, has one column whatever the instruction has.
+    const bool is_vector = operand.end - operand.begin <= (count - 1) * stride + item_size &&
+                           other_stride <= item_size;
+    other_count = is_vector || other_stride == 0 ? 1 : extent_of(instruction, other);
+  }
+
+  // Whether slice i lies wholly between i and i + 1 strides from the start.
+  bool slices_follow() const {
+    return other_stride >= 0 && (other_count - 1) * other_stride + item_size <= stride;
+  }
+  // The same, modulo the other stride.
+  bool slices_interleave() const { return item_size <= stride && count * stride <= other_stride; }
+
+  // Whether a byte that both reach is in the same slice of each.
+  bool matches(const Cut& other) const {
+    return stride > 0 && data == other.data && stride == other.stride && count == other.count &&
+           ((slices_follow() && other.slices_follow()) ||
+            (slices_interleave() && other.slices_interleave() &&
+             other_stride == other.other_stride));
+  }
+};
+
+// kOwnPart: each thread needs only what it did itself in the first instruction.
+enum class Dependence { kNone, kOwnPart, kAll };
 
 Dependence dependence(const Instruction& first, const Instruction& second) {
   if (first.kernel == Kernel::kHost || second.kernel == Kernel::kHost) return Dependence::kAll;
@@ -21,25 +60,14 @@ Dependence dependence(const Instruction& first, const Instruction& second) {
   for (const Operand* a = first.operands; a != first.operands + first.n_operands; ++a) {
     for (const Operand* b = second.operands; b != second.operands + second.n_operands; ++b) {
       if (!(a->written || b->written) || a->end <= b->begin || b->end <= a->begin) continue;
-      const Matrix &x = a->matrix, &y = b->matrix;
-      // Both cut the same memory into the same rows, and no row reaches into the next.
-      const auto row_bytes = [](const Matrix& m) { return m.row_stride * m.item_size; };
-      const auto stays_in_rows = [&](const Operand& operand) {
-        return operand.by_row && operand.end - operand.matrix.data <= first.rows * row_bytes(x) &&
-               operand.begin == operand.matrix.data;
-      };
-      if (first.rows != second.rows || first.n_outer || second.n_outer || x.data != y.data ||
-          row_bytes(x) != row_bytes(y) || !stays_in_rows(*a) || !stays_in_rows(*b)) {
+      if (!Cut(first, *a).matches(Cut(second, *b)) || first.parts != second.parts ||
+          first.grain != second.grain) {
         return Dependence::kAll;
       }
-      result = Dependence::kSameRows;
+      result = Dependence::kOwnPart;
     }
   }
   return result;
-}
-
-bool shared_by_rows(const Instruction& instruction) {
-  return instruction.parts > 1 && instruction.split == Split::kRows;
 }
 
 struct Placement {
@@ -53,9 +81,9 @@ class Scheduler {
 
   std::vector<Stage> run() {
     for (size_t i = 0; i < code_.size(); ++i) {
+      choose_parts(i);
       std::vector<Dependence> needs(i);
       for (size_t j = 0; j < i; ++j) needs[j] = dependence(code_[j], code_[i]);
-      choose_parts(code_[i], needs);
       place(code_[i], needs);
     }
     std::vector<Stage> stages(loads_.size());
@@ -65,19 +93,31 @@ class Scheduler {
   }
 
  private:
-  void choose_parts(Instruction& instruction, const std::vector<Dependence>& needs) const {
+  void choose_parts(size_t number) const {
+    Instruction& instruction = code_[number];
     if (instruction.kernel == Kernel::kHost) return;
-    // A small instruction follows rows that are already spread over the threads' caches.
-    bool follows_rows = false;
-    for (size_t j = 0; j < needs.size(); ++j) {
-      follows_rows |= needs[j] == Dependence::kSameRows && shared_by_rows(code_[j]);
-    }
-    const int deserved = static_cast<int>(
-        std::clamp<double>(instruction.cycles / kInstructionCyclesPerThread, 1, threads_));
-    if (deserved == 1 && !follows_rows) return;
-    distribute(instruction, threads_);
-    if (instruction.split != Split::kRows) distribute(instruction, deserved);
-    if (instruction.split == Split::kRows && instruction.rows == 1) distribute(instruction, 1);
+    const double worth =
+        std::clamp<double>(instruction.cycles / kInstructionCyclesPerThread, 1, threads_);
+    // Each thread makes the columns that it is about to multiply.
+    const bool by_columns =
+        std::any_of(code_.begin() + number + 1, code_.end(), [&](const Instruction& later) {
+          const Matrix& a = later.operands[0].matrix;
+          const auto writes_a = [&](const Operand& x) {
+            return x.written && x.matrix.data == a.data;
+          };
+          return later.split == Split::kDepth && a.col_stride == 1 &&
+                 std::any_of(instruction.operands, instruction.operands + instruction.n_operands,
+                             writes_a);
+        });
+    distribute(instruction, threads_, by_columns);
+    // Even a small instruction is shared if its data is already spread over the threads' caches.
+    const auto leads = [&](const Instruction& earlier) {
+      return dependence(earlier, instruction) == Dependence::kOwnPart;
+    };
+    if (by_columns || std::any_of(code_.begin(), code_.begin() + number, leads)) return;
+    if (worth < 2 || extent_of(instruction, instruction.split) == 1)
+      return distribute(instruction, 1);
+    if (instruction.split != Split::kRows) distribute(instruction, static_cast<int>(worth));
   }
 
   void place(const Instruction& instruction, const std::vector<Dependence>& needs) {
@@ -95,8 +135,7 @@ class Scheduler {
         must_wait |= own.thread >= 0 && own.thread != placed_[j].thread;
         own.thread = placed_[j].thread;
       } else {
-        must_wait |= needs[j] != Dependence::kSameRows || !shared_by_rows(earlier) ||
-                     !shared_by_rows(instruction) || earlier.parts != instruction.parts;
+        must_wait |= needs[j] != Dependence::kOwnPart;
       }
     }
     if (must_wait) own = {own.stage + 1, -1};

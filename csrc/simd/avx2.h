@@ -59,9 +59,12 @@ struct Vec<float> {
     return {_mm256_castsi256_ps(_mm256_srli_epi32(_mm256_castps_si256(raw), n))};
   }
   static void zip(Vec a, Vec b, Vec& low, Vec& high) {
-    const __m256 even = _mm256_unpacklo_ps(a.raw, b.raw), odd = _mm256_unpackhi_ps(a.raw, b.raw);
-    low.raw = _mm256_permute2f128_ps(even, odd, 0x20);
-    high.raw = _mm256_permute2f128_ps(even, odd, 0x31);
+    low.raw = _mm256_unpacklo_ps(a.raw, b.raw);
+    high.raw = _mm256_unpackhi_ps(a.raw, b.raw);
+  }
+  static void unzip_blocks(Vec a, Vec b, Vec& even, Vec& odd) {
+    even.raw = _mm256_permute2f128_ps(a.raw, b.raw, 0x20);
+    odd.raw = _mm256_permute2f128_ps(a.raw, b.raw, 0x31);
   }
 };
 
@@ -105,9 +108,12 @@ struct Vec<double> {
     return {_mm256_castsi256_pd(_mm256_srli_epi64(_mm256_castpd_si256(raw), n))};
   }
   static void zip(Vec a, Vec b, Vec& low, Vec& high) {
-    const __m256d even = _mm256_unpacklo_pd(a.raw, b.raw), odd = _mm256_unpackhi_pd(a.raw, b.raw);
-    low.raw = _mm256_permute2f128_pd(even, odd, 0x20);
-    high.raw = _mm256_permute2f128_pd(even, odd, 0x31);
+    low.raw = _mm256_unpacklo_pd(a.raw, b.raw);
+    high.raw = _mm256_unpackhi_pd(a.raw, b.raw);
+  }
+  static void unzip_blocks(Vec a, Vec b, Vec& even, Vec& odd) {
+    even.raw = _mm256_permute2f128_pd(a.raw, b.raw, 0x20);
+    odd.raw = _mm256_permute2f128_pd(a.raw, b.raw, 0x31);
   }
 };
 

@@ -62,9 +62,12 @@ struct Vec<float> {
     return {_mm512_castsi512_ps(_mm512_srli_epi32(_mm512_castps_si512(raw), n))};
   }
   static void zip(Vec a, Vec b, Vec& low, Vec& high) {
-    const __m512i index = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    low.raw = _mm512_permutex2var_ps(a.raw, index, b.raw);
-    high.raw = _mm512_permutex2var_ps(a.raw, _mm512_add_epi32(index, _mm512_set1_epi32(8)), b.raw);
+    low.raw = _mm512_unpacklo_ps(a.raw, b.raw);
+    high.raw = _mm512_unpackhi_ps(a.raw, b.raw);
+  }
+  static void unzip_blocks(Vec a, Vec b, Vec& even, Vec& odd) {
+    even.raw = _mm512_shuffle_f32x4(a.raw, b.raw, 0x88);
+    odd.raw = _mm512_shuffle_f32x4(a.raw, b.raw, 0xdd);
   }
 };
 
@@ -109,8 +112,12 @@ struct Vec<double> {
     return {_mm512_castsi512_pd(_mm512_srli_epi64(_mm512_castpd_si512(raw), n))};
   }
   static void zip(Vec a, Vec b, Vec& low, Vec& high) {
-    low.raw = _mm512_permutex2var_pd(a.raw, _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11), b.raw);
-    high.raw = _mm512_permutex2var_pd(a.raw, _mm512_setr_epi64(4, 12, 5, 13, 6, 14, 7, 15), b.raw);
+    low.raw = _mm512_unpacklo_pd(a.raw, b.raw);
+    high.raw = _mm512_unpackhi_pd(a.raw, b.raw);
+  }
+  static void unzip_blocks(Vec a, Vec b, Vec& even, Vec& odd) {
+    even.raw = _mm512_shuffle_f64x2(a.raw, b.raw, 0x88);
+    odd.raw = _mm512_shuffle_f64x2(a.raw, b.raw, 0xdd);
   }
 };
 

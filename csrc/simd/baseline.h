@@ -121,7 +121,8 @@ struct Vec {
   Vec shift_right(int n) const {
     return bitwise(*this, *this, [&](Word x, Word, int) { return x >> n; });
   }
-  // a0 b0 a1 b1 ..., across `low` and then `high`.
+  // a0 b0 a1 b1 ..., across `low` and then `high`. Wider vectors do this within each block of 16
+  // bytes, and add unzip_blocks(a, b, even, odd), which deals out the blocks of a and then of b.
   static void zip(Vec a, Vec b, Vec& low, Vec& high) {
     low = each([&](int i) { return (i % 2 ? b : a).lane[i / 2]; });
     high = each([&](int i) { return (i % 2 ? b : a).lane[(lanes + i) / 2]; });

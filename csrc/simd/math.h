@@ -195,8 +195,13 @@ struct Math {
     V r = x;
     TMLP_UNROLL
     for (const T part : C::pi) r = V::fma(n, of(-part), r);
-    const V z = r * r, odd = turns.shift_left(8 * sizeof(T) - 1);
-    const V result = V::fma(r * z, polynomial(z, C::sine), r) ^ odd;
+    // Near a peak, 1 - 2 sin^2 of half the distance from it is exact at the peak and never over 1.
+    const auto near_peak = of(1) < abs(r);
+    const V t = V::select(near_peak, V::fma(abs(r), of(-0.5), of(0.7853981633974483)), r),
+            z = t * t;
+    const V sine = V::fma(t * z, polynomial(z, C::sine), t);
+    const V peak = V::fma(sine * of(-2), sine, of(1)) | sign_bit(r);
+    const V result = V::select(near_peak, peak, sine) ^ turns.shift_left(8 * sizeof(T) - 1);
     const auto in_range = abs(x) < of(C::sine_limit);
     return all(in_range) ? result : V::select(in_range, result, by_lane(x, x, exact));
   }

@@ -81,6 +81,13 @@ class Capture:
         elif kernel == "constant":
             frozen = Buffer.constant(np.array(output, order="C"))
             instruction = _copy(View.whole(frozen), outputs[0])
+        elif (
+            kernel == "reduce" and (ones := door.ones_for_sum(options["op"], inputs[0])) is not None
+        ):
+            left = View(Buffer.constant(owner(ones)), 0, ones.shape, ones.strides, ones.dtype)
+            right, product = self._view(np.transpose(inputs[0])), outputs[0]
+            product = product._replace(shape=(1, *product.shape), strides=(0, *product.strides))
+            instruction = Instruction("matmul", (left, right), (product,))
         else:
             instruction = Instruction(kernel, operands, outputs, options)
         if (

@@ -14,7 +14,7 @@ from .ir import Buffer, Graph, Instruction, View
 
 # With these, a chain always fits the tables of one native instruction.
 MAX_STEPS = 40
-MAX_OPERANDS = 60
+MAX_OPERANDS = 54
 
 
 class _Group:

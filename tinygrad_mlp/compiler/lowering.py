@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from ..kernels import door
 from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
-from ..kernels.storage import Array
-from .ir import Buffer, Graph, Instruction, Operand, View
+from ..kernels.storage import Array, padded_zeros
+from .ir import Buffer, Graph, Instruction, Operand, Step, View
 from .memory import Workspace
 
 Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
@@ -44,6 +45,8 @@ class Lowering:
     def _add_matmul(self, instruction: Instruction) -> None:
         a, b = map(self._array, instruction.reads[:2])
         (out,) = instruction.outputs
+        if chunks := self.native.depth_chunks(a, b):
+            return self._add_chunked_matmul(instruction, a, b, chunks)
         product = None
         if out.buffer not in self._registers:
             product = self._array(out)
@@ -51,6 +54,24 @@ class Lowering:
             product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
         chain = self._chain(instruction, out.shape, {out.buffer: product})
         self.native.add_matmul(a, b, product, *chain)
+
+    def _add_chunked_matmul(self, instruction: Instruction, a: Array, b: Array, count: int) -> None:
+        """Threads sum the chunks of the depth apart, and the steps begin by adding those up."""
+        (out,) = instruction.outputs
+        rows, columns = out.shape
+        sums = padded_zeros((count * rows, columns), out.dtype)
+        self.native.add_chunked_matmul(a, b, sums)
+        self.origins.append(replace(instruction, steps=()))
+
+        chunks = [View.whole(Buffer("temporary", out.shape, out.dtype, 0)) for _ in range(count)]
+        product = out.spread(out.shape)
+        first, second, *rest = [chunk.spread(out.shape) for chunk in chunks]
+        steps = [
+            Step("add", product, pair) for pair in [(first, second), *[(product, x) for x in rest]]
+        ]
+        total = replace(instruction, steps=(*steps, *instruction.steps))
+        given = {x.buffer: array for x, array in zip(chunks, np.split(sums, count), strict=True)}
+        self.native.add_chain(out.dtype, out.shape, *self._chain(total, out.shape, given))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), (out,) = instruction.reads[:2], instruction.outputs
@@ -105,7 +126,7 @@ class Lowering:
         self.native.add_host(partial(function, *outputs, *operands))
 
     def _chain(
-        self, instruction: Instruction, shape: tuple[int, ...], given: dict[Buffer, Array | None]
+        self, instruction: Instruction, shape: tuple[int, ...], given: Mapping[Buffer, Array | None]
     ) -> Chain:
         """Numbers the operands of the steps, and shares the registers among their values."""
         operands: list[Any] = []

@@ -7,7 +7,7 @@ NumPy would promote it to.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import door
+from . import door, threadpool  # noqa: F401 (importing it registers the kernels)
 from .extension import native
 from .storage import Array
 

@@ -58,6 +58,9 @@ _INTEGER_OPS: dict[str, Callable[..., Any]] = {
 }
 
 
+_ONES = {np.dtype(kind): np.broadcast_to(np.ones((), kind), (1, 4096)) for kind in "fd"}
+
+
 def elementwise(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Array:
     """Apply `op` to arrays and Python numbers, with NumPy's broadcasting.
 
@@ -158,13 +161,25 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
         x = x.T
     if x.dtype.kind != "f":
         return host(partial(getattr(np, op), axis=1), x).reshape(result_shape)
-    result = native.reduce(op, x)
+    ones = ones_for_sum(op, x)
+    result = native.reduce(op, x) if ones is None else native.matmul(ones, x.T)[0]
     if result is None:  # the kernel wants one axis to be contiguous
         x = astype(x, x.dtype)
         result = native.reduce(op, x)
     if (listener := recorder.get()) is not None:
         listener.record("reduce", (x,), result, op=op)
     return result.reshape(result_shape)
+
+
+def ones_for_sum(op: str, x: Any) -> Array | None:
+    """The row of ones by which `reduce` sums the matrix `x` as `ones @ x.T`, if it does.
+
+    A bias's gradient is then a matmul to the compiler too. Longer sums are pairwise, for accuracy.
+    """
+    ones = _ONES.get(x.dtype)
+    if op != "sum" or ones is None or x.strides[0] != x.itemsize or len(x) < 2:
+        return None
+    return ones[:, : x.shape[1]] if 1 < x.shape[1] <= ones.size else None
 
 
 def softmax(x: Array, *, log: bool = False) -> Array:

@@ -6,8 +6,8 @@ from .extension import native
 
 
 def peak_gflops(dtype: DTypeLike, threads: int) -> float:
-    """The best rate of multiply-adds in registers, over 20 short bursts on `threads` threads."""
-    return max(native.measure_gflops(dtype, threads) for _ in range(20))
+    """The best rate of multiply-adds in registers, over 12 short bursts on `threads` threads."""
+    return max(native.measure_gflops(dtype, threads) for _ in range(12))
 
 
 def core_round_trip_ns() -> float:
