@@ -89,11 +89,11 @@ def _memory_figure(group: str, name: str, workload: Workload, megabytes: float) 
 def memory() -> Iterator[Figure]:
     for name in ("tabular", "mnist", "wide"):
         _, megabytes = _in_new_process(_fit_cost, WORKLOADS[name])
-        yield _memory_figure("Memory that fit adds", name, WORKLOADS[name], megabytes)
+        yield _memory_figure("Memory", f"added by fit on {name}", WORKLOADS[name], megabytes)
 
 
 def growth() -> Iterator[Figure]:
-    base = Workload((100, 128, 128, 10), batch=128, steps=400, optimizer="adam", rate=0.001)
+    base = Workload((100, 128, 128, 10), batch=128, steps=200, optimizer="adam", rate=0.001)
     variants = {
         "base": base,
         "10x the rows": replace(base, steps=10 * base.steps),
@@ -107,7 +107,7 @@ def growth() -> Iterator[Figure]:
         yield _memory_figure("Growth", f"{name}: memory added", workload, megabytes)
 
 
-def _slowest_together(processes: list[Worker], seconds: float = 1.0) -> float:
+def _slowest_together(processes: list[Worker], seconds: float = 0.5) -> float:
     for process in processes:
         process.send(worker.take_turn, seconds)
     return max([process.receive() for process in processes])
@@ -118,7 +118,7 @@ def sharing() -> Iterator[Figure]:
     with closing(Worker(one_core=True)) as alone, closing(Worker()) as a, closing(Worker()) as b:
         for name in ("mnist", "fashion", "wide"):
             for process in (alone, a, b):
-                process.call(worker.prepare, f"{ours.__name__}:fit", WORKLOADS[name].shortened(200))
+                process.call(worker.prepare, f"{ours.__name__}:fit", WORKLOADS[name].shortened())
                 process.call(worker.take_turn, 0)
             ratio = median(_slowest_together([a, b]) / _slowest_together([alone]) for _ in range(3))
             note = "the slower of the two, over one training alone on one thread"

@@ -71,7 +71,10 @@ class Match:
 
     def __init__(self, session: Session, case: Case) -> None:
         self.session, self.case = session, case
-        self.earlier = session.earlier.get((str(case), repr(case.task)))
+        against_ourselves = any(peer.package == case.ours.package for peer in case.peers)
+        self.earlier = (
+            None if against_ourselves else session.earlier.get((str(case), repr(case.task)))
+        )
         self.absent = [peer.name for peer in case.peers if not find_spec(peer.package)]
         peers = [] if self.earlier else [p for p in case.peers if p.name not in self.absent]
         self.entrants = []

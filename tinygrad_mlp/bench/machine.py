@@ -27,7 +27,8 @@ def _cpu_name() -> str:
 
 def describe() -> dict[str, Any]:
     installed = {package.name: package.version for package in distributions()}
-    blas = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    pools = [pool for pool in threadpool_info() if pool["internal_api"] != "tinygrad_mlp"]
+    blas = [pool for pool in pools if pool["user_api"] == "blas"]
     return {
         "cpu": _cpu_name(),
         "system": platform.system(),

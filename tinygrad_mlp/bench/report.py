@@ -20,7 +20,6 @@ _TITLES = {
     "activation": "Activations (function, elements, width)",
     "model": "Other models",
 }
-_SLOW_SPELL = 0.8  # of the best peak in the run
 
 
 @dataclass
@@ -86,11 +85,12 @@ def _row(case: Record, peak_gflops: float) -> Row:
 
 
 def rows(record: Record) -> list[Row]:
-    peaks, means = _peaks(record), defaultdict(list)
+    peaks = _peaks(record)
+    means: dict[tuple[Any, ...], list[float]] = defaultdict(list)
     result = [_row(case, peaks[case["state"]["kernels"]]) for case in record["cases"]]
     for case, row in zip(record["cases"], result, strict=True):
         if case["mean"]:
-            means[(row.group, *case["mean"])].append(row.ratio)
+            means[(row.group, *case["mean"])].append(row.ratio or 0)
     for (group, name, target), ratios in means.items():
         mean = geometric_mean(ratios) if all(ratios) else None
         result.append(Row(group, f"geometric mean, {name}", mean, target))
@@ -170,12 +170,15 @@ def _conditions(record: Record) -> str:
         else "Images: synthetic, as sparse as the real ones. Set TINYGRAD_MLP_DATA to use those.",
     ]
     if cases:
-        trips = [case["state"]["round_trip_ns"] for case in cases]
         notes += [
             f"Peak GFLOP/s: {', '.join(f'{peak:.0f} ({name})' for name, peak in peaks.items())}.",
-            f"Core round trip: {median(trips):.0f} ns ({min(trips):.0f} to {max(trips):.0f}).",
             "Times are medians, ± half the range. A ratio is the fastest peer's time over ours.",
         ]
+    trips = sorted(filter(math.isfinite, [case["state"]["round_trip_ns"] for case in cases]))
+    if trips:
+        notes.append(
+            f"Core round trip: {median(trips):.0f} ns ({trips[0]:.0f} to {trips[-1]:.0f})."
+        )
     if any(case["group"] == "draw" for case in cases):
         notes.append(f"Seed of the random configurations: {record['seed']}.")
     warnings = {
@@ -184,10 +187,11 @@ def _conditions(record: Record) -> str:
         "The peers' times are from an earlier run, so this one is for tuning only, in": sorted(
             {case["group"] for case in cases if case["peers_are_earlier"]}
         ),
-        "The machine was well under its peak during": [
+        "A slow spell (under 80% of the best peak, or 4x the best round trip) touched": [
             case["id"]
             for case in cases
-            if case["state"]["peak_gflops"] < _SLOW_SPELL * peaks[case["state"]["kernels"]]
+            if case["state"]["peak_gflops"] < 0.8 * peaks[case["state"]["kernels"]]
+            or (trips and case["state"]["round_trip_ns"] > 4 * trips[0])
         ],
     }
     notes += [f"**{text}: {', '.join(names)}.**" for text, names in warnings.items() if names]

@@ -144,7 +144,7 @@ class Perceptron:
     rows: int = 5000
 
     def __str__(self) -> str:
-        return f"{self.features} features, {self.outputs} outputs; time for one row"
+        return f"{self.features}-{self.outputs}, Rosenblatt's rule; time for one row"
 
     def data(self) -> tuple[Array, Array]:
         rng = np.random.default_rng(0)
