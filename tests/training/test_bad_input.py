@@ -176,14 +176,32 @@ def test_columns_in_another_order_are_named(make_trainer, blobs, tmp_path):
     assert np.array_equal(tm.predict(model, X), tm.predict(model, blobs[0]))
 
 
-@pytest.mark.parametrize("lr", [1e4, 1e12])
+@pytest.mark.parametrize("lr", [1e7, 1e30])
+@pytest.mark.parametrize("method", [optim.SGD, optim.Adam])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
 @pytest.mark.parametrize("loss", ["mse", "cross_entropy"])
-def test_an_absurd_learning_rate_says_that_training_diverged(make_trainer, blobs, loss, lr):
-    trainer = make_trainer(loss, lambda parameters: optim.SGD(parameters, lr))
+def test_an_absurd_learning_rate_says_that_training_diverged(
+    make_trainer, blobs, loss, activation, method, lr
+):
+    trainer = make_trainer(
+        loss, lambda parameters: method(parameters, lr), mlp={"activation": activation}
+    )
     with pytest.raises(
         tm.DivergenceError, match=r"diverged at step \d+, in epoch \d+.*lower learn"
     ):
         trainer.fit(blobs[0], np.eye(3)[blobs[1]], epochs=20, validation_split=0.2)
+
+
+def test_outliers_and_large_targets_are_not_divergence(passthrough):
+    X, y = np.zeros((40, 1)), np.zeros(40)
+    options = {"batch_size": 4, "shuffle": False}
+    wild = put(X, -1, 1e9)
+    for trainer, data in [
+        (passthrough("mse"), (X, put(y, slice(4, None), 1e9))),
+        (passthrough("mse"), (wild, y)),
+        (passthrough("binary_cross_entropy_with_logits"), (wild, y)),
+    ]:
+        assert trainer.fit(*data, **options)["loss"][0] > 1e7
 
 
 def test_divergence_names_the_exact_step():

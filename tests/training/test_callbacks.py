@@ -119,7 +119,7 @@ def test_a_checkpoint_keeps_the_best_through_several_fits(make_trainer, blobs, t
     checkpoint = tm.Checkpoint(tmp_path / "best", monitor="loss")
     trainer.fit(*blobs, epochs=3, callbacks=[checkpoint])
     trainer.fit(
-        blobs[0], 2 - blobs[1], callbacks=[tm.Checkpoint(tmp_path / "best", monitor="loss")]
+        100 * blobs[0], blobs[1], callbacks=[tm.Checkpoint(tmp_path / "best", monitor="loss")]
     )
     assert trainer.history["loss"][3] > trainer.history["loss"][2]
     assert tm.load(tmp_path / "best").epochs_done == 3

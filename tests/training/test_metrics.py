@@ -100,5 +100,5 @@ def test_a_users_metrics(passthrough):
         return float(np.mean(output.numpy() * target.numpy()))
 
     X, y = SCORES[:, :1], NOISY[:, :1]
-    figures = {"bias": np.mean(X - y), "above": np.mean(X > y), "in_numpy": np.mean(X * y)}
+    figures = {"bias": np.mean(X - y), "above": np.mean(y < X), "in_numpy": np.mean(X * y)}
     check(passthrough("mse", [bias, above, in_numpy]), X, y[:, 0], figures)

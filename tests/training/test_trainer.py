@@ -317,14 +317,16 @@ X = np.random.default_rng(0).normal(size=(1000, 8))
 y = X[:, 0] > 0
 trainer = tm.Trainer(tm.nn.MLP([8, 512, 512, 2]), metrics=["accuracy"])
 trainer.fit(X, y, epochs=2)
-def endless(epoch):
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    return np.tile(np.arange(1000), 8000)
+def interrupt():
+    while trainer.steps_done < 200:
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt).start()
 try:
-    trainer.fit(X, y, row_order=endless)
+    trainer.fit(X, y, row_order=lambda epoch: np.tile(np.arange(1000), 3200))
 except KeyboardInterrupt:
-    assert 64 < trainer.steps_done < 100_000
+    assert 200 <= trainer.steps_done < 100_000  # in the midst of one native call's work
     assert len(trainer.history["loss"]) == 2
     assert trainer.evaluate(X, y)["accuracy"] > 0.9
     print(trainer.fit(X, y).epoch)

@@ -9,13 +9,13 @@ import numpy as np
 
 from ..compiler import Jitted
 from ..kernels.storage import Array
-from .sources import Deferred, Source, rows_per_block
+from .sources import Deferred, rows_per_block
 
 
 class Block(NamedTuple):
     """Consecutive batches of `sources`, whose rows are taken in `order`."""
 
-    sources: list[Source]
+    sources: list[Any]  # arrays, SparseRows or, until `converted`, Deferred
     dtypes: list[np.dtype]
     order: Array | None  # None is every row, as it comes
     batch_size: int
@@ -65,7 +65,7 @@ class Block(NamedTuple):
         rows = max(min(limits) // self.batch_size, 1) * self.batch_size
         order = np.arange(self.rows) if self.order is None else self.order
         for start in range(0, len(order), rows):
-            sources: list[Source] = [s[order[start : start + rows]] for s in self.sources]
+            sources = [s[order[start : start + rows]] for s in self.sources]
             yield self._replace(sources=sources, order=None)
 
 

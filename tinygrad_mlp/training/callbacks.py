@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..archive import save
 from ..arguments import check_choice, check_count, check_number
 from ..kernels.storage import Array
 from .divergence import check_weights
@@ -114,8 +115,6 @@ class Checkpoint(Callback):
             if math.isnan(latest) or np.any(np.array(earlier) <= latest):
                 return
         check_weights(trainer.model.parameters(), trainer.history.epoch[-1], trainer.steps_done)
-        from ..archive import save
-
         save(trainer, self.path)
 
 

@@ -14,7 +14,7 @@ from ..kernels.storage import Array
 from ..optim import LBFGS, ReduceLROnPlateau
 from .blocks import Block
 from .callbacks import Callback
-from .divergence import check_weights, diverged
+from .divergence import check_weights, diverged, first_runaway, loss_limit
 from .objective import Penalty
 from .progress import ProgressBar
 from .samples import Stream
@@ -149,13 +149,17 @@ class Fitting:
         if trainer.schedule is not None and not self.tally.pieces:
             self.lr = {"lr": trainer.schedule.optimizer.lr}
         update = trainer.optimizer, trainer.schedule, trainer.clip_norm, trainer.clip_value
-        args = trainer.model, trainer.objective, self.penalty, *update, block.weighted
-        columns = block.run(trainer._compiled.train, args, advance)
+        args = trainer.model, trainer.objective, self.penalty, trainer._bystanders, *update
+        columns = block.run(trainer._compiled.train, (*args, block.weighted), advance)
         advance(block.steps)
         self.tally.add(columns, block.weighted)
-        if not math.isfinite(self.tally.loss_sum):
-            row = int(np.isfinite(columns[0]).argmin())
-            self._diverge(columns[0][row], steps_before + row // block.batch_size + 1)
+        losses, task = columns[0], trainer.objective.task
+        if steps_before == self.first_step:
+            self.limit = loss_limit(task, float(losses[: block.batch_size].max()))
+        if not abs(self.tally.loss) < self.limit:
+            target = np.asarray(block.sources[-1 - block.weighted])
+            if (row := first_runaway(losses, self.limit, task, target)) is not None:
+                self._diverge(losses[row], steps_before + row // block.batch_size + 1)
 
     def _search(self, optimizer: LBFGS) -> None:
         """For L-BFGS an epoch is one step, which goes over the whole data many times."""
@@ -183,7 +187,7 @@ class Fitting:
             raise diverged(
                 f"the loss was {loss} before this fit had changed anything", self.epoch, step
             )
-        raise diverged(f"the loss became {loss}", self.epoch, step)
+        raise diverged(f"the loss became {loss:.3g}", self.epoch, step)
 
     def _check(self) -> None:
         trainer, tally = self.trainer, self.tally
@@ -207,7 +211,7 @@ class Fitting:
         steps = self.max_steps
         if self.epochs and isinstance(self.data, Block):
             each = 1 if isinstance(trainer.optimizer, LBFGS) else self.data.steps
-            steps = min(steps or math.inf, self.epochs * each)
+            steps = min(steps, self.epochs * each) if steps else self.epochs * each
         last_epoch = self.epochs and trainer.epochs_done + self.epochs
         return ProgressBar(trainer.steps_done, steps, last_epoch)
 

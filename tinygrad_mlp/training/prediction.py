@@ -21,8 +21,9 @@ BATCH_SIZE = 256
 
 Finish = Callable[[Tensor], Tensor]
 
-# A compiled forward pass for each model, by id. Kept on the model, it would get in pickle's way.
-_compiled: dict[int, Jitted] = {}
+# By the id of each model: its compiled forward pass, and the dtype that it last took.
+# Kept on the model itself, they would be pickled and copied with it.
+_compiled: dict[int, tuple[Jitted, np.dtype]] = {}
 
 
 def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
@@ -31,16 +32,15 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     `X` is an array, a list, a DataFrame or a SciPy sparse matrix, or a tuple of them if the model
     has several inputs. A model that returns a tuple of Tensors gives a tuple of arrays.
     """
-    # A service asks for a row at a time, and then this test is most of the cost.
+    # One batch of clean floats needs no loop and no conversion, which would cost more than it does.
     if (
         type(X) is np.ndarray
-        and batch_size is BATCH_SIZE
         and X.ndim > 1
-        and len(X) == 1
-        and (forward := _compiled.get(id(model))) is not None
+        and 0 < len(X) <= batch_size
+        and (known := _compiled.get(id(model))) is not None
         and surely_finite(X)
     ):
-        output = forward(model, None, X)
+        output = known[0](model, known[1], None, X)
         return output._array if isinstance(output, Tensor) else tuple(t._array for t in output)
     return outputs(model, X, batch_size, None)
 
@@ -51,10 +51,11 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
     check_columns(column_names(X), model.feature_names, "X")
     sources = input_sources(X, "X", dtype)
     block = Block(sources, [dtype] * len(sources), None, check_count("batch_size", batch_size))
-    if (forward := _compiled.get(id(model))) is None:
-        forward = _compiled[id(model)] = jit(_forward)
+    if (known := _compiled.get(id(model))) is None:
         weakref.finalize(model, _compiled.pop, id(model), None)
-    pieces = [part.run(forward, (model, finish)) for part in block.converted()]
+    forward = jit(_forward) if known is None else known[0]
+    _compiled[id(model)] = forward, dtype
+    pieces = [part.run(forward, (model, dtype, finish)) for part in block.converted()]
     if isinstance(pieces[0], tuple):
         return join(pieces)
     return join([(piece,) for piece in pieces])[0]
@@ -67,15 +68,18 @@ def input_dtype(model: Module) -> np.dtype:
     return next((parameter.dtype for parameter in model.parameters()), np.dtype(np.float32))
 
 
-def evaluate_forward(model: Module, dtype: np.dtype, batch: Sequence[Any]) -> Any:
-    """`model(*batch)` in eval mode, with no graph. Other threads may go on training it."""
-    inputs = [x if isinstance(x, SparseRows) else cast(x, dtype) for x in batch]
+def model_inputs(batch: Sequence[Any], dtype: np.dtype) -> list[Tensor | SparseRows]:
+    return [x if isinstance(x, SparseRows) else cast(x, dtype) for x in batch]
+
+
+def evaluate_forward(model: Module, inputs: Sequence[Any]) -> Any:
+    """`model(*inputs)` in eval mode, with no graph. Other threads may go on training it."""
     with setting(evaluating, True), no_grad():
         return model(*inputs)
 
 
-def _forward(model: Module, finish: Finish | None, *batch: Any) -> Any:
-    output = evaluate_forward(model, input_dtype(model), batch)
+def _forward(model: Module, dtype: np.dtype, finish: Finish | None, *batch: Any) -> Any:
+    output = evaluate_forward(model, model_inputs(batch, dtype))
     if finish is not None:
         with no_grad():
             output = finish(output)

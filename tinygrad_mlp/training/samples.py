@@ -14,7 +14,7 @@ from ..kernels.storage import Array
 from ..nn import Module
 from .blocks import Block
 from .objective import Objective, Task
-from .prediction import evaluate_forward
+from .prediction import evaluate_forward, model_inputs
 from .sources import as_array, check_columns, check_length, column_names, input_sources
 from .targets import checked_target, checked_weights, class_weights, classes_of
 
@@ -73,9 +73,9 @@ class Checker:
             self.model.feature_names = self.columns
 
     def _forward(self, inputs: list[Any], rows: Array, name: str) -> Any:
-        batch = [source[rows] for source in inputs]
+        batch = model_inputs([source[rows] for source in inputs], self.dtype)
         try:
-            output = evaluate_forward(self.model, self.dtype, batch)
+            output = evaluate_forward(self.model, batch)
         except ValueError as error:
             shapes = ", ".join(str(source.shape) for source in inputs)
             raise ValueError(

@@ -134,7 +134,7 @@ def _to_numpy(data: Any) -> Array:
     if is_sparse(data):
         return data.toarray()
     if hasattr(data, "mask") and isinstance(data, np.ma.MaskedArray) and data.mask.any():
-        return data.astype(np.float64).filled(np.nan)
+        return np.where(data.mask, np.nan, data.data)
     if _is_frame(data) and {dtype.kind for dtype in data.dtypes} <= set("fiub"):
         # Left to itself, pandas makes Python objects of a mix of booleans and numbers.
         return data.to_numpy(np.float64, na_value=np.nan)

@@ -11,13 +11,14 @@ from ..nn import Module
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
 from .metrics import Rows
 from .objective import Objective, Penalty
-from .prediction import evaluate_forward, input_dtype
+from .prediction import evaluate_forward
 
 
 def train_step(
     model: Module,
     objective: Objective,
     penalty: Penalty | None,
+    bystanders: list[Tensor],
     optimizer: Optimizer,
     schedule: Schedule | None,
     clip_norm: float | None,
@@ -25,6 +26,7 @@ def train_step(
     weighted: bool,
     *batch: Any,
 ) -> Rows:
+    """`bystanders` are the parameters of the model that the optimizer does not hold."""
     inputs, target, weights = _unpack(batch, weighted)
     extra = None if penalty is None else _penalty(penalty, model, _weight(target, weights))
     loss, rows = objective.measure(model(*inputs), target, weights, extra)
@@ -38,7 +40,8 @@ def train_step(
         schedule.step()
     # With no gradient left alive, the compiler need not write any to memory.
     optimizer.zero_grad()
-    model.zero_grad()
+    for parameter in bystanders:
+        parameter.grad = None
     return rows
 
 
@@ -60,7 +63,7 @@ def gradient_step(
 
 def evaluation_step(model: Module, objective: Objective, weighted: bool, *batch: Any) -> Rows:
     inputs, target, weights = _unpack(batch, weighted)
-    output = evaluate_forward(model, input_dtype(model), inputs)
+    output = evaluate_forward(model, inputs)
     with no_grad():
         return objective.measure(output, target, weights)[1]
 

@@ -63,7 +63,10 @@ class Trainer:
         self._loss = loss
         self._metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else [*metrics]
         self.objective = Objective(loss, self._metrics)
-        self.optimizer = _optimizer_for(model, optimizer)
+        if not isinstance(optimizer, Optimizer | LBFGS):
+            name = check_choice("optimizer", optimizer, OPTIMIZERS)
+            optimizer = OPTIMIZERS[name](model.parameters())
+        self.optimizer = optimizer
         self.schedule = schedule
         self.clip_norm, self.clip_value = (
             None if limit is None else check_number(name, limit, ends="()")
@@ -84,6 +87,22 @@ class Trainer:
     @property
     def loss(self) -> Function:
         return self.objective.loss
+
+    @property
+    def optimizer(self) -> Optimizer | LBFGS:
+        """It can be replaced between two fits, as can `schedule`, `clip_norm` and `clip_value`."""
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer | LBFGS) -> None:
+        parameters, held = self.model.parameters(), {*map(id, optimizer.parameters)}
+        bystanders = [parameter for parameter in parameters if id(parameter) not in held]
+        if len(bystanders) == len(parameters):
+            raise ValueError(
+                "the optimizer holds none of the model's parameters: "
+                "build it from model.parameters()"
+            )
+        self._optimizer, self._bystanders = optimizer, bystanders
 
     def fit(
         self,
@@ -239,7 +258,7 @@ class Trainer:
             raise ValueError("L-BFGS needs true gradients, so they cannot be clipped")
 
     def _checked_callbacks(self, callbacks: Iterable[Callback], validates: bool) -> list[Callback]:
-        callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
+        callbacks = list(callbacks)
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise TypeError(f"a callback must be an instance of tm.Callback, not {callback!r}")
@@ -255,14 +274,3 @@ class Trainer:
             names += [f"val_{name}" for name in names] + ["lr"] * (self.schedule is not None)
             check_choice(f"the monitor of {type(watcher).__name__}", monitor, names)
         return callbacks
-
-
-def _optimizer_for(model: Module, optimizer: str | Optimizer | LBFGS) -> Optimizer | LBFGS:
-    parameters = model.parameters()
-    if not isinstance(optimizer, Optimizer | LBFGS):
-        return OPTIMIZERS[check_choice("optimizer", optimizer, OPTIMIZERS)](parameters)
-    if {*map(id, parameters)}.isdisjoint(map(id, optimizer.parameters)):
-        raise ValueError(
-            "the optimizer holds none of the model's parameters: build it from model.parameters()"
-        )
-    return optimizer
