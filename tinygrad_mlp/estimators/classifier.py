@@ -1,0 +1,122 @@
+"""MLPClassifier: the outputs are classes, or several yes-or-no labels."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
+
+from ..kernels.storage import Array
+from ..training import predict
+from . import formulas, labels
+from .base import Data
+from .mlp import BaseMLP, has_epochs
+
+
+@dataclass(repr=False, eq=False)
+class MLPClassifier(ClassifierMixin, BaseMLP):
+    """A multilayer perceptron classifier. It takes all that scikit-learn's takes, and also:
+
+    activation: any name in `nn.activations.ACTIVATIONS`, such as "gelu".
+    dropout: the share of hidden units to drop, or a list with a share for each hidden layer.
+    batch_norm: whether to normalise each hidden layer before its activation.
+    class_weight: "balanced", or a dict by label. It multiplies `sample_weight`.
+    stop_on: what `early_stopping` watches, the validation "score" or the validation "loss".
+    progress_bar: whether to show one during `fit`.
+
+    Fitting also sets `model_` and `validation_loss_curve_`.
+    """
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    class_weight: Any = None
+
+    loss = "log_loss"
+
+    @available_if(has_epochs)
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
+    ) -> MLPClassifier:
+        """Train for one epoch more. The first call needs `classes`: every label to come."""
+        with self._fitting(False, "learning_rate_init"):
+            self.classes_ = labels.declared_classes(self, classes)
+            self._partial_fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row, or a 0 or 1 for each of several labels."""
+        codes = self._codes(predict(self.model_, self._checked_X(X)), threshold=0.5)
+        return codes if codes.ndim == 2 else self.classes_.take(codes, mode="clip")
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each of `classes_`."""
+        shares = predict(self.model_, self._checked_X(X))
+        return np.concatenate([1 - shares, shares], axis=1) if self.n_outputs_ == 1 else shares
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return np.log(self.predict_proba(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self.out_activation_ == "logistic" and self.n_outputs_ > 1
+
+    def _codes(self, output: Array, threshold: float) -> Array:
+        if self.out_activation_ == "softmax":
+            return output.argmax(axis=1)
+        return (output > threshold).astype(int).reshape(output.shape if self._is_multilabel else -1)
+
+    def _learn_outputs(self, y: Array, incremental: bool) -> None:
+        if self.__sklearn_is_fitted__():
+            if not incremental:
+                labels.check_same_classes(unique_labels(y), self.classes_)
+            return
+        check_classification_targets(y)
+        if y.ndim == 2 and type_of_target(y) != "multilabel-indicator":
+            raise ValueError("y has several columns, so each must hold only 0 and 1")
+        if not incremental:
+            self.classes_ = unique_labels(y)
+        count = len(self.classes_)
+        self.n_outputs_ = count if count > 2 or y.ndim == 2 else 1
+        self.out_activation_ = "softmax" if count > 2 and y.ndim == 1 else "logistic"
+
+    def _target(self, y: Array, name: str, dtype: np.dtype) -> Array:
+        shape = (len(y), self.n_outputs_) if self._is_multilabel else (len(y),)
+        if y.shape != shape:
+            raise ValueError(f"{name} must have the shape {shape}, not {y.shape}")
+        if self._is_multilabel:
+            if not np.isin(y, (-1, 0, 1)).all():
+                raise ValueError(f"{name} has several columns, so each must hold only 0 and 1")
+            return y > 0
+        codes = labels.encode(y, self.classes_, name)
+        return codes if self.n_outputs_ > 1 else codes.astype(dtype)[:, None]
+
+    def _loss(self) -> formulas.Loss:
+        is_softmax = self.out_activation_ == "softmax"
+        return formulas.softmax_log_loss if is_softmax else formulas.logistic_log_loss
+
+    def _score(self, output: Array, data: Data) -> float:
+        right = self._codes(output, threshold=0).reshape(data.target.shape) == data.target
+        return float(np.average(right.reshape(len(right), -1).all(axis=1), weights=data.weights))
+
+    def _weighted(self, data: Data, training: Data) -> Data:
+        if self.class_weight is None:
+            return data
+        if self._is_multilabel:
+            raise ValueError("class_weight needs one class for each row: use sample_weight")
+        counted, codes = (part.target.ravel().astype(int) for part in (training, data))
+        dtype = self._network.dtype
+        weights = labels.weights_by_class(self.class_weight, self.classes_, counted, dtype)[codes]
+        return data._replace(weights=weights if data.weights is None else weights * data.weights)
+
+    def _strata(self, target: Array) -> Array | None:
+        return target[:, 0] if self.n_outputs_ == 1 else None

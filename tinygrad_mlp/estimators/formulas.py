@@ -1,0 +1,90 @@
+"""scikit-learn's losses, penalty and optimizers, where they differ from those of `nn` and `optim`.
+
+A loss takes the last layer's values before the output activation, and gives one value a row.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .. import nn, optim
+from ..autograd import Tensor, where
+from ..optim.optimizer import Scalars, State
+from ..state import buffer
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def softmax_log_loss(output: Tensor, target: Tensor) -> Tensor:
+    return nn.cross_entropy(output, target, reduction="none")
+
+
+def logistic_log_loss(output: Tensor, target: Tensor) -> Tensor:
+    return _sum(nn.binary_cross_entropy_with_logits(output, target, reduction="none"))
+
+
+def squared_error(output: Tensor, target: Tensor) -> Tensor:
+    return _mean_with_gradient_of_sum(0.5 * nn.mse(output, target, reduction="none"))
+
+
+def absolute_error(output: Tensor, target: Tensor) -> Tensor:
+    return _mean_with_gradient_of_sum(nn.mae(output, target, reduction="none"))
+
+
+@dataclass(frozen=True)
+class Huber:
+    delta: float
+
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        values = nn.huber(output, target, delta=self.delta, reduction="none")
+        return _mean_with_gradient_of_sum(values)
+
+
+def poisson(output: Tensor, target: Tensor) -> Tensor:
+    """Half the Poisson deviance of the mean exp(output)."""
+    log_target = where(target > 0, target, 1.0).log()
+    return _sum(target * (log_target - output - 1) + output.exp())
+
+
+def _sum(values: Tensor) -> Tensor:
+    return values.reshape(-1) if values.shape[1] == 1 else values.sum(axis=1)
+
+
+def _mean_with_gradient_of_sum(values: Tensor) -> Tensor:
+    total, outputs = _sum(values), values.shape[1]
+    return total if outputs == 1 else total - total.detach() * (1 - 1 / outputs)
+
+
+class L2Penalty:
+    """alpha / 2 times the sum of the squared weights, for each unit of the batch's weight."""
+
+    alpha = 0.0
+
+    def __call__(self, model: nn.Sequential, batch_weight: Tensor | float) -> Tensor:
+        first, *rest = [(x.weight**2).sum() for x in model if isinstance(x, nn.Linear)]
+        if isinstance(batch_weight, Tensor):  # a batch with no weight costs nothing
+            batch_weight = where(batch_weight == 0, float("inf"), batch_weight)
+        return sum(rest, first) * (0.5 * self.alpha / batch_weight)
+
+
+class Momentum(optim.SGD):
+    """v = momentum * v + lr * g. The rate is inside the velocity, so a new one acts gradually."""
+
+    def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor) -> None:
+        if not self.momentum:
+            return super().update(w, g, state, lr)
+        v = state["velocity"]
+        v[...] = self.momentum * v + lr * g
+        w -= self.momentum * v + lr * g if self.nesterov else v
+
+
+class Adam(optim.Adam):
+    """Adam that adds epsilon to sqrt(v) before v's correction, not after it."""
+
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, betas: tuple[float, float], eps: float
+    ) -> None:
+        super().__init__(params, lr, betas, eps)
+        self.epsilon = buffer((), self.parameters[0].dtype, eps)
+
+    def begin_step(self) -> Scalars:
+        return self.cast(self.corrected_scalars()[0], self.epsilon)

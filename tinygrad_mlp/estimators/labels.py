@@ -1,0 +1,63 @@
+"""Class labels of any kind, as positions in `classes_`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import unique_labels
+
+from ..kernels.storage import Array
+from ..training.targets import checked_weights
+
+
+def encode(y: Array, classes: Array, name: str = "y") -> Array:
+    """The position of each label among the sorted `classes`."""
+    try:
+        codes = classes.searchsorted(y)
+        known = classes.take(codes, mode="clip") == y
+    except TypeError:  # text among numbers, or the reverse
+        known = np.zeros(len(y), bool)
+    if not known.all():
+        row = int(known.argmin())
+        raise ValueError(
+            f"{name}[{row}] is {y[row : row + 1].tolist()[0]!r}, which is not among the "
+            f"classes {classes}"
+        )
+    return codes
+
+
+def declared_classes(estimator: Any, classes: Any) -> Array:
+    """The classes of a `partial_fit`. The first call names them, and later ones may repeat them."""
+    if isinstance(estimator.class_weight, str) and estimator.class_weight == "balanced":
+        raise ValueError(
+            'partial_fit never sees all the rows, so class_weight cannot be "balanced": pass a '
+            "dict, such as one made with sklearn.utils.compute_class_weight"
+        )
+    known = getattr(estimator, "classes_", None)
+    if known is None:
+        if classes is None:
+            raise ValueError("the first call to partial_fit needs classes: every label to come")
+        return unique_labels(classes)
+    if classes is not None and {*np.asarray(classes).tolist()} != {*known.tolist()}:
+        raise ValueError(f"classes is {classes!r}, but the earlier calls had the classes {known}")
+    return known
+
+
+def check_same_classes(found: Array, known: Array) -> None:
+    if not np.array_equal(found, known):
+        raise ValueError(
+            f"warm_start needs the classes of the last fit, {known}, but y has {found}"
+        )
+
+
+def weights_by_class(class_weight: Any, classes: Array, codes: Array, dtype: np.dtype) -> Array:
+    """A weight for each class. `class_weight` is None, "balanced", or a dict by label."""
+    if class_weight is None:
+        return np.ones(len(classes), dtype)
+    if isinstance(class_weight, Mapping):
+        class_weight = dict(class_weight)
+    elif not isinstance(class_weight, str) or class_weight != "balanced":
+        raise ValueError(f'class_weight must be a dict, "balanced" or None, not {class_weight!r}')
+    weights = compute_class_weight(class_weight, classes=classes, y=classes[codes])
+    return checked_weights(weights, "class_weight", dtype).astype(dtype)
