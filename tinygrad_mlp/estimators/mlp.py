@@ -318,7 +318,11 @@ class BaseMLP(EngineEstimator):
         each = Epochs(self, rows, batch_size, data.weights, validation, generator)
         try:
             self._train(
-                data, epochs=epochs, batch_size=batch_size, row_order=each.row_order, callbacks=each
+                data,
+                epochs=epochs,
+                batch_size=batch_size,
+                row_order=each.row_order,
+                callbacks=[each],
             )
         except KeyboardInterrupt:
             return UserWarning("training was interrupted: the estimator keeps what it has learned")

@@ -229,7 +229,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
             epochs=epochs * each.stretches,
             batch_size=1,
             row_order=each.row_order,
-            callbacks=each,
+            callbacks=[each],
             verbose=False,
         )
         self.n_iter_ = each.epochs
