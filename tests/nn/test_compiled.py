@@ -45,7 +45,7 @@ def build(
 ):
     tm.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.MLP([6, 20, 5, 3], **(mlp or {})))
-    optimizer = method(model.parameters(), lr=0.05)
+    optimizer = method(model.parameters(), lr=0.001)
     schedule = schedule and schedule(optimizer, interval="step")
 
     def step(x, y):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 
@@ -72,6 +73,7 @@ def test_it_cannot_learn_xor(rule):
         ([[1, 2, 3]], [1], {}, "2 features"),
         (np.empty((0, 2)), [], {}, "rows"),
         ([[0, 0], [0, np.nan]], [1, -1], {}, "nan in row 1, column 1"),
+        (scipy.sparse.csr_matrix(CORNERS), [1] * 4, {}, "X is sparse"),
         ([["a", "b"]], [1], {}, "X must hold real numbers"),
         (CORNERS, [1] * 4, {"rule": "hebb"}, "'rosenblatt', 'delta'"),
         (CORNERS, [1] * 4, {"epochs": 0}, "epochs"),
@@ -82,6 +84,20 @@ def test_bad_input_changes_no_weight(X, y, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y, **options)
     assert not model.state_dict()["weight"].any()
+
+
+@pytest.mark.parametrize("rule", ["rosenblatt", "delta"])
+@pytest.mark.parametrize("n_out", [1, 3])
+def test_every_epoch_replays_one_program(rule, n_out, monkeypatch):
+    steps = []
+    monkeypatch.setattr(nn.perceptron, "jit", lambda step: steps.append(tm.jit(step)) or steps[0])
+    with tm.no_grad():
+        nn.Perceptron(2, n_out).fit(
+            CORNERS, np.tile([[0], [1], [1], [0]], n_out), rule=rule, epochs=5
+        )
+    assert steps[0].captures == 1
+    assert "matmul" in steps[0].explain()
+    assert "host" not in steps[0].explain()
 
 
 def test_divergence_says_when_and_puts_the_weights_back():

@@ -81,7 +81,7 @@ def _describe(module: nn.Module, paths: dict[int, str], seen: set[int]) -> Node:
         raise KeyError(name)
     if isinstance(module, nn.Sequential):
         return {"path": path, "class": name, "layers": [_describe(m, paths, seen) for m in module]}
-    settings = {k: str(v) if k == "dtype" else v for k, v in module.settings().items()}
+    settings = {k: str(v) if k == "dtype" else v for k, v in module._settings().items()}
     tensors = {k: paths[id(v)] for k, v in vars(module).items() if isinstance(v, Tensor)}
     return {"path": path, "class": name, "settings": settings, "tensors": tensors}
 

@@ -44,7 +44,7 @@ def export_onnx(
     dtype = input_dtype(model)
 
     def forward(*batch: Tensor) -> Any:
-        output = evaluate_forward(model, dtype, batch)
+        output = evaluate_forward(model, batch)
         return objective.probabilities(output) if probabilities else output
 
     traces = [Trace(forward, blank_inputs(model, input_shapes, rows, dtype)) for rows in BATCHES]

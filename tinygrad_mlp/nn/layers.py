@@ -56,8 +56,8 @@ class Linear(Module):
         product = x @ self.weight
         return product if self.bias is None else product + self.bias
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"bias": self.bias is not None}
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"bias": self.bias is not None}
 
 
 class Flatten(Module):

@@ -119,7 +119,7 @@ class Module(Stateful):
 
         return summarise(self, input_shapes)
 
-    def settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         """The constructor arguments of a built-in layer, apart from its initial values."""
         return arguments_of(self)
 
@@ -132,7 +132,7 @@ class Module(Stateful):
         ]
         if children:
             return f"{type(self).__name__}({''.join(children)}\n)"
-        settings = ", ".join(f"{name}={value}" for name, value in self.settings().items())
+        settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
         return f"{type(self).__name__}({settings})"
 
     def _members(self) -> Iterable[tuple[Any, Any]]:

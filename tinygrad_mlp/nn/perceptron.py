@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_number
-from ..autograd import Tensor, no_grad, random
+from ..autograd import Tensor, enable_grad, random
 from ..compiler import jit
+from ..kernels.sparse import is_sparse
 from ..kernels.storage import Array
 from ..optim import SGD
-from ..state import arguments_of, buffer
+from ..state import arguments_of
 from .layers import Linear
 
 _TARGETS = {"heaviside": (0, 1), "sign": (-1, 1)}
@@ -51,9 +52,10 @@ class Perceptron(Linear):
     def forward(self, x: Any) -> Tensor:
         return self._threshold(super().forward(x))
 
-    def settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return arguments_of(self)
 
+    @enable_grad()
     def fit(
         self,
         X: Any,
@@ -72,46 +74,36 @@ class Perceptron(Linear):
         epochs = check_count("epochs", epochs)
         delta_rule = check_choice("rule", rule, ("rosenblatt", "delta")) == "delta"
         optimizer = SGD(self.parameters(), check_number("lr", lr, ends="()"))
-        data = self._checked_data(X, y)
-        wrong = buffer((), np.float64)
-
-        def judge(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-            z = Linear.forward(self, x)
-            error = self._threshold(z) - target
-            with no_grad():
-                missed = (error != 0).astype(np.float64)
-                wrong[...] = wrong + (missed if self.n_out == 1 else missed.max(axis=1)).sum()
-            return z, error
+        X, y = self._checked_data(X, y)
 
         @jit
-        def learn(x: Tensor, target: Tensor) -> None:
-            z, error = judge(x, target)
+        def learn(x: Tensor, target: Tensor) -> Tensor:
+            z = Linear.forward(self, x)
+            error = self._threshold(z) - target
+            missed = error != 0
             if delta_rule:
                 error = z - (target if self.step == "sign" else 2 * target - 1)
             (0.5 * (error * error).sum()).backward()
             optimizer.step()
             optimizer.zero_grad()
+            return missed
 
         optimizer.zero_grad()
         start = self.state_dict()
         mistakes: list[int] = []
         while len(mistakes) < epochs:
-            wrong[...] = 0
-            order = random.generator().permutation(len(data[0])) if shuffle else None
-            learn.over_batches(data, [self.dtype] * 2, 1, order=order)
-            mistakes.append(int(wrong.item()))
+            order = random.generator().permutation(len(X)) if shuffle else None
+            missed = learn.over_batches([X, y], [self.dtype] * 2, 1, order=order, collect=True)
+            mistakes.append(int(missed.any(axis=1).sum()))
             if not all(np.isfinite(p.numpy()).all() for p in optimizer.parameters):
                 self.load_state_dict(start)
                 raise FloatingPointError(
                     f"training diverged in epoch {len(mistakes)}, and the weights were put back; "
                     f"try a learning rate below {lr}, or scale the features"
                 )
-            if mistakes[-1] == 0:
-                # The delta rule moves the weights even when it is right, so look once more.
-                with no_grad():
-                    judge(*(Tensor(array, dtype=self.dtype) for array in data))
-                if wrong.item() == 0:
-                    return PerceptronReport(mistakes, converged=True)
+            # The delta rule moves the weights even when it is right, so it must look once more.
+            if mistakes[-1] == 0 and (not delta_rule or np.array_equal(self(X).numpy(), y)):
+                return PerceptronReport(mistakes, converged=True)
         return PerceptronReport(mistakes, converged=False)
 
     def _threshold(self, z: Tensor) -> Tensor:
@@ -121,7 +113,7 @@ class Perceptron(Linear):
             y = (z >= 0).astype(z.dtype)
         return y + (z - z.detach()) if z.requires_grad else y  # the value of y, the gradient of z
 
-    def _checked_data(self, X: Any, y: Any) -> list[Array]:
+    def _checked_data(self, X: Any, y: Any) -> tuple[Array, Array]:
         X, y = _numbers("X", X), _numbers("y", y)
         if X.ndim != 2 or X.shape[1] != self.n_in or len(X) == 0:
             raise ValueError(f"X must have rows of {self.n_in} features, not the shape {X.shape}")
@@ -139,10 +131,12 @@ class Perceptron(Linear):
                 f"with step={self.step!r} the targets must be {low} and {high}, "
                 f"but y has {y[row, column]} in row {row}"
             )
-        return [X, y]
+        return X, y
 
 
 def _numbers(name: str, values: Any) -> Array:
+    if is_sparse(values):
+        raise ValueError(f"{name} is sparse: use .toarray(), or estimators.Perceptron")
     array = np.asarray(values)
     if array.dtype.kind in "fiub":
         return array

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arguments import check_number
 from ..autograd import Tensor
+from ..kernels import door
 from ..state import buffer
 from .optimizer import Optimizer, Scalars, State
 
@@ -17,6 +18,11 @@ from .optimizer import Optimizer, Scalars, State
 def zeros_for(parameter: Tensor, *names: str) -> State:
     """State for one parameter: a buffer of its shape under each name."""
     return {name: buffer(parameter.shape, parameter.dtype) for name in names}
+
+
+def set_to_sum(target: Tensor, a: Tensor, b: Tensor) -> None:
+    """`target[...] = a + b`, without the temporary and the copy that cost an eager step dearly."""
+    door.update(target._array, "add", a._array, b._array)
 
 
 class SGD(Optimizer):
@@ -48,7 +54,7 @@ class SGD(Optimizer):
             g = self.weight_decay * w + g
         if self.momentum:
             v = state["velocity"]
-            v[...] = self.momentum * v + g
+            set_to_sum(v, self.momentum * v, g)
             g = self.momentum * v + g if self.nesterov else v
         w -= lr * g
 
@@ -99,8 +105,8 @@ class Adam(Optimizer):
         """The update without weight decay."""
         beta1, beta2 = self.betas
         m, v = state["mean"], state["mean_square"]
-        m[...] = beta1 * m + (1 - beta1) * g
-        v[...] = beta2 * v + (1 - beta2) * (g * g)
+        set_to_sum(m, beta1 * m, (1 - beta1) * g)
+        set_to_sum(v, beta2 * v, (1 - beta2) * (g * g))
         w -= lr * m / (v.sqrt() + eps)
 
 
@@ -160,10 +166,10 @@ class RMSprop(Optimizer):
         if self.weight_decay:
             g = self.weight_decay * w + g
         v = state["mean_square"]
-        v[...] = self.alpha * v + (1 - self.alpha) * (g * g)
+        set_to_sum(v, self.alpha * v, (1 - self.alpha) * (g * g))
         if self.momentum:
             velocity = state["velocity"]
-            velocity[...] = self.momentum * velocity + g / (v.sqrt() + self.eps)
+            set_to_sum(velocity, self.momentum * velocity, g / (v.sqrt() + self.eps))
             w -= lr * velocity
         else:
             w -= lr * g / (v.sqrt() + self.eps)
