@@ -57,7 +57,7 @@ for _name in "bool complex contains float format index int iter repr setitem str
 
 
 def watched(value: Any, views: dict[int, WatchedArray]) -> Any:
-    """`value` with its arrays watched. A list or dict is left alone, as the callee may change it."""
+    """`value` with its arrays watched. Lists and dicts stay, as the callee may change them."""
     if type(value) is tuple:
         return tuple(watched(item, views) for item in value)
     if type(value) in PLAIN_ARRAYS and value.dtype.kind in "fiub":

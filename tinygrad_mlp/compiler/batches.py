@@ -15,9 +15,10 @@ from ..autograd.tensor import wrap
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from .cache import Cache
+from .program import Source
 from .replay import COLLECT, DISCARD, Replay
 
-Source = Array | SparseRows
+Call = tuple[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _REPORT_SECONDS = 0.05
 
@@ -66,19 +67,17 @@ class BatchLoop:
 
     def advance(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         """Run the next batch, and as many more as its program can do without Python."""
-        blanks = self._blank_batch()
-        call = self.purpose, function, (*args, *blanks), {}  # type: ignore[var-annotated]
-        replay, verdict = cache.find(*call)
-        if replay is None:
-            batch = self.batch()
-            call = self.purpose, function, (*args, *batch), {}
-            self.finish_step(cache.run_for_real(verdict, *call, batch))
+        blank: Call = self.purpose, function, (*args, *self._blank_batch()), {}
+        shelf, replay, _ = cache.find(*blank)
+        if replay is not None and not replay.needs_python:
+            self._run_compiled(replay, lambda: type(replay.guard(*blank)) is tuple)
             return
-        if replay.is_self_contained:
-            self._run_compiled(replay, lambda: type(replay.guard(*call)) is tuple)
-        else:  # it leaves `.grad`s, which takes Python
-            inputs = [x._array if isinstance(x, Tensor) else x for x in self.batch()]
-            self.finish_step(replay.run(inputs, verdict[1]))  # type: ignore[index]
+        batch = self.batch()
+        call: Call = self.purpose, function, (*args, *batch), {}
+        if replay is None:
+            self.finish_step(cache.run_for_real(shelf, *call, batch))
+        else:
+            self.finish_step(replay.run(*replay.guard(*call)))
 
     def _blank_batch(self) -> list[Any]:
         """Enough of the next batch for a guard, which looks at no values."""

@@ -14,7 +14,7 @@ _ATTRIBUTE = _LOAD_ATTRIBUTE | {"STORE_ATTR", "DELETE_ATTR"}
 _LOAD = _LOAD_ATTRIBUTE | {"LOAD_GLOBAL", "LOAD_DEREF"}
 
 # With one of these, code can get at an attribute without spelling its name.
-_REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller"}
+_REFLECTION = {"__delattr__", "__dict__", "__getattr__", "__getstate__", "__setattr__"}
 # And with one of these, at memory or objects that no guard watches.
 _BACK_DOORS = {
     "_array", "__array_interface__", "__base__", "__bases__", "__builtins__", "__closure__",
@@ -59,7 +59,8 @@ def mentions_of(code: CodeType) -> Mentions:
             found.obstacle = "handles exceptions, which a replay could not"
     for name in _BACK_DOORS & found.attributes:
         found.obstacle = f"uses .{name}"
-    found.reflects = not _REFLECTION.isdisjoint(found.globals | found.attributes)
+    matches = any(each.opname == "MATCH_CLASS" for each in instructions)
+    found.reflects = matches or not _REFLECTION.isdisjoint(found.attributes)
     return found
 
 

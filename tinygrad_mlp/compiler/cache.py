@@ -20,13 +20,14 @@ FREE_CAPTURES = 8  # of one signature, before it has to pay for them
 REPLAYS_PER_CAPTURE = 8  # which pay for one
 LONGEST_WAIT = 1024  # calls between two tries at a signature that never pays
 
+_ARRAYS, _SEQUENCES = (Tensor, np.ndarray), (list, tuple)
+
 
 class Shelf:
     """The replays for one signature: the shapes of the arguments, and the modes."""
 
     def __init__(self, debt: float) -> None:
         self.replays: tuple[Replay, ...] = ()  # replaced whole, so other threads need no lock
-        self.watchers: dict[int, list[weakref.ref[Tensor]]] = {}
         self.debt = debt  # captures that replays have not paid for
         self.waited = 0
         self.obstacle: str | None = None  # why the last capture failed
@@ -51,7 +52,6 @@ class Shelf:
     def keep(self, replays: Sequence[Replay]) -> None:
         self.settle()
         self.replays = tuple(replays)
-        self.watchers = {id(each): self.watchers.get(id(each), []) for each in replays}
 
 
 class Cache:
@@ -63,17 +63,17 @@ class Cache:
 
     def find(
         self, purpose: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Replay, Any] | tuple[None, Shelf]:
-        """A Replay with what its guard gave, or else the shelf that one would go on."""
+    ) -> tuple[Shelf, Replay | None, Any]:
+        """The shelf for a call, the Replay on it that fits, if any, and what its guard gave."""
         shelf = self._shelf(_signature(purpose, args, kwargs))
         for replay in shelf.replays:
             verdict = replay.guard(purpose, function, args, kwargs)
             if type(verdict) is tuple:
                 self.latest = replay
-                return replay, verdict
+                return shelf, replay, verdict
             if replay is shelf.replays[0]:
                 shelf.difference = verdict
-        return None, shelf
+        return shelf, None, None
 
     def run_for_real(
         self,
@@ -101,8 +101,9 @@ class Cache:
             shelf.keep([outcome, *shelf.replays][:MAX_REPLAYS])
             # A program holds its weights, so it must go when their Tensors do.
             drop = partial(_drop, weakref.ref(self), weakref.ref(shelf), id(outcome))
-            shelf.watchers[id(outcome)] = [weakref.ref(tensor, drop) for tensor in outcome.state]
-            outcome.state.clear()
+            outcome.state = [
+                weakref.ref(x, drop) for ref in outcome.state if (x := ref()) is not None
+            ]
         return result
 
     def note_eager(self, reason: str) -> None:
@@ -133,11 +134,11 @@ def _signature(purpose: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> H
 
 
 def _outline(value: Any) -> Hashable:
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, _ARRAYS):
         return value.shape, value.dtype
     if isinstance(value, SparseRows):
         return value.shape
-    if isinstance(value, list | tuple):
-        return tuple(x.shape for x in value[:8] if isinstance(x, Tensor | np.ndarray))
+    if isinstance(value, _SEQUENCES):
+        return tuple(x.shape for x in value[:8] if isinstance(x, _ARRAYS))
     is_object = known.author_of(type(value).__module__) != "python"
     return id(value) if is_object else None  # each model has a shelf of its own

@@ -121,7 +121,10 @@ def fuse(graph: Graph) -> Graph:
             if reader is not None:
                 group.merge_into(reader)
     remaining = [group for group in groups if group.merged_into is None]
-    return replace(graph, code=tuple(group.instruction() for group in _in_order(remaining)))
+    code = tuple(group.instruction() for group in _in_order(remaining))
+    for group in groups:  # their cycles would keep a dropped model's weights until a collection
+        vars(group).clear()
+    return replace(graph, code=code)
 
 
 def _link(graph: Graph) -> list[_Group]:

@@ -30,6 +30,7 @@ class GuardWriter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._constants: dict[str, Any] = {"MISSING": MISSING, "same_value": same_value}
+        self._constants["__name__"] = __name__  # so that an outer capture knows the code as ours
 
     def constant(self, value: object) -> str:
         """The name by which the guard knows `value`."""

@@ -44,21 +44,23 @@ def choose_inputs(
 ) -> tuple[list[Found], list[Found]]:
     """Guard all the data, and return the inputs and the state.
 
-    `batch` has the ids of the arguments that a loop over batches gathers: it can feed no others.
+    `batch` has the ids of the arguments that a loop over batches gathers: it feeds no others.
     """
     data = [found for found in reach.found.values() if isinstance(found.value, _DATA)]
     sharing = defaultdict(list)
     for found in data:
         sharing[storage_of(found)].append(found)
 
-    inputs, unused, state = [], [], []
+    inputs: list[Found] = []
+    unused: list[Found] = []
+    state: list[Found] = []
     for group in sharing.values():
         is_replaceable = _are_replaceable(group)
         for found in group:
             is_used = tape.touched(array_of(found)) and array_of(found).size > 0
             if id(found.value) in batch:
                 inputs.append(found)
-            elif not is_replaceable or (is_used and batch):
+            elif not is_replaceable or (is_used and batch and found.name != "_grad"):
                 state.append(found)
             else:
                 (inputs if is_used else unused).append(found)
@@ -70,8 +72,8 @@ def choose_inputs(
     for found in data:
         if isinstance(found.value, Tensor):
             _guard_history(reach, tape, found)
-    if not batch:  # whose Tensors are always new
-        _guard_against_aliases(reach, tape, inputs, unused, state)
+    brought = [found for found in inputs if id(found.value) not in batch]  # a batch is always new
+    _guard_against_aliases(reach, tape, brought, unused, state)
 
     strays = [x for x in tape.state() if id(x) not in sharing and x.size and not tape.wrote(x)]
     if strays and any(not isinstance(found.value, Tensor) for found in inputs + unused):
@@ -116,7 +118,7 @@ def _guard_history(reach: Reach, tape: Tape, found: Found) -> None:
     tensor, guards = found.value, reach.guards
     if tensor._op is not None and tape.walked:
         raise Refusal(f"its backward pass could go through {found.path}, into an earlier graph")
-    if tape.walked or "is_leaf" in reach.user.attributes:
+    if (tape.walked and tensor._tracked) or "is_leaf" in reach.user.attributes:
         guards.require(
             f"{found.variable}._op is {'not ' * (tensor._op is not None)}None", found.path
         )

@@ -22,9 +22,9 @@ from ..autograd import modes
 from ..kernels import door
 from ..kernels.storage import Array
 from . import known
-from .batches import BatchLoop, Source
+from .batches import BatchLoop
 from .cache import Cache
-from .program import Profile, Program
+from .program import Profile, Program, Source
 from .replay import CALL
 
 
@@ -56,10 +56,10 @@ class Jitted:
                 return replay.run(*verdict)
         if self._must_run_eagerly():
             return function(*args, **kwargs)
-        replay, verdict = cache.find(CALL, function, args, kwargs)
+        shelf, replay, verdict = cache.find(CALL, function, args, kwargs)
         if replay is not None:
-            return replay.run(*verdict)  # type: ignore[misc]
-        return cache.run_for_real(verdict, CALL, function, args, kwargs)
+            return replay.run(*verdict)
+        return cache.run_for_real(shelf, CALL, function, args, kwargs)
 
     def over_batches(
         self,
@@ -113,17 +113,17 @@ class Jitted:
         return self._cache.captures
 
     def profile(self, *args: Any, repeats: int = 100, **kwargs: Any) -> Profile:
-        """Time each instruction of the program for these arguments. Nothing is left changed.
+        """Time each instruction of the program for these arguments, and undo what that changed.
 
-        The function must have been called with such arguments before.
+        If there is no such program yet, the function is first called as usual, at most twice.
         """
-        replay, verdict = self._cache.find(CALL, self._function, self._bound + args, kwargs)
-        if replay is None:
-            raise RuntimeError(
-                "there is no program for these arguments: call the function with them first, and "
-                f"see explain(). Its last call: {self.explain().splitlines()[0]}"
-            )
-        return replay.program.runner().profile(verdict[0], repeats)  # type: ignore[index]
+        for calls in range(3):  # a step's first call finds no `.grad`s, so the next one differs
+            if calls:
+                self(*args, **kwargs)
+            _, replay, verdict = self._cache.find(CALL, self._function, self._bound + args, kwargs)
+            if replay is not None:
+                return replay.program.runner().profile(verdict[0], repeats)
+        raise RuntimeError(f"there is no program to time, as it {self.explain()}")
 
     def explain(self) -> str:
         """The listing of `program`, or the reason why there is none."""

@@ -30,7 +30,8 @@ _REPLAYABLE = tuple(
 )
 
 
-def author_of(module: object) -> Author:
+@functools.lru_cache(maxsize=1024)
+def author_of(module: str | None) -> Author:
     """Who wrote the module of this name. "python" is the standard library, NumPy and SciPy."""
     package = str(module).partition(".")[0]
     if package in _PYTHON or package.startswith("namedtuple_"):  # where a `__new__` is generated
@@ -103,9 +104,17 @@ _PURE_IDS = frozenset(map(id, _PURE))
 
 def is_constant(value: object) -> bool:
     """Whether `value` has no state that could change, and no effect when it is called."""
+    if isinstance(value, enum.EnumMeta):
+        return True
     if isinstance(value, type) and author_of(value.__module__) == "python":
         return id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
     return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
+
+
+def reflects(value: object) -> bool:
+    """Whether `value` can get at an attribute whose name no code spells."""
+    getters = getattr, hasattr, setattr, vars, operator.attrgetter, operator.methodcaller
+    return any(value is each for each in getters)
 
 
 def works_on_arrays(value: object) -> bool:

@@ -43,13 +43,15 @@ class PurityCheck:
         kwargs: dict[str, Any],
         on_call: Callable[[FrameType], None],
     ) -> Any:
-        """`function(*args, **kwargs)`, whatever the verdict. `on_call` sees each new frame."""
+        """`function(*args, **kwargs)`, whatever the verdict. `on_call` sees each frame."""
 
         def hook(frame: FrameType, event: str, _: object) -> None:
-            if event == "call" and self.obstacle is None:
-                on_call(frame)
+            if event == "call":
+                self._attempt(on_call, frame)
                 if (id(frame.f_code), id(frame.f_globals)) not in self._ran:
                     self._attempt(self._enter, frame)
+                if self.obstacle is not None:
+                    sys.setprofile(None)
 
         self._attempt(self._start, function, args, kwargs)
         previous: Any = sys.getprofile()
@@ -130,13 +132,15 @@ class PurityCheck:
         table = self._scopes[id(scope)]
         reach.held += reach.follow(table, mentions.globals - table.followed.keys())
         for name in mentions.globals - scope.keys():
-            if not known.is_constant(vars(builtins).get(name, MISSING)):
+            builtin = vars(builtins).get(name, MISSING)
+            reach.user.reflects |= known.reflects(builtin)
+            if not known.is_constant(builtin):
                 raise Refusal(f"{where} uses {name}, which is not known to be pure")
 
     def _finish(self) -> None:
         reach = self.reach
         given_arrays = any(type(found.value) is WatchedArray for found in reach.found.values())
-        for found in self._in_users_hands():
+        for found in sorted(self._in_users_hands(), key=lambda each: each.complaint is None):
             if found.complaint is not None:
                 raise Refusal(f"it uses {found.path}, {found.complaint}")
             if type(found.value) is ModuleType:

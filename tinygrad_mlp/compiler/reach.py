@@ -13,8 +13,6 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from ..autograd import Tensor
 from ..kernels.sparse import SparseRows
 from . import known
@@ -27,7 +25,7 @@ MAX_GUARD_LINES = 100_000
 MAX_ARRAY_BYTES = 1 << 20  # an outside NumPy array is compared with its snapshot at every call
 
 # A Tensor's array and its place in a graph are guarded by `inputs.py`.
-_TENSOR_SLOTS = ["_grad", "_hooks", "_tracked", "label"]
+_TENSOR_SLOTS = ["_grad", "_hooks", "_tracked"]
 # A replay can repeat a change to these.
 WRITABLE_SLOTS = ("_grad", "_tracked")
 
@@ -166,6 +164,11 @@ class Reach:
                 f"{variable}.__globals__", value.__globals__, function.path
             )
 
+    def close(self) -> None:
+        """Let go of everything now. The cycles among these objects would keep a model alive."""
+        for each in [*self.tables, *self.found.values(), self]:
+            vars(each).clear()
+
     # Which attributes to follow
 
     def _named_by_user(self, keys: set[str]) -> set[str]:
@@ -191,6 +194,7 @@ class Reach:
             return
         if known.is_constant(value) or _is_library_function(value):
             self._pin(found)
+            self.user.reflects |= known.reflects(value)
         elif issubclass(cls, type) and known.author_of(value.__module__) != "python":
             self._pin(found)
             self._add_class(value)
@@ -233,6 +237,9 @@ class Reach:
         author = known.author_of(found.value.__name__)
         choose = {"python": dotted, "library": self._named_by_user, "user": self._usable_by_user}
         found.slots = self.namespace(vars(found.value), f"{found.path}.", choose=choose[author])
+        if author == "user":
+            size = len(vars(found.value))
+            self.guards.require(f"len({found.variable}.__dict__) == {size}", found.path)
 
     def _add_class(self, cls: type) -> None:
         for base in (*cls.__mro__, *type(cls).__mro__):
@@ -279,6 +286,7 @@ class Reach:
         slots = [slot for base in bases for slot in known.slots_of(base)]
         if isinstance(value, Tensor):
             found.slots = self._fields(found, _TENSOR_SLOTS + slots, choose=self._usable)
+            self._fields(found, ["label"], choose=self._usable_by_user)
         elif slots:
             self._fields(found, slots, choose=choose)
         if cls.__dictoffset__:
@@ -302,7 +310,7 @@ class Reach:
         keys = [*value] if isinstance(value, dict) else []
         if keys:
             variable = self.guards.bind(f"[*{variable}.values(), *{variable}]")
-        elif type(value) not in (list, tuple):
+        elif size and type(value) not in (list, tuple):
             variable = self.guards.bind(f"[*{variable}]")
         self.guards.require(f"len({variable}) == {size}", found.path)
 
@@ -339,7 +347,8 @@ def _is_library_function(value: Any) -> bool:
 
 def _is_operator(name: str, member: Any) -> bool:
     """A method that Python calls unnamed. Those that Python itself generated have no effects."""
-    if type(member) is FunctionType and _author(member) == "python":
+    function = member.__func__ if type(member) in (staticmethod, classmethod) else member
+    if type(function) is FunctionType and _author(function) == "python":
         return False
     return name[:2] == "__" and (callable(member) or type(member) in known.WRAPPERS)
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, modes
+from ..autograd.tensor import wrap
 from ..kernels import door
 from ..kernels.storage import Array, note_writes, owner
 from .arrays import unwatched, watched
@@ -36,23 +39,23 @@ def capture(
     """Run a call for real. Return its result, and its Replay or the reason why it has none."""
     views: dict[int, Any] = {}
     args, kwargs = watched(args, views), {k: watched(v, views) for k, v in kwargs.items()}
-    tape, check = Tape(), PurityCheck()
+    tape, check, outputs = Tape(), PurityCheck(), Outputs()
     guards = check.reach.guards
     guards.require_identical("purpose", purpose, "the way it is called")
     for mode in _MODES:
         guards.require_identical(f"{guards.constant(mode.get)}()", mode.get(), "a mode")
 
-    with tape:
-        result = check.run(function, args, kwargs, tape.on_call)
-    try:
-        if obstacle := tape.obstacle or check.obstacle:
-            raise Refusal(obstacle)
-        outputs = Outputs()
-        replay = Replay(purpose, result, check.reach, tape, outputs, {*map(id, batch)})
-    except Refusal as refusal:
-        return unwatched(result) if views else result, str(refusal)
-    except RecursionError:
-        return result, "its result is nested too deeply"
+    with closing(check.reach):
+        with tape:
+            result = check.run(function, args, kwargs, tape.on_call)
+        try:
+            if obstacle := tape.obstacle or check.obstacle:
+                raise Refusal(obstacle)
+            replay = Replay(purpose, result, check.reach, tape, outputs, {*map(id, batch)})
+        except Refusal as refusal:
+            return unwatched(result) if views else result, str(refusal)
+        except RecursionError:
+            return result, "its result is nested too deeply"
     if purpose == CALL:  # the first result is like all the later ones: a copy, with no graph
         copies = [np.array(x, order="C") for x in outputs.arrays[: replay.results]]
         result = replay.build(as_tensors(copies, outputs.logits))
@@ -92,7 +95,7 @@ class Replay:
         self._copied_back = [
             (index, outputs.add(array_of(found)))
             for index, found in enumerate(inputs)
-            if tape.wrote(array_of(found)) and not batch
+            if tape.wrote(array_of(found)) and id(found.value) not in batch
         ]
         self.program = Program(tape.graph_of([*map(array_of, inputs)], outputs.arrays))
         fed = "".join(f"{input_expression(found)}, " for found in inputs)
@@ -100,9 +103,12 @@ class Replay:
         self.guard = reach.guards.finish(f"({fed}), ({affected})")
 
         self.replays = 0
-        self.is_self_contained = not (self._effects or self._copied_back)
-        # Only for the cache to watch, which then empties the list.
-        self.state: list[Any] = [found.value for found in state if isinstance(found.value, Tensor)]
+        self._has_effects = bool(self._effects or self._copied_back)
+        self._is_one_tensor = (
+            isinstance(result, Tensor) and len(outputs.arrays) == self.results == 1 and not changed
+        )
+        self.needs_python = self._has_effects or len(inputs) > len(batch)  # at each batch
+        self.state = [weakref.ref(x.value) for x in state if isinstance(x.value, Tensor)]
         self._idle: list[Runner] = []
         self._spare: list[Runner] = []
         self._holders: list[int] = []
@@ -125,8 +131,10 @@ class Replay:
         else:
             arrays = runner.collect(inputs)
         self._idle.append(runner)
+        if self._is_one_tensor:  # as for a prediction, where each Python call counts
+            return wrap(arrays[0])
         made = as_tensors(arrays, self._logits)
-        if not self.is_self_contained:
+        if self._has_effects:
             for target, source in self._copied_back:
                 np.copyto(inputs[target], arrays[source])
                 note_writes(owner(inputs[target]))

@@ -71,14 +71,14 @@ class Outputs:
 
 
 def as_tensors(arrays: Sequence[Array], logits: Sequence[tuple[int, Op, int]]) -> list[Tensor]:
-    made = [wrap(array) for array in arrays]
+    made = [*map(wrap, arrays)]
     for probabilities, op, source in logits:
         made[probabilities]._logits = op, made[source], clock.now
     return made
 
 
 def _needs_backward(tensor: Tensor, finished: set[int]) -> bool:
-    """Whether a gradient could flow from `tensor` to a leaf, by a way that no backward pass took."""
+    """Whether a gradient could flow from `tensor` to a leaf, where no backward pass went."""
     pending: list[Node] = [tensor] if tensor._tracked else []
     seen = set()
     while pending:

@@ -28,6 +28,8 @@ class Tape(Capture):
 
     def on_call(self, frame: FrameType) -> None:
         """Note the two places where the engine looks back at how a Tensor was made."""
+        if self.obstacle is not None:
+            raise Refusal(self.obstacle)
         if frame.f_code is logits_of.__code__:
             if not self.made((tensor := frame.f_locals["probabilities"])._array):
                 self.logits_wanted.append(tensor)
