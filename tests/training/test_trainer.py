@@ -379,6 +379,13 @@ def test_a_column_target_never_broadcasts_against_a_users_loss(passthrough):
     assert trainer.evaluate([[1], [2], [4]], [1, 2, 4]) == {"loss": 0}
 
 
+def test_a_model_that_squeezes_its_output_survives_a_batch_of_one(passthrough):
+    trainer = passthrough("mae", ["accuracy"], last=lambda x: x.squeeze())
+    X, y = [[1], [0], [4]], [1, 0, 1]
+    assert trainer.fit(X, y, batch_size=2) == {"loss": [1], "accuracy": [1]}
+    assert tm.predict(trainer.model, X, batch_size=2).tolist() == [1, 0, 4]
+
+
 def test_a_final_softmax_changes_nothing(make_trainer, blobs, bits):
     plain, soft = make_trainer(), make_trainer(mlp={"output_activation": "softmax"})
     assert plain.fit(*blobs, validation_split=0.2) == soft.fit(*blobs, validation_split=0.2)

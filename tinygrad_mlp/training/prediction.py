@@ -72,10 +72,16 @@ def model_inputs(batch: Sequence[Any], dtype: np.dtype) -> list[Tensor | SparseR
     return [x if isinstance(x, SparseRows) else cast(x, dtype) for x in batch]
 
 
+def forward_rows(model: Module, inputs: Sequence[Any]) -> Any:
+    """`model(*inputs)`. A final `squeeze()` leaves a batch of one with no axis, so it gets one."""
+    output = model(*inputs)
+    return output.reshape(1) if isinstance(output, Tensor) and output.ndim == 0 else output
+
+
 def evaluate_forward(model: Module, inputs: Sequence[Any]) -> Any:
     """`model(*inputs)` in eval mode, with no graph. Other threads may go on training it."""
     with setting(evaluating, True), no_grad():
-        return model(*inputs)
+        return forward_rows(model, inputs)
 
 
 def _forward(model: Module, dtype: np.dtype, finish: Finish | None, *batch: Any) -> Any:

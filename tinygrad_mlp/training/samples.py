@@ -163,6 +163,8 @@ class Samples:
 
 def _stratified(order: Array, labels: Array, share: float) -> Array:
     """The first `share` of each class in `order`. A class of two rows or more is on both sides."""
+    # The smallest integers that hold the labels take less memory, and sort by radix.
+    labels = labels.astype(np.min_scalar_type(-max(-int(labels.min()), int(labels.max()) + 1)))
     sizes = np.unique(labels, return_counts=True)[1]
     ends = sizes.cumsum()
     # Rounding the running total keeps the whole at its share, too.

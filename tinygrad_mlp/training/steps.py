@@ -11,7 +11,7 @@ from ..nn import Module
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
 from .metrics import Rows
 from .objective import Objective, Penalty
-from .prediction import evaluate_forward
+from .prediction import evaluate_forward, forward_rows
 
 
 def train_step(
@@ -29,7 +29,7 @@ def train_step(
     """`bystanders` are the parameters of the model that the optimizer does not hold."""
     inputs, target, weights = _unpack(batch, weighted)
     extra = None if penalty is None else _penalty(penalty, model, _weight(target, weights))
-    loss, rows = objective.measure(model(*inputs), target, weights, extra)
+    loss, rows = objective.measure(forward_rows(model, inputs), target, weights, extra)
     loss.backward()
     if clip_value is not None:
         clip_grad_value_(optimizer.parameters, clip_value)
@@ -56,7 +56,7 @@ def gradient_step(
     """Add this batch's share to the gradient of the loss over the whole data."""
     inputs, target, weights = _unpack(batch, weighted)
     extra = None if penalty is None else _penalty(penalty, model, total_weight)
-    loss, rows = objective.measure(model(*inputs), target, weights, extra)
+    loss, rows = objective.measure(forward_rows(model, inputs), target, weights, extra)
     (loss * (_weight(target, weights) / total_weight)).backward()
     return rows
 
