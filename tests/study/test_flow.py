@@ -108,6 +108,24 @@ def test_activations_are_found_in_a_hand_written_forward():
     assert found == [(*pair, None) for pair in names]
 
 
+def test_weights_on_the_left_give_the_same_figures():
+    class ByColumn(nn.Module):
+        def __init__(self, first, second):
+            self.first, self.second = (nn.Parameter(x.weight.numpy().T) for x in (first, second))
+            self.mask = tm.ones(2)
+
+        def forward(self, x):
+            return (self.second @ (self.first @ x.T).relu()).T * self.mask
+
+    model = nn.MLP([6, 5, 2])
+    model[0].weight.data[:, 0] = 0
+    other = ByColumn(model[0], model[2])
+    pending = other(tm.ones(1, 6)).sum()
+    tables = [pd.DataFrame(flow_of(x).layers).drop(columns="name") for x in (model, other)]
+    pd.testing.assert_frame_equal(*tables)
+    pending.backward()  # no buffer has been written to
+
+
 def test_frozen_layers_have_no_gradient():
     model = nn.MLP([6, 4, 2])
     model[0].requires_grad_(False)

@@ -13,7 +13,7 @@ from ..autograd import Tensor, Value
 from ..autograd.graph import Node, Op, Step, history, walk
 from ..autograd.modes import observer, setting
 from ..nn import Module
-from .naming import expression, operand, unique_names, with_names
+from .naming import expression, operands_of, unique_names, with_names
 from .text import Numbers, Report, equation, indented
 
 
@@ -85,7 +85,7 @@ class Explanation(Report):
         """How the backward pass begins."""
         root = self.forward[-1]
         assert root.gradient is not None
-        meaning = f"x.grad stands for d {root.name} / d x, so the walk starts from"
+        meaning = f"Each .grad is a derivative of {root.name}, so the walk starts from"
         return "\n".join(equation((f"{meaning} {root.name}.grad =", root.gradient)))
 
     def __str__(self) -> str:
@@ -112,13 +112,15 @@ def explain(loss: Any, model: Module | None = None, *, gradient: Any = None) -> 
 
 
 def nodes_of(loss: Any) -> list[Node]:
-    """The constants that have a name or a shape, and then the tracked nodes, ending in `loss`."""
+    """The leaves in the order of their use, then the results. A bare number is no node."""
     if not isinstance(loss, Value | Tensor):
         raise TypeError(f"loss must be a Value or a Tensor, not a {type(loss).__name__}")
-    tracked = history(loss)
-    inputs = [x for node in tracked for x in node._inputs if isinstance(x, Node) and not x._tracked]
-    constants = [x for x in inputs if x.label is not None or getattr(x, "ndim", 0)]
-    return [*dict.fromkeys(constants), *tracked]
+    results = [node for node in history(loss) if node._op is not None]
+    inputs = [x for node in results for x in node._inputs if isinstance(x, Node) and x._op is None]
+    leaves = [
+        x for x in inputs if x._tracked or x.label is not None or (isinstance(x, Tensor) and x.ndim)
+    ]
+    return [*dict.fromkeys(leaves), *results] or [loss]
 
 
 def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanation:
@@ -130,14 +132,18 @@ def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanatio
     gradients |= {step.node: step.upstream for step in recorder.steps}
 
     names, read = unique_names(nodes, model), _Reader()
-    operands = {node: [operand(x, names) for x in node._inputs] for node in nodes}
+    operands = {node: operands_of(node, names) for node in nodes}
     forward = {}
     for node in nodes:
         name, op = names[node], node._op
         inputs = tuple(names[x] for x in node._inputs if isinstance(x, Node) and x in names)
-        definition = name if op is None else f"{name} = {expression(node, operands[node])}"
+        definition = name
+        if op is not None:
+            definition += f" = {expression(op, node._inputs, operands[node])}"
         numbers = read(node), read(gradients.get(node))
-        forward[name] = ForwardStep(name, op and op.name, inputs, definition, *numbers)
+        forward[name] = ForwardStep(
+            name, None if op is None else op.name, inputs, definition, *numbers
+        )
 
     steps = []
     uses: Counter[tuple[Node, Node]] = Counter()

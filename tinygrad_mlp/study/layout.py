@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from statistics import fmean
 
 Point = tuple[float, float]
 
@@ -19,7 +18,8 @@ _COLUMN_GAP = 38
 _LANE_GAP = 12  # between arrows that run from the end of one line to the start of the next
 _MOST_LANES = 4
 _SWEEPS = 4
-_SLIDE = 16 / 9
+_NARROW = 1000  # a picture of this width is never shrunk
+_SLIDE = 2.1  # width over height, with room for a caption
 
 
 @dataclass(eq=False)
@@ -76,21 +76,25 @@ def _link(source: Slot, user: Slot) -> Slot:
 
 
 def _set_heights(columns: list[list[Slot]]) -> None:
-    """Sweep back and forth, and move each slot level with its neighbours. That undoes crossings."""
-    for sweep in range(2 * _SWEEPS + 1):
-        for column in columns if sweep % 2 else reversed(columns):
-            for slot in column:
-                near = slot.inputs + slot.users if sweep else slot.users
-                slot.y = fmean([other.y for other in near] or [0])
-            column.sort(key=lambda slot: round(slot.y))
-            _spread(column)
+    """Sweep back and forth, and move each slot towards its neighbours."""
+    for _ in range(_SWEEPS):
+        for column in reversed(columns):
+            # In the order of their users, the slots of a tree have no crossings.
+            column.sort(key=lambda slot: (_level(slot, slot.users), _level(slot, slot.inputs)))
+            _spread(column, [_level(slot, slot.users) for slot in column])
+        for column in columns:
+            _spread(column, [_level(slot, slot.inputs) for slot in column])
 
 
-def _spread(column: list[Slot]) -> None:
-    """End overlaps, by the mean of pushing slots down and of pushing them up."""
+def _level(slot: Slot, neighbours: list[Slot]) -> float:
+    return sum([other.y for other in neighbours]) / len(neighbours) if neighbours else slot.y
+
+
+def _spread(column: list[Slot], levels: list[float]) -> None:
+    """Put slots near their levels with no overlap: midway between pushing down and pushing up."""
     gaps = [(a.height + b.height) / 2 + _ROW_GAP for a, b in pairwise(column)]
     offsets = list(accumulate(gaps, initial=0.0))
-    tops = [slot.y - offset for slot, offset in zip(column, offsets, strict=True)]
+    tops = [level - offset for level, offset in zip(levels, offsets, strict=True)]
     down, up = accumulate(tops, max), list(accumulate(reversed(tops), min))[::-1]
     for slot, offset, low, high in zip(column, offsets, down, up, strict=True):
         slot.y = offset + (low + high) / 2
@@ -111,22 +115,22 @@ def _extent(columns: list[list[Slot]]) -> Point:
 def _break_into_lines(columns: list[list[Slot]]) -> list[list[list[Slot]]]:
     """The lines that show the graph largest on a slide. One ends only where few arrows go on."""
     edges = list(accumulate(map(_width, columns), initial=0.0))
-    breaks = [i for i in range(1, len(columns)) if len(columns[i - 1]) <= _MOST_LANES]
 
-    def split(count: int) -> list[list[list[Slot]]]:
-        def nearest(x: float) -> int:
-            return min(breaks, key=lambda i: abs(edges[i] - x), default=0)
-
-        cuts = {0, len(columns), *[nearest(edges[-1] * i / count) for i in range(1, count)]}
-        return [columns[start:stop] for start, stop in pairwise(sorted(cuts))]
+    def split(limit: float) -> list[list[list[Slot]]]:
+        cuts = [0]
+        for i in range(1, len(columns)):
+            if edges[i] - edges[cuts[-1]] >= limit and len(columns[i - 1]) <= _MOST_LANES:
+                cuts.append(i)
+        return [columns[start:stop] for start, stop in pairwise([*cuts, len(columns)])]
 
     def cost(lines: list[list[list[Slot]]]) -> float:
         width = max(sum(map(_width, line)) for line in lines)
-        height = sum(bottom - top + 3 * _ROW_GAP for top, bottom in map(_extent, lines))
-        # A graph that is narrow anyway is not worth a second line.
-        return max(width, height * _SLIDE, 1000) + 100 * len(lines)
+        lanes = sum(len(line[-1]) + 2 for line in lines[:-1]) * _LANE_GAP
+        height = sum(bottom - top for top, bottom in map(_extent, lines)) + lanes
+        # Each break is harder to follow than a plain arrow, so it has to pay for itself.
+        return max(width, height * _SLIDE, _NARROW) + 3 * lanes
 
-    return min(map(split, range(1, int(len(columns) ** 0.5) + 2)), key=cost)
+    return min((split(edges[-1] * 0.93**n) for n in range(40)), key=cost)
 
 
 def _set_lines(lines: list[list[list[Slot]]]) -> Point:
@@ -140,7 +144,9 @@ def _set_lines(lines: list[list[list[Slot]]]) -> Point:
         for column in line:
             pitch = _width(column)
             for slot in column:
-                slot.x, slot.y, slot.width = x, slot.y - top + y, pitch - _COLUMN_GAP
+                if slot.inputs:  # no arrow has to reach a leaf, so it can stay narrow
+                    slot.width = pitch - _COLUMN_GAP
+                slot.x, slot.y = x + pitch - _COLUMN_GAP - slot.width, slot.y - top + y
             x += pitch
         x, y = x - _COLUMN_GAP, y + bottom - top
         if line is not lines[-1]:

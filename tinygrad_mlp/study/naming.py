@@ -7,28 +7,26 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from ..autograd import Tensor
-from ..autograd.graph import Node, Rule
+from ..autograd import Tensor, Value, array_ops, elementwise, indexing
+from ..autograd.graph import Node, Op, Rule
 from ..kernels.sparse import SparseRows
 from ..nn import Module
 from .text import number, printable
 
 _OPERATORS = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "pow": "{} ** {}",
-    "square": "{} ** 2",
-    "neg": "-{}",
-    "matmul": "{} @ {}",
-    "sparse_matmul": "{1} @ {0}",
+    elementwise.add: "{} + {}",
+    elementwise.sub: "{} - {}",
+    elementwise.mul: "{} * {}",
+    elementwise.div: "{} / {}",
+    elementwise.power: "{} ** {}",
+    elementwise.square: "{} ** 2",
+    elementwise.neg: "-{}",
+    array_ops.matmul: "{} @ {}",
+    array_ops.sparse_matmul: "{1} @ {0}",
 }
+_REDUCTIONS = (array_ops.reduce_sum, array_ops.reduce_max, array_ops.reduce_min)
 _VARIABLE = re.compile(r"(?<![A-Za-z_.])[A-Za-z_]\w*")
 
 
@@ -77,13 +75,20 @@ def _living_modules() -> list[Module]:
     return [x for x in gc.get_referrers(*classes) if issubclass(type(x), Module)]
 
 
-def operand(x: Any, names: dict[Node, str]) -> str:
-    """An input of an op: a node's name, a number, or a setting such as an axis."""
-    if isinstance(x, Node) and x in names:
-        return names[x]
-    if isinstance(x, Node | float | np.floating):
-        text = number(x.data if isinstance(x, Node) else x)  # type: ignore[attr-defined]
-        return f"({text})" if text.startswith("-") else text
+def operands_of(node: Node, names: dict[Node, str]) -> list[str]:
+    """The inputs of a node's op: names, numbers, and settings such as axes."""
+    texts = []
+    for x in node._inputs:
+        text = names[x] if isinstance(x, Node) and x in names else _literal(x)
+        texts.append(f"({text})" if node._op in _OPERATORS and text.startswith("-") else text)
+    return texts
+
+
+def _literal(x: Any) -> str:
+    if isinstance(x, Value | Tensor):
+        return _literal(x.data if isinstance(x, Value) else x.item())
+    if isinstance(x, float):
+        return number(x)
     if isinstance(x, slice):
         ends = ["" if end is None else str(end) for end in (x.start, x.stop, x.step)]
         return ":".join(ends).removesuffix(":")
@@ -92,22 +97,20 @@ def operand(x: Any, names: dict[Node, str]) -> str:
     return "..." if x is ... else printable(x)
 
 
-def expression(node: Node, operands: list[str]) -> str:
-    """The right-hand side of `node = ...`."""
-    assert node._op is not None
-    name, rules = node._op.name, node._op.rules
-    if name in _OPERATORS and len(operands) >= _OPERATORS[name].count("{"):
-        return _OPERATORS[name].format(*operands)
-    if name == "index":
+def expression(op: Op, inputs: Sequence[Any], operands: list[str]) -> str:
+    """An op on its inputs, much as one would type it."""
+    if op in _OPERATORS:
+        return _OPERATORS[op].format(*operands)
+    if op is indexing.index:
         return f"{operands[0]}[{', '.join(operands[1:])}]"
-    if name == "transpose" and node._inputs[1:] == ((1, 0),):
+    if op is array_ops.transpose and inputs[1] == (1, 0):
         return f"{operands[0]}.T"
-    if name in ("sum", "max", "min") and len(operands) == 3 > len(rules):
-        x, axes, _ = node._inputs
-        operands = operands[:1] + [f"axis={axes[0] if len(axes) == 1 else axes}"] * (
-            len(axes) < x.ndim
-        )
-    return f"{printable(name)}({', '.join(operands)})"
+    if op in _REDUCTIONS:
+        x, axes, _ = inputs
+        operands = operands[:1]
+        if len(axes) < x.ndim:
+            operands.append(f"axis={axes[0] if len(axes) == 1 else axes}")
+    return f"{printable(op.name)}({', '.join(operands)})"
 
 
 def with_names(rule: Rule, arguments: list[str]) -> tuple[str, list[str]]:
@@ -118,7 +121,6 @@ def with_names(rule: Rule, arguments: list[str]) -> tuple[str, list[str]]:
     return _VARIABLE.sub(lambda match: names.get(match[0], match[0]), formula), used
 
 
-@lru_cache(256)
 def _variables(function: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]

@@ -38,10 +38,8 @@ def plot_activations(
     """
     if not isinstance(activations, Mapping):
         names = [activations] if isinstance(activations, str) else activations
-        activations = {
-            name: _ELEMENTWISE[check_choice("an activation", name, _ELEMENTWISE)]()
-            for name in names
-        }
+        chosen = [check_choice("an activation", name, _ELEMENTWISE) for name in names]
+        return plot_activations({x: _ELEMENTWISE[x]() for x in chosen}, limits=limits, axes=axes)
     axes = axes_grid(axes, check_count("the number of activations", len(activations)), 4, (3.2, 3))
     z = Tensor(np.linspace(*limits, 801), requires_grad=True)
     for ax, (name, function) in zip(axes, activations.items(), strict=False):
@@ -143,8 +141,8 @@ def plot_network(model: Any, *, ax: Any = None) -> Any:
     roles = ["input", *["hidden"] * (len(sizes) - 2), "output"]
     for x, (size, role, ys) in enumerate(zip(sizes, roles, heights, strict=True)):
         ax.scatter([x] * len(ys), ys, s=300, color="white", edgecolors="black", zorder=3)
-        more = "\N{VERTICAL ELLIPSIS}\n" * (size > len(ys))
-        ax.text(x, -shown.max() / 2, f"{more}{role}\n{size:,}", ha="center", va="top")
+        more = "\N{VERTICAL ELLIPSIS}" * (size > len(ys))
+        ax.text(x, -shown.max() / 2, f"{more}\n{role}\n{size:,}", ha="center", va="top")
     ax.set(xlim=(-0.4, len(sizes) - 0.6), ylim=(-shown.max() * 0.7 - 0.3, shown.max() / 2))
     ax.set_axis_off()
     return ax

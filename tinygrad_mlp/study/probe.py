@@ -69,13 +69,14 @@ def measure(model: Module, objective: Objective, data: Samples) -> tuple[float, 
 def _buffers_restored(model: Module) -> Iterator[None]:
     """Undo what a pass in training mode does to running statistics and dropout's stream."""
     parameters = set(model.parameters())
-    saved = {t: t.detach().copy() for _, t in model.named_tensors() if t not in parameters}
+    saved = {t: t.numpy() for _, t in model.named_tensors() if t not in parameters}
     try:
         yield
     finally:
         with no_grad():
             for tensor, values in saved.items():
-                tensor[...] = values
+                if not np.array_equal(tensor._array, values):  # a write would void a user's graph
+                    tensor[...] = values
 
 
 class _Layer:
@@ -90,13 +91,14 @@ class _Layer:
         self.signal: float | None = None
         self.gradient: Tensor | None = None
 
-    def add(self, activation: str | None, output: Array, gradient: Tensor | None) -> None:
+    def add(self, use: _Use) -> None:
+        activation, output = use.activation, use.by_row()
         self.activation = activation
-        if gradient is not None:
-            self.signal = (self.signal or 0.0) + sum_of_squares(gradient._array)
+        if use.gradient is not None:
+            self.signal = (self.signal or 0.0) + sum_of_squares(use.gradient._array)
         self.values += output.size
         self.squares += sum_of_squares(output)
-        self.alive = self.alive | np.atleast_2d(output != 0).any(axis=0)
+        self.alive = self.alive | output.any(axis=0)
         if activation in _SATURATION:
             middle, reach = _SATURATION[activation]
             self.saturated += int(np.count_nonzero(np.abs(output - middle) > reach))
@@ -122,8 +124,16 @@ class _Use:
     layer: _Layer
     product: Tensor
     output: Tensor
+    unit_axis: int  # of the product: -1 for x @ W, and -2 for W @ x
     activation: str | None = None
     gradient: Tensor | None = None  # of the product
+
+    def by_row(self) -> Array:
+        """The output as (rows, units)."""
+        output = self.output._array
+        if output.shape == self.product.shape:
+            output = output.swapaxes(self.unit_axis, -1)
+        return output.reshape(-1, self.product.shape[self.unit_axis])
 
 
 class _Probe:
@@ -146,7 +156,8 @@ class _Probe:
         if weight is not None and op.name in _PRODUCTS:
             name = self.names[weight].removesuffix(".weight")
             layer = self.layers.setdefault(weight, _Layer(name))
-            self.uses[out] = self.products[out] = _Use(layer, out, out)
+            is_left = op.name == "matmul" and tensors[0] in self.weights
+            self.uses[out] = self.products[out] = _Use(layer, out, out, -2 if is_left else -1)
         elif uses:
             use = self.uses[out] = max(uses, key=lambda use: use.product._serial)
             if use.activation is None and out.size == use.product.size:
@@ -163,7 +174,7 @@ class _Probe:
 
     def end_batch(self, gradients: dict[Tensor, Tensor]) -> None:
         for use in self.products.values():
-            use.layer.add(use.activation, use.output._array, use.gradient)
+            use.layer.add(use)
         for weight, layer in self.layers.items():
             if (new := gradients.get(weight)) is not None:
                 layer.gradient = new if layer.gradient is None else layer.gradient + new

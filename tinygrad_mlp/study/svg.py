@@ -23,7 +23,7 @@ _CHARACTER = 0.61 * _FONT_SIZE  # the widest of those fonts
 _LINE = 18
 _PADDING = 8
 _HEADER = 24
-_INK, _GRADIENT_INK, _FAINT, _RULE = "#1c2430", "#b3400c", "#667080", "#8a94a3"
+_INK, _GRADIENT_INK, _RULE = "#1c2430", "#b3400c", "#8a94a3"
 FILLS = {"constant": "#eceef1", "leaf": "#d5efdc", "result": "#dbe8fb"}
 
 
@@ -38,75 +38,89 @@ def title_of(node: ForwardStep) -> str:
 
 
 def rows_of(value: Numbers) -> list[str]:
-    return grid(value, 3 if np.ndim(value) else 4) or [norm(value)]
+    return grid(value, 3) or [norm(value)]
+
+
+class _Box:
+    """A node's title, value and gradient. Until its last contribution, that is the sum so far."""
+
+    def __init__(self, node: ForwardStep, sums: list[Numbers]) -> None:
+        self.node, self.value, self.sums = node, rows_of(node.value), list(map(rows_of, sums))
+        rows, panels = len(self.value), 2 if sums else 1
+        characters = max(len(row) for numbers in [self.value, *self.sums] for row in numbers)
+        # Tall numbers stand side by side, under their words. Wide ones lie on top of each other.
+        self.is_tall = rows > 1 and rows >= 2 * len(self.value[0].split())
+        if self.is_tall:
+            across, down = (max(characters, len("value")) + 2) * panels - 2, rows + 1
+        else:
+            across, down = len("value ") + characters, rows * panels
+        title = sum(1 + (east_asian_width(c) in "WF") for c in title_of(node))
+        width = max(across, title) * _CHARACTER + 2 * _PADDING
+        self.size = width, _HEADER + down * _LINE + _PADDING
+
+    def svg(self, place: int, slot: Slot, partial_sums: bool) -> str:
+        size = f'width="{slot.width:.0f}" rx="6"'
+        title = _text(title_of(self.node), _PADDING, _HEADER - 7, 'font-weight="bold"')
+        sums = self.sums if partial_sums else self.sums[-1:]
+        gradients = [self._panel("grad", rows, slot.width, _GRADIENT_INK) for rows in sums]
+        return (
+            f'<g class="node" data-node="{place}" '
+            f'transform="translate({slot.x:.0f} {slot.y - slot.height / 2:.0f})">'
+            f'<rect {size} height="{_HEADER}" fill="{FILLS[kind_of(self.node)]}"/>'
+            f'<rect class="frame" {size} height="{slot.height:.0f}" fill="none" stroke="{_RULE}"/>'
+            f"{title}{self._panel('value', self.value, slot.width, _INK)}{''.join(gradients)}</g>"
+        )
+
+    def _panel(self, word: str, rows: list[str], width: float, ink: str) -> str:
+        top, right = _HEADER + _LINE - 1, width - _PADDING
+        if self.is_tall:
+            if word == "value" and self.sums:
+                right = width / 2 - _CHARACTER
+            rows, texts = [word, *rows], []
+        else:
+            top += _LINE * len(rows) * (word == "grad")
+            texts = [_text(word, _PADDING, top, "")]
+        texts += [
+            _text(row, right, top + i * _LINE, 'text-anchor="end"') for i, row in enumerate(rows)
+        ]
+        return f'<g class="{word}" fill="{ink}">{"".join(texts)}</g>'
 
 
 class Picture:
     """The graph, laid out. A node goes by its place in the forward pass."""
 
     def __init__(self, explanation: Explanation) -> None:
-        self.nodes = nodes = explanation.forward
+        nodes = explanation.forward
         self.places = {node.name: place for place, node in enumerate(nodes)}
-        self.gradients = [[] if x.gradient is None else [rows_of(x.gradient)] for x in nodes]
-        # Before its last contribution arrives, a node shows the sum so far.
-        for step in reversed(explanation.steps):
+        sums: dict[str, list[Numbers]] = {node.name: [] for node in nodes}
+        for step in explanation.steps:
             if step.earlier is not None:
-                self.gradients[self.places[step.parent]].insert(0, rows_of(step.earlier))
-        self.values = [rows_of(node.value) for node in nodes]
+                sums[step.parent].append(step.earlier)
+        self.boxes = [
+            _Box(x, [] if x.gradient is None else [*sums[x.name], x.gradient]) for x in nodes
+        ]
         inputs = [[self.places[name] for name in node.inputs] for node in nodes]
-        self.layout = arrange([self._size(place) for place in range(len(nodes))], inputs)
+        self.layout = arrange([box.size for box in self.boxes], inputs)
 
     def svg(self, partial_sums: bool = False) -> str:
-        width, height = math.ceil(self.layout.width), math.ceil(self.layout.height)
-        arrows = [_arrow(*ends, slots) for ends, slots in self.layout.arrows.items()]
+        layout = self.layout
+        width, height = math.ceil(layout.width), math.ceil(layout.height)
         return "\n".join(
             [
                 f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
                 f'viewBox="0 0 {width} {height}" font-family="{_FONT}" font-size="{_FONT_SIZE}">',
                 f'<rect width="{width}" height="{height}" fill="white"/>',
                 f'<g color="{_RULE}" stroke="currentColor" stroke-width="1.5">',
-                *arrows,
+                *[_arrow(*ends, slots) for ends, slots in layout.arrows.items()],
                 "</g>",
-                *[self._box(place, partial_sums) for place in range(len(self.nodes))],
+                *[box.svg(i, layout.boxes[i], partial_sums) for i, box in enumerate(self.boxes)],
                 "</svg>",
-            ]
-        )
-
-    def _size(self, place: int) -> Point:
-        values, gradients = self.values[place], self.gradients[place]
-        widest = max(len(row) for rows in [values, *gradients] for row in rows) + len("value ")
-        title = sum(1 + (east_asian_width(c) in "WF") for c in title_of(self.nodes[place]))
-        rows = len(values) * (2 if gradients else 1)
-        return max(widest, title) * _CHARACTER + 2 * _PADDING, _HEADER + rows * _LINE + _PADDING
-
-    def _box(self, place: int, partial_sums: bool) -> str:
-        node, slot, values = self.nodes[place], self.layout.boxes[place], self.values[place]
-        size = f'width="{slot.width:.0f}" rx="6"'
-        gradients = self.gradients[place][0 if partial_sums else -1 :]
-        return "".join(
-            [
-                f'<g class="node" data-node="{place}" '
-                f'transform="translate({slot.x:.0f} {slot.y - slot.height / 2:.0f})">',
-                f'<rect {size} height="{_HEADER}" fill="{FILLS[kind_of(node)]}"/>',
-                f'<rect class="frame" {size} height="{slot.height:.0f}" fill="none" ',
-                f'stroke="{_RULE}"/>',
-                _text(title_of(node), _PADDING, _HEADER - 7, f'fill="{_INK}" font-weight="bold"'),
-                _numbers("value", values, slot, 0, _INK),
-                *[_numbers("grad", rows, slot, len(values), _GRADIENT_INK) for rows in gradients],
-                "</g>",
             ]
         )
 
 
 def _text(text: str, x: float, y: float, style: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" xml:space="preserve" {style}>{escape(text)}</text>'
-
-
-def _numbers(word: str, rows: list[str], box: Slot, first_row: int, ink: str) -> str:
-    top, right = _HEADER + (first_row + 1) * _LINE - 1, box.width - _PADDING
-    texts = [_text(row, right, top + i * _LINE, 'text-anchor="end"') for i, row in enumerate(rows)]
-    label = _text(word, _PADDING, top, f'fill="{_FAINT}"' if word == "value" else "")
-    return f'<g class="{word}" fill="{ink}">{label}{"".join(texts)}</g>'
 
 
 def _arrow(source: int, user: int, slots: Sequence[Slot]) -> str:

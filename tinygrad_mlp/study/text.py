@@ -13,7 +13,7 @@ Numbers = float | Array
 
 # A tensor is printed whole up to this many elements, rows and columns.
 _MOST_ELEMENTS, _MOST_ROWS, _MOST_COLUMNS = 40, 10, 10
-_PAGE_WIDTH = 94
+_PAGE_WIDTH = 112
 
 
 def printable(name: object) -> str:
@@ -45,7 +45,23 @@ def grid(value: Numbers, digits: int = 4) -> list[str] | None:
     rows = array.reshape(-1, array.shape[-1])
     if len(rows) > _MOST_ROWS or rows.shape[1] > _MOST_COLUMNS:
         return None
-    return table([[number(x, digits) for x in row] for row in rows], ">" * rows.shape[1], " ")
+    if rows.size == 1:
+        return [number(rows.item())]
+    spec = _common_format(rows, digits)
+    return table([[format(x + 0.0, spec) for x in row] for row in rows], ">" * rows.shape[1], " ")
+
+
+def _common_format(array: Array, digits: int) -> str:
+    """The fewest decimals that give the largest element its `digits`, so that points line up."""
+    array = array.astype(np.float64)
+    if 1e-3 <= (largest := np.abs(array).max()) < 1e5:
+        most = max(digits - 1 - math.floor(math.log10(largest)), 0)
+        rounded = array.round(most)
+        if np.count_nonzero(rounded) == np.count_nonzero(array):  # or a small one would read as 0
+            return (
+                f".{min(n for n in range(most + 1) if np.allclose(rounded.round(n), rounded, 0))}f"
+            )
+    return f".{digits}g"
 
 
 def norm(value: Numbers) -> str:
@@ -66,12 +82,14 @@ def block(value: Numbers) -> list[str]:
 
 
 def equation(*terms: tuple[str, Numbers]) -> list[str]:
-    """Words, each followed by its numbers, side by side for as long as they fit the page."""
+    """Words and their numbers, side by side for as long as they fit the page."""
+    blocks = [block(value) for _, value in terms]
+    words_on_top = len(blocks) > 1 and max(map(len, blocks)) > 1
     lines: list[str] = []
     row: list[str] = []
-    for words, value in terms:
-        term = _beside([words], block(value))
-        joined = _beside(row, term) if row else term
+    for (words, _), numbers in zip(terms, blocks, strict=True):
+        term = [words, *numbers] if words_on_top else _beside([words], numbers, " ")
+        joined = _beside(row, term, "  " if words_on_top else " ") if row else term
         if row and max(map(len, joined)) > _PAGE_WIDTH:
             lines, joined = lines + row, term
         row = joined
@@ -82,8 +100,8 @@ def indented(lines: Iterable[str], width: int) -> list[str]:
     return [" " * width + line for line in lines]
 
 
-def _beside(left: list[str], right: list[str]) -> list[str]:
-    return table(list(zip_longest(left, right, fillvalue="")), "<<", " " * min(len(left), 2))
+def _beside(left: list[str], right: list[str], gap: str) -> list[str]:
+    return table(list(zip_longest(left, right, fillvalue="")), "<<", gap)
 
 
 class Report:
