@@ -1,5 +1,9 @@
 #include "arrays.h"
 
+#include <algorithm>
+#include <new>
+#include <vector>
+
 namespace tmlp {
 namespace {
 
@@ -7,6 +11,62 @@ using Api = py::detail::npy_api;
 
 // Smaller arrays are not worth the second object that aligning them takes.
 constexpr double kAlignFromBytes = 8192;
+
+// The C library gives the memory of a large temporary back to the OS, and faults it in again for
+// the next: that was 40% of an eager training step. So the last few blocks are kept, under the GIL.
+class Recycler {
+ public:
+  static constexpr size_t kLargestBlock = 8 << 20;
+
+  // A capsule that owns `bytes` of aligned memory at `data`.
+  static py::object take(size_t bytes, char*& data) {
+    const auto fits = [&](const Block* block) { return block->bytes == bytes; };
+    const auto found = std::find_if(spare().rbegin(), spare().rend(), fits);  // the warmest first
+    Block* block;
+    if (found == spare().rend()) {
+      block = new (::operator new(sizeof(Block) + bytes, kAlignment)) Block{bytes};
+    } else {
+      block = *found;
+      spare().erase(std::next(found).base());
+      spare_bytes_ -= bytes;
+    }
+    data = reinterpret_cast<char*>(block + 1);
+    PyObject* capsule = PyCapsule_New(block, nullptr, give_back);
+    if (capsule) return py::reinterpret_steal<py::object>(capsule);
+    ::operator delete(block, kAlignment);
+    throw py::error_already_set();
+  }
+
+ private:
+  static constexpr size_t kMostBlocks = 64, kMostBytes = 24 << 20;
+  static constexpr std::align_val_t kAlignment{kCacheLine};
+
+  struct alignas(kCacheLine) Block {
+    size_t bytes;
+  };
+
+  // Never destroyed, since arrays may outlive the module's statics; never grown, so never throws.
+  static std::vector<Block*>& spare() {
+    static std::vector<Block*>& blocks = *[] {
+      auto* list = new std::vector<Block*>;
+      list->reserve(kMostBlocks + 1);
+      return list;
+    }();
+    return blocks;
+  }
+
+  static void give_back(PyObject* capsule) {
+    spare().push_back(static_cast<Block*>(PyCapsule_GetPointer(capsule, nullptr)));
+    spare_bytes_ += spare().back()->bytes;
+    while (spare().size() > kMostBlocks || spare_bytes_ > kMostBytes) {
+      spare_bytes_ -= spare().front()->bytes;
+      ::operator delete(spare().front(), kAlignment);
+      spare().erase(spare().begin());
+    }
+  }
+
+  static inline size_t spare_bytes_ = 0;
+};
 
 bool dtype_of(PyObject* descr, DType& dtype, int& item_size) {
   const auto* fields = py::detail::array_descriptor_proxy(descr);
@@ -122,11 +182,17 @@ py::object new_array(const Shape& shape, DType dtype) {
     return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, nullptr, 0,
                       {});
   }
-  const intptr_t padded = static_cast<intptr_t>(bytes) + kCacheLine;
-  const py::object memory =
-      make_array(api.PyArray_DescrFromType_(Api::NPY_UBYTE_), 1, &padded, nullptr, nullptr, 0, {});
-  char* data = py::detail::array_proxy(memory.ptr())->data;
-  data += -reinterpret_cast<uintptr_t>(data) % kCacheLine;
+  char* data;
+  py::object memory;
+  if (bytes <= Recycler::kLargestBlock) {
+    memory = Recycler::take(static_cast<size_t>(bytes), data);
+  } else {  // from NumPy, which asks for huge pages
+    const intptr_t padded = static_cast<intptr_t>(bytes) + kCacheLine;
+    memory = make_array(api.PyArray_DescrFromType_(Api::NPY_UBYTE_), 1, &padded, nullptr, nullptr,
+                        0, {});
+    data = py::detail::array_proxy(memory.ptr())->data;
+    data += -reinterpret_cast<uintptr_t>(data) % kCacheLine;
+  }
   return make_array(api.PyArray_DescrFromType_(type), shape.ndim, shape.size, nullptr, data,
                     Api::NPY_ARRAY_WRITEABLE_, memory);
 }

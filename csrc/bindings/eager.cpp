@@ -1,5 +1,8 @@
 // The kernels, called one at a time. Each allocates its result, builds an instruction and runs it.
+#include <algorithm>
+
 #include "../runtime/cpu.h"
+#include "../runtime/pool.h"
 #include "../runtime/shuffle.h"
 #include "arrays.h"
 
@@ -106,6 +109,21 @@ py::object reduce(const std::string& name, py::handle matrix) {
   return result;
 }
 
+// Returns None unless `values` has rows of contiguous floats.
+py::object all_finite(py::handle values) {
+  ArrayRef array;
+  Rows x;
+  if (!try_array(values, array) || !is_float(array.dtype) || !view_as_rows(array, x) ||
+      x.matrix.col_stride != 1)
+    return py::none();
+  bool answers[kMaxThreads];
+  Instruction instruction;
+  build_all_finite(instruction, x, answers);
+  run(instruction);
+  return py::bool_(std::find(answers, answers + instruction.parts, false) ==
+                   answers + instruction.parts);
+}
+
 py::object softmax(const std::string& kind, py::handle matrix, py::handle labels) {
   const ArrayRef x = array_of(matrix);
   const int slot = kind == "softmax"         ? 1
@@ -160,6 +178,7 @@ void define_eager_kernels(py::module_& module) {
   module.def("matmul", matmul);
   module.def("sparse_matmul", sparse_matmul);
   module.def("reduce", reduce);
+  module.def("all_finite", all_finite);
   module.def("softmax", softmax);
   module.def("check_labels", check_labels);
   module.def("uniform", uniform);

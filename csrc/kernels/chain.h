@@ -1,10 +1,8 @@
 // The vector interpreter: runs a chain of element-wise steps over tiles that fit in L1.
 #pragma once
 
-#include <utility>
-
 #include "copy.h"
-#include "ops.h"
+#include "loops.h"
 
 namespace tmlp {
 namespace {
@@ -14,96 +12,6 @@ constexpr Index kTileBytes = 4096;
 // The extra lines keep registers from sharing cache sets.
 constexpr Index kRegisterBytes = kTileBytes + 5 * kCacheLine;
 constexpr Index kChainScratchBytes = kMaxRegisters * kRegisterBytes + kMaxOperands * kCacheLine;
-
-// An operand within one tile. A broadcast scalar is one vector, with both strides 0.
-template <class T>
-struct Cursor {
-  T* data;
-  Index row_stride, col_stride;
-};
-
-template <class T, auto op, size_t... I>
-void run_step(const Cursor<T>* cursors, const Step& step, Index rows, Index cols) {
-  Cursor<T> out = cursors[step.out], in[] = {cursors[step.in[I]]...};
-  for (Index i = 0; i < rows; ++i) {
-    for_each_vector<T>(cols, [&](Index j, auto load, auto store) {
-      store(out.data + j, op(load(in[I].data + j * in[I].col_stride)...));
-    });
-    out.data += out.row_stride;
-    ((in[I].data += in[I].row_stride), ...);
-  }
-}
-
-template <class T>
-struct OpTable {
-  using Function = void (*)(const Cursor<T>*, const Step&, Index, Index);
-  static constexpr int kCapacity = 48;
-  OpInfo info[kCapacity] = {};
-  Function function[kCapacity] = {};
-  int size = 0;
-
-  template <class... Operands>
-  static constexpr size_t arity(Vec<T> (*)(Operands...)) {
-    return sizeof...(Operands);
-  }
-  template <auto op, size_t... I>
-  static constexpr Function instantiate(std::index_sequence<I...>) {
-    return run_step<T, op, I...>;
-  }
-  template <auto op>
-  constexpr void define(const char* name, int cycles = 1) {
-    info[size] = {name, arity(op), cycles};
-    function[size++] = instantiate<op>(std::make_index_sequence<arity(op)>());
-  }
-
-  constexpr OpTable() {
-    using O = Ops<T>;
-    define<O::copy>("copy");
-    define<O::neg>("neg");
-    define<O::abs>("abs");
-    define<O::sign>("sign");
-    define<O::relu>("relu");
-    define<O::sqrt>("sqrt", 6);
-    define<O::exp>("exp", 6);
-    define<O::expm1>("expm1", 8);
-    define<O::log>("log", 10);
-    define<O::log1p>("log1p", 14);
-    define<O::sin>("sin", 8);
-    define<O::cos>("cos", 8);
-    define<O::tanh>("tanh", 9);
-    define<O::sigmoid>("sigmoid", 8);
-    define<O::softplus>("softplus", 22);
-    define<O::normal_cdf>("normal_cdf", 16);
-    define<O::add>("add");
-    define<O::sub>("sub");
-    define<O::mul>("mul");
-    define<O::div>("div", 4);
-    define<O::pow>("pow", 30);
-    define<O::maximum>("maximum");
-    define<O::minimum>("minimum");
-    define<O::chain>("chain");
-    define<O::lt>("lt");
-    define<O::le>("le");
-    define<O::gt>("gt");
-    define<O::ge>("ge");
-    define<O::eq>("eq");
-    define<O::ne>("ne");
-    define<O::both>("and");
-    define<O::either>("or");
-    define<O::where>("where");
-    define<O::mul_add>("add(mul(_,_),_)", 2);
-    define<O::descend>("sub(_,mul(_,_))", 2);
-    define<O::blend>("add(mul(_,_),mul(_,_))", 2);
-    define<O::blend_product>("add(mul(_,_),mul(_,mul(_,_)))", 3);
-    define<O::descend_scaled>("sub(_,div(mul(_,_),add(sqrt(_),_)))", 9);
-    define<O::gate>("chain(_,gt(_,_))", 2);
-    define<O::chain_descend>("chain(_,sub(_,mul(_,_)))", 2);
-    define<O::chain_mul_sub>("chain(_,mul(_,sub(_,_)))", 2);
-  }
-};
-
-template <class T>
-constexpr OpTable<T> kOps;
 
 template <class T>
 TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer) {
@@ -159,7 +67,8 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
           const Matrix to = offset(matrix_at(instruction, step.out, outer), i, j);
           store_block(cursors[step.in[0]].data, pitch, height, width, to);
         } else {
-          kOps<T>.function[step.op](cursors, step, height, width);
+          kLoops<T>.functions[step.op](cursors, &step, height, width);
+          s += kLoops<T>.loops[step.op].n_steps - 1;
         }
       }
     }

@@ -121,7 +121,7 @@ class Matmul {
     strip.finish = last && in_registers ? plan_.finish : Finish::kStore;
     strip.scalar = 0;
     strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
-    strip.prefetch_other = strip.finish == Finish::kDescend && plan_.prefetch_other;
+    strip.n_streams = 0;
     if (last && in_registers) {
       out = offset(matrix_at(instruction_, plan_.out, outer_), top_, cols.begin);
       if (plan_.other) other = offset(matrix_at(instruction_, plan_.other, outer_), 0, cols.begin);
@@ -164,6 +164,7 @@ class Matmul {
         }
         strip.partial = adds_partial ? at<T>(partial, i) : nullptr;
         strip.other = at<T>(other, i);
+        if (last && plan_.prefetch_epilogue) list_streams(strip, i, cols.begin);
         strip.out = at<T>(out, banded ? i - unfinished : i);
         const auto& tiles = kTiles<T>.function[height - 1];
         if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
@@ -176,6 +177,15 @@ class Matmul {
           unfinished = i;
         }
       }
+    }
+  }
+
+  void list_streams(Strip<T>& strip, Index row, Index column) const {
+    strip.n_streams = 0;
+    for (int k = 3; k < instruction_.n_operands && strip.n_streams < kMaxStreams; ++k) {
+      const Operand& operand = instruction_.operands[k];
+      if (operand.place != Place::kDirect || operand.matrix.row_stride == 0) continue;
+      strip.streams[strip.n_streams++] = offset(matrix_at(instruction_, k, outer_), row, column);
     }
   }
 

@@ -137,7 +137,8 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
   plan.prefetch_b = depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
-  plan.prefetch_other = depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
+  plan.prefetch_epilogue =
+      !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
   plan.may_skip = depth >= kMinSkipDepth && m >= 24 && n >= 4 * W && m * n * depth >= 8192 * W &&
                   (a.col_stride == 1 || a.row_stride == 1);
   // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.

@@ -8,7 +8,7 @@
 namespace tmlp {
 namespace {
 
-constexpr int kMaxTileRows = 8, kMaxTileVectors = 8;
+constexpr int kMaxTileRows = 8, kMaxTileVectors = 8, kMaxStreams = 4;
 
 // A tile needs a register for each sum, for the shorter of its two sides, and for one more value.
 constexpr bool tile_fits(int rows, int vectors) {
@@ -40,13 +40,15 @@ struct Strip {
   const T* partial;  // the sums of earlier chunks of the depth, or null
   Index partial_pitch;
   Finish finish;
-  bool prefetch_other;
+
   T scalar;
   const T* other;
   Index other_pitch;
   T* out;
   Index out_pitch;
   Prefetcher* ahead;
+  int n_streams;
+  Matrix streams[kMaxStreams];  // what the epilogue will need from beyond L2, at the strip's start
 };
 
 // A run of tiles along the strip. `last_lanes` is how much of the very last vector exists.
@@ -57,10 +59,10 @@ void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
   for (; tiles > 0; --tiles, column += C * W) {
     const auto tail = V::tail(tiles == 1 ? last_lanes : W);
     if (s.ahead) s.ahead->advance();
-    if (s.prefetch_other) {
-      TMLP_UNROLL
-      for (int r = 0; r < R; ++r)
-        prefetch_bytes(s.other + r * s.other_pitch + column, sizeof(V) * C);
+    for (int i = 0; i < s.n_streams; ++i) {
+      const T* row = at<T>(s.streams[i]) + column;
+      for (int r = 0; r < R; ++r, row += s.streams[i].row_stride)
+        prefetch_bytes(row, sizeof(V) * C);
     }
 
     V sums[R][C];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "matmul_plan.h"
+#include "reduce.h"
 
 namespace tmlp {
 namespace {
@@ -66,21 +67,6 @@ double needed_share(const Matrix& a, Index rows, Index depth, Index height) {
     }
   }
   return static_cast<double>(needed) / seen;
-}
-
-template <class T>
-bool all_finite(const T* b, Index pitch, Index rows, Index cols) {
-  using V = Vec<T>;
-  V poison = V::splat(0);  // x - x is zero unless x is infinite or NaN
-  for (Index i = 0; i < rows; ++i, b += pitch) {
-    V row = V::splat(0);
-    for_each_vector<T>(cols, [&](Index j, auto load, auto) {
-      const V x = load(b + j);
-      row = row | (x - x);
-    });
-    poison = poison | row;
-  }
-  return Math<T>::all(poison == V::splat(0));
 }
 
 }  // namespace

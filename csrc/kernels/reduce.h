@@ -108,6 +108,22 @@ void run_reduce(const Instruction& instruction, int part, T neutral) {
   }
 }
 
+template <class T>
+bool all_finite(const T* b, Index pitch, Index rows, Index cols) {
+  using V = Vec<T>;
+  if (pitch == cols) cols *= rows, rows = 1;
+  V poison = V::splat(0);  // x - x is zero unless x is infinite or NaN
+  for (Index i = 0; i < rows; ++i, b += pitch) {
+    V row = V::splat(0);
+    for_each_vector<T>(cols, [&](Index j, auto load, auto) {
+      const V x = load(b + j);
+      row = row | (x - x);
+    });
+    poison = poison | row;
+  }
+  return Math<T>::all(poison == V::splat(0));
+}
+
 // The first position of the largest value of each row, or of its first NaN.
 template <class T>
 void run_argmax(const Instruction& instruction, int part) {

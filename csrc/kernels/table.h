@@ -32,6 +32,12 @@ void run(const Instruction& instruction, int part, const Context& context) {
       return run_reduce<T, Ops<T>::minimum>(instruction, part, INFINITY);
     case Kernel::kArgmax:
       return run_argmax<T>(instruction, part);
+    case Kernel::kAllFinite: {
+      const Matrix x = offset(instruction.operands[0].matrix, rows().begin, 0);
+      at<bool>(instruction.operands[1].matrix)[part] =
+          all_finite(at<T>(x), x.row_stride, rows().size(), instruction.cols);
+      return;
+    }
     case Kernel::kSoftmax:
       return Softmax<T>(instruction).run(rows());
     case Kernel::kUniform:
@@ -66,8 +72,8 @@ double burn(Index rounds) {
 }
 
 template <class T>
-constexpr KernelTable kTable{Vec<T>::lanes,  kOps<T>.info, kOps<T>.size,
-                             plan_matmul<T>, run<T>,       burn<T>};
+constexpr KernelTable kTable{Vec<T>::lanes,     kLoops<T>.ops,  kLoops<T>.n_ops, kLoops<T>.loops,
+                             kLoops<T>.n_loops, plan_matmul<T>, run<T>,          burn<T>};
 
 }  // namespace
 }  // namespace tmlp

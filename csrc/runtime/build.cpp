@@ -149,6 +149,7 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
         sizes[instruction.n_outer];
   }
   add_chain(instruction, walk, chain);
+  choose_loops(instruction);
 }
 
 Shape product_shape(const ArrayRef& a, const ArrayRef& b) {
@@ -199,6 +200,7 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
       instruction.operands[2].matrix.row_stride != instruction.cols)
     instruction.flat = false;
   choose_finish(instruction, product.place);
+  choose_loops(instruction);
   instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
   distribute(instruction, 1);
 }
@@ -320,6 +322,14 @@ void build_reduce(Instruction& instruction, Kernel kernel, const ArrayRef& x, co
 
   const double vectors = vectors_in(instruction, x.sizes[0], x.sizes[1]);
   instruction.cycles += m.col_stride == 1 ? vectors + 6.0 * x.sizes[0] : vectors + 2.0 * x.sizes[1];
+}
+
+void build_all_finite(Instruction& instruction, const Rows& x, bool* answers) {
+  require(x.matrix.col_stride == 1, "the rows must be contiguous");
+  begin_instruction(instruction, Kernel::kAllFinite, x.matrix.dtype, x.rows, x.cols);
+  add_operand(instruction, {}, false).matrix = x.matrix;
+  add_operand(instruction, {}, true).matrix.data = reinterpret_cast<char*>(answers);
+  instruction.cycles += vectors_in(instruction, x.rows, x.cols);
 }
 
 void build_softmax(Instruction& instruction, const ArrayRef& x, const Argument (&rest)[4]) {

@@ -55,6 +55,9 @@ void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, con
 bool can_reduce(Kernel kernel, const ArrayRef& x);
 void build_reduce(Instruction&, Kernel kernel, const ArrayRef& x, const ArrayRef& out);
 
+// Each part sets its own one of `answers`, which has room for every thread.
+void build_all_finite(Instruction&, const Rows& x, bool* answers);
+
 // `rest` is the labels, softmax, log_softmax and cross-entropy, any of which may be absent.
 void build_softmax(Instruction&, const ArrayRef& x, const Argument (&rest)[4]);
 

@@ -70,7 +70,7 @@ struct Operand {
 constexpr int kLoad = 254, kStore = 255;
 
 // operands[out] = op(operands[in[0]], ...). `op` is an index into KernelTable::ops, or one of the
-// two above.
+// two above. In a finished instruction it may name a special loop, for this step and the next few.
 struct Step {
   uint8_t op, out, in[kMaxArity];
 };
@@ -90,7 +90,7 @@ struct MatmulPlan {
   Finish finish;
   uint8_t out, other, scalar;  // the operands of `finish`
   bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
-  bool pack_a, pack_b, may_skip, prefetch_b, prefetch_other;
+  bool pack_a, pack_b, may_skip, prefetch_b, prefetch_epilogue;
   int tile_rows, tile_vectors;
   Index chunk, block_rows, block_cols;
 };
@@ -110,10 +110,11 @@ enum class Kernel : uint8_t {
   kMax,
   kMin,
   kArgmax,
-  kSoftmax,  // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
-  kUniform,  // state, out
-  kGather,   // source, out: the rows of this step, from `order` if there is one
-  kScatter,  // x, sink: to the rows of this step
+  kAllFinite,  // x, and one boolean for each part
+  kSoftmax,    // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
+  kUniform,    // state, out
+  kGather,     // source, out: the rows of this step, from `order` if there is one
+  kScatter,    // x, sink: to the rows of this step
   kHost,
 };
 
@@ -150,11 +151,21 @@ struct OpInfo {
   int cycles;  // for one vector
 };
 
+constexpr unsigned kAnyOperands = ~0u;
+
+// A loop built for certain steps in a row. Bit i of a step's `scalars` is whether operand i is one.
+struct LoopInfo {
+  int n_steps, ops[3];
+  unsigned scalars[3];
+};
+
 // The kernels of one instruction set and one float type.
 struct KernelTable {
   int lanes;
   const OpInfo* ops;
   int n_ops;
+  const LoopInfo* loops;  // first one for each op, in the same order; then the special ones
+  int n_loops;
   // Fills in `plan`, `split` and `cycles`, given `parts`.
   void (*plan_matmul)(Instruction&, Index l2_bytes);
   void (*run)(const Instruction&, int part, const Context&);

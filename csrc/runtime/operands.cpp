@@ -122,6 +122,38 @@ class Lowering {
 
 }  // namespace
 
+void choose_loops(Instruction& instruction) {
+  const KernelTable& table = kernels_for(instruction.dtype);
+  const auto scalars_of = [&](const Step& step) {
+    unsigned scalars = 0;
+    for (int i = 0; i < table.ops[step.op].arity; ++i) {
+      const Place place = instruction.operands[step.in[i]].place;
+      scalars |= (place == Place::kScalar || place == Place::kConstant) << i;
+    }
+    return scalars;
+  };
+  int loops = 0;
+  for (int s = 0; s < instruction.n_steps; ++s, ++loops) {
+    Step* steps = instruction.steps + s;
+    for (int number = table.n_loops - 1; number >= table.n_ops; --number) {  // longest first
+      const LoopInfo& loop = table.loops[number];
+      bool fits = s + loop.n_steps <= instruction.n_steps;
+      for (int i = 0; fits && i < loop.n_steps; ++i) {
+        fits = steps[i].op == loop.ops[i] && scalars_of(steps[i]) == loop.scalars[i];
+      }
+      if (!fits) continue;
+      steps->op = static_cast<uint8_t>(number);
+      s += loop.n_steps - 1;
+      break;
+    }
+  }
+  // One loop over arrays alone keeps nothing in L1 for later.
+  const auto is_register = [](const Operand& x) { return x.place == Place::kRegister; };
+  instruction.tiled =
+      loops > 1 ||
+      std::any_of(instruction.operands, instruction.operands + instruction.n_operands, is_register);
+}
+
 void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   const KernelTable& table = kernels_for(instruction.dtype);
   require(chain.n_arguments <= kMaxOperands, "the chain has too many operands");
@@ -156,7 +188,6 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
       cycles_per_vector += operand.place == Place::kStaged ? 4 : operand.place == Place::kDirect;
     } else if (argument.place == Place::kRegister) {
       require(argument.slot >= 0 && argument.slot < kChainRegisters, "no such register");
-      instruction.tiled = true;
     } else {
       require(argument.place == Place::kConstant, "an operand is missing");
     }
@@ -170,7 +201,6 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
     for (int i = 0; i < arity; ++i) step.in[i] = operand_of[step.in[i]];
     lowering.add(step, arity);
   }
-  if (instruction.n_steps > 1) instruction.tiled = true;
   const double row_vectors = instruction.flat ? static_cast<double>(instruction.cols) / table.lanes
                                               : (instruction.cols + table.lanes - 1) / table.lanes;
   instruction.cycles += 20 * instruction.n_steps + cycles_per_vector * row_vectors *

@@ -26,4 +26,7 @@ void walk_outer_axes(Instruction&, Walk&, int count);
 // Appends the chain's operands and steps, with loads and stores around those that need staging.
 void add_chain(Instruction&, const Walk&, const Chain&);
 
+// The last touch to a chain: gives its steps the special loops that fit them.
+void choose_loops(Instruction&);
+
 }  // namespace tmlp

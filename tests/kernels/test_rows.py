@@ -112,3 +112,12 @@ def test_shuffle_gives_every_order_equally_often(dtype):
         door.shuffle(order, np.dtype(dtype).itemsize, stream)
         counts[tuple(order)] += 1
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_all_finite(dtype, bad):
+    x = np.full((700, 301), np.finfo(dtype).max, dtype)
+    views = [x, x.T, x[::2], x[:, ::2], x[-2:-1], x[-2, -1:]]
+    assert all(map(door.all_finite, [*views, x[:0], np.arange(3)]))
+    x[-2, -1] = bad
+    assert not any(map(door.all_finite, views))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..kernels.replay import OPS
-from .ir import Buffer, Graph, Instruction, Operand, Step, View
+from .ir import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
 
 _COMMUTATIVE = ("add", "mul")
 Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand
@@ -49,7 +49,7 @@ def keep_in_registers(graph: Graph) -> Graph:
 
 
 def use_compound_ops(graph: Graph) -> Graph:
-    """Replace a hot run of steps, such as Adam's, by the one op that was built from the same parts."""
+    """Replace a hot run of steps, such as Adam's, by one op built from the same parts."""
     code = [_contract(one, graph.registers) if len(one.steps) > 1 else one for one in graph.code]
     return replace(graph, code=tuple(code))
 
@@ -99,7 +99,10 @@ def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruc
         # Moving a step down to the root must not carry it past a write to what it reads.
         if op != pattern[0] or any(step.out in operands for step in steps[at + 1 : root]):
             return None
-        for order in (operands, operands[::-1])[: 1 + (op in _COMMUTATIVE)]:
+        orders = [operands]
+        if op in _COMMUTATIVE:  # the kernels' fastest loops take a scalar factor first
+            orders = sorted([operands, operands[::-1]], key=lambda pair: not is_scalar(pair[0]))
+        for order in orders:
             leaves, covered = [], [at]
             for child, operand in zip(pattern[1:], order, strict=True):
                 if not child:

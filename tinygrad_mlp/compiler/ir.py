@@ -95,6 +95,11 @@ class View(NamedTuple):
 Operand = View | float
 
 
+def is_scalar(operand: Operand) -> bool:
+    """Whether `operand` is one value, however far it is broadcast."""
+    return not isinstance(operand, View) or not any(operand.strides)
+
+
 class Step(NamedTuple):
     """`out = op(*operands)`, element by element. Its views are spread to one shape."""
 

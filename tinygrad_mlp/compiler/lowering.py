@@ -12,7 +12,7 @@ import numpy as np
 from ..kernels import door
 from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
 from ..kernels.storage import Array, padded_zeros
-from .ir import Buffer, Graph, Instruction, Operand, Step, View
+from .ir import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
 from .memory import Workspace
 
 Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
@@ -177,7 +177,7 @@ def _is_descent(instruction: Instruction) -> bool:
     _, out, (w, *factors) = instruction.steps[0]
     product = instruction.outputs[0].buffer
     rates = [x for x in factors if not isinstance(x, View) or x.buffer is not product]
-    one_rate = len(rates) == 1 and not (isinstance(rates[0], View) and any(rates[0].strides))
+    one_rate = len(rates) == 1 and is_scalar(rates[0])
     rows_contiguous = instruction.outputs[0].shape[1] == 1 or out.strides[-1] == out.dtype.itemsize
     return (
         w == out and out.buffer.role == "state" and one_rate and rows_contiguous and rates[0] != out

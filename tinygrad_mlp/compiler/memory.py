@@ -82,7 +82,7 @@ class MemoryPlan:
 
 
 class Workspace:
-    """The memory of one runner. Each output has a storage of its own, so that it can be given away."""
+    """The memory of one runner. Each output has its own storage, so that it can be given away."""
 
     def __init__(self, plan: MemoryPlan) -> None:
         self._plan = plan

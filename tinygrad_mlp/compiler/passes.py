@@ -75,8 +75,9 @@ def reuse_results(graph: Graph) -> Graph:
     for instruction in graph.code:
         instruction = _renamed(instruction, same)
         result = instruction.writes[0].buffer if instruction.writes else None
-        if result in once and instruction.kernel in ("chain", "matmul", "reduce", "softmax"):
-            original = _copied_buffer(instruction)
+        original = _copied_buffer(instruction)
+        is_pure = instruction.kernel in ("chain", "matmul", "reduce", "softmax")
+        if result in once and (is_pure or original is not None):
             if original is None or versions[original] < total[original]:  # it is yet to change
                 original = known.setdefault(_computation(instruction, versions), result)
             if original is not result and not (result in outputs and original in outputs):
@@ -152,9 +153,12 @@ def _as_number(operand: Operand) -> Operand:
 
 
 def _copied_buffer(instruction: Instruction) -> Buffer | None:
-    if instruction.kernel != "chain" or instruction.steps[0].op != "copy":
+    if instruction.kernel == "chain" and instruction.steps[0].op == "copy":
+        _, out, (source,) = instruction.steps[0]
+    elif instruction.options.get("function") is np.asarray:  # of integers
+        (out,), (source,) = instruction.outputs, instruction.inputs
+    else:
         return None
-    _, out, (source,) = instruction.steps[0]
     if not isinstance(source, View) or source.dtype != out.dtype or not source.is_whole():
         return None
     return source.buffer if source.buffer.role in ("input", "temporary") else None

@@ -27,9 +27,9 @@ Pass = Callable[[Graph], Graph]
 
 PASSES: tuple[Pass, ...] = (
     drop_dead_code,
-    check_labels_on_entry,
     fold_constants,
     reuse_results,
+    check_labels_on_entry,
     merge_softmaxes,
     fuse,
     keep_in_registers,
@@ -172,7 +172,7 @@ class Runner:
         step: int,
         sinks: Sequence[Array | None],
     ) -> None:
-        """For sources that C++ cannot read as rows, such as swapped bytes or Fortran-order images."""
+        """For sources that C++ cannot read as rows: swapped bytes, or Fortran-order images."""
         batch = self._graph.inputs[0].shape[0]
         place = slice(start + step * batch, start + (step + 1) * batch)
         rows = place if order is None else order[place]

@@ -102,7 +102,7 @@ def astype(x: Array, dtype: DTypeLike) -> Array:
     dtype = np.dtype(dtype)
     if dtype in (np.float32, np.float64) and native.can_read(x):
         return elementwise("copy", x, dtype=dtype)
-    return host(partial(np.array, dtype=dtype, order="C"), x)
+    return host(np.asarray if dtype == x.dtype else partial(np.asarray, dtype=dtype), x)
 
 
 def constant(values: Array) -> Array:
@@ -263,6 +263,16 @@ def read(x: Array, reason: str) -> Array:
     if (listener := recorder.get()) is not None:
         listener.refuse(reason)
     return x
+
+
+def all_finite(x: Array) -> bool:
+    """Whether a user's array of numbers is free of NaN and infinity. It is never copied whole."""
+    answer = native.all_finite(x)
+    if answer is None and x.dtype.kind == "f" and x.flags.f_contiguous:
+        answer = native.all_finite(x.T)
+    if answer is None:  # NaN wins both, and an infinity wins one
+        return x.dtype.kind != "f" or x.size == 0 or bool(np.isfinite([x.min(), x.max()]).all())
+    return answer
 
 
 def shuffle(order: Array, seed: int, stream: int) -> None:

@@ -1,0 +1,195 @@
+// The loops that the interpreter calls: one for each op, and faster ones for the hottest cases.
+#pragma once
+
+#include <utility>
+
+#include "ops.h"
+
+namespace tmlp {
+namespace {
+
+// An operand within one tile. A broadcast scalar is one vector, with both strides 0.
+template <class T>
+struct Cursor {
+  T* data;
+  Index row_stride, col_stride;
+};
+
+template <class V, class... Operands>
+constexpr size_t arity_of(V (*)(Operands...)) {
+  return sizeof...(Operands);
+}
+
+// One step on its way through a tile. Bit i of `scalars` says that operand i is a scalar, which
+// then stays in a register; with kAnyOperands, every operand is loaded for every vector.
+template <class T, auto op, unsigned scalars, class = std::make_index_sequence<arity_of(op)>>
+class Body;
+
+template <class T, auto op, unsigned scalars, size_t... I>
+class Body<T, op, scalars, std::index_sequence<I...>> {
+  using V = Vec<T>;
+
+ public:
+  static constexpr unsigned kScalars = scalars;
+
+  TMLP_INLINE Body(const Cursor<T>* cursors, const Step& step)
+      : out_(cursors[step.out]),
+        in_{cursors[step.in[I]]...},
+        held_{(is_held(I) ? V::load(in_[I].data) : V::splat(0))...} {}
+
+  template <class Load, class Store>
+  TMLP_INLINE void run(Index j, Load load, Store store) const {
+    store(out_.data + j,
+          op((is_held(I)
+                  ? held_[I]
+                  : load(in_[I].data + (scalars == kAnyOperands ? j * in_[I].col_stride : j)))...));
+  }
+
+  TMLP_INLINE void next_row() {
+    out_.data += out_.row_stride;
+    ((in_[I].data += in_[I].row_stride), ...);
+  }
+
+ private:
+  static constexpr bool is_held(size_t i) { return scalars != kAnyOperands && scalars >> i & 1; }
+
+  Cursor<T> out_, in_[sizeof...(I)];
+  V held_[sizeof...(I)];
+};
+
+template <class T, class... Bodies>
+TMLP_INLINE void sweep(Index rows, Index cols, Bodies... bodies) {
+  for (Index i = 0; i < rows; ++i) {
+    for_each_vector<T>(cols, [&](Index j, auto load, auto store)
+                                 TMLP_INLINE_LAMBDA { (bodies.run(j, load, store), ...); });
+    (bodies.next_row(), ...);
+  }
+}
+
+template <class T>
+struct LoopTable {
+  using Function = void (*)(const Cursor<T>*, const Step*, Index rows, Index cols);
+  static constexpr int kCapacity = 96;
+  OpInfo ops[kCapacity] = {};
+  LoopInfo loops[kCapacity] = {};
+  Function functions[kCapacity] = {};  // one for each loop; the first are the ops' own
+  int n_ops = 0, n_loops = 0;
+
+  template <class... Bodies>
+  struct Loop {
+    template <size_t... S>
+    static void run(const Cursor<T>* cursors, const Step* steps, Index rows, Index cols) {
+      sweep<T>(rows, cols, Bodies(cursors, steps[S])...);
+    }
+    template <size_t... S>
+    static constexpr Function function(std::index_sequence<S...>) {
+      return run<S...>;
+    }
+  };
+
+  template <auto op, unsigned scalars>
+  using On = Body<T, op, scalars>;
+
+  template <class>
+  using Name = const char*;
+
+  // A loop that runs these steps, one after another, on each vector.
+  template <class... Bodies>
+  constexpr void define_loop(Name<Bodies>... names) {
+    loops[n_loops] = {sizeof...(Bodies), {number_of(names)...}, {Bodies::kScalars...}};
+    functions[n_loops++] = Loop<Bodies...>::function(std::index_sequence_for<Bodies...>());
+  }
+
+  template <auto op>
+  constexpr void define(const char* name, int cycles = 1) {
+    ops[n_ops++] = {name, arity_of(op), cycles};
+    define_loop<On<op, kAnyOperands>>(name);
+  }
+
+  template <auto op>
+  constexpr void define_with_either_scalar(const char* name) {
+    define_loop<On<op, 0b01>>(name);
+    define_loop<On<op, 0b10>>(name);
+  }
+
+  constexpr int number_of(const char* name) const {
+    for (int op = 0;; ++op) {
+      int i = 0;
+      while (name[i] && name[i] == ops[op].name[i]) ++i;
+      if (name[i] == ops[op].name[i]) return op;
+    }
+  }
+
+  constexpr LoopTable() {
+    using O = Ops<T>;
+    define<O::copy>("copy");
+    define<O::neg>("neg");
+    define<O::abs>("abs");
+    define<O::sign>("sign");
+    define<O::relu>("relu");
+    define<O::sqrt>("sqrt", 6);
+    define<O::exp>("exp", 6);
+    define<O::expm1>("expm1", 8);
+    define<O::log>("log", 10);
+    define<O::log1p>("log1p", 14);
+    define<O::sin>("sin", 8);
+    define<O::cos>("cos", 8);
+    define<O::tanh>("tanh", 9);
+    define<O::sigmoid>("sigmoid", 8);
+    define<O::softplus>("softplus", 22);
+    define<O::normal_cdf>("normal_cdf", 16);
+    define<O::add>("add");
+    define<O::sub>("sub");
+    define<O::mul>("mul");
+    define<O::div>("div", 4);
+    define<O::pow>("pow", 30);
+    define<O::maximum>("maximum");
+    define<O::minimum>("minimum");
+    define<O::chain>("chain");
+    define<O::lt>("lt");
+    define<O::le>("le");
+    define<O::gt>("gt");
+    define<O::ge>("ge");
+    define<O::eq>("eq");
+    define<O::ne>("ne");
+    define<O::both>("and");
+    define<O::either>("or");
+    define<O::where>("where");
+    constexpr const char* kMulAdd = "add(mul(_,_),_)";
+    constexpr const char* kDescend = "sub(_,mul(_,_))";
+    constexpr const char* kBlend = "add(mul(_,_),mul(_,_))";
+    constexpr const char* kBlendProduct = "add(mul(_,_),mul(_,mul(_,_)))";
+    constexpr const char* kDescendScaled = "sub(_,div(mul(_,_),add(sqrt(_),_)))";
+    define<O::mul_add>(kMulAdd, 2);
+    define<O::descend>(kDescend, 2);
+    define<O::blend>(kBlend, 2);
+    define<O::blend_product>(kBlendProduct, 2);
+    define<O::descend_scaled>(kDescendScaled, 6);
+    define<O::gate>("chain(_,gt(_,_))", 2);
+    define<O::chain_descend>("chain(_,sub(_,mul(_,_)))", 2);
+    define<O::chain_mul_sub>("chain(_,mul(_,sub(_,_)))", 2);
+
+    // A load costs as much as the arithmetic, so these keep their scalars in registers.
+    define_with_either_scalar<O::add>("add");
+    define_with_either_scalar<O::sub>("sub");
+    define_with_either_scalar<O::mul>("mul");
+    using MulAdd = On<O::mul_add, 0b001>;
+    using Descend = On<O::descend, 0b010>;
+    using Blend = On<O::blend, 0b0101>;
+    using BlendProduct = On<O::blend_product, 0b00101>;
+    using DescendScaled = On<O::descend_scaled, 0b10010>;
+    define_loop<MulAdd>(kMulAdd);
+    define_loop<Descend>(kDescend);
+    define_loop<Blend>(kBlend);
+    // An optimizer's steps in one loop: its loads and stores hide behind its root and its division.
+    define_loop<MulAdd, Descend>(kMulAdd, kDescend);
+    define_loop<BlendProduct, DescendScaled>(kBlendProduct, kDescendScaled);
+    define_loop<Blend, BlendProduct, DescendScaled>(kBlend, kBlendProduct, kDescendScaled);
+  }
+};
+
+template <class T>
+constexpr LoopTable<T> kLoops;
+
+}  // namespace
+}  // namespace tmlp
