@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
-from tinygrad_mlp.compiler import cache
+from tinygrad_mlp.compiler import Jitted, cache
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 4)).astype(np.float32)
@@ -566,6 +566,14 @@ def test_the_cache_is_bounded_and_too_many_shapes_are_not_captured_forever():
         programs.update(filter(None, [f.program]))
         assert len(programs) <= cache.MAX_SIGNATURES
     assert f.captures < 400
+
+
+def test_patience_spares_a_rare_shape_its_capture():
+    f = Jitted(lambda x: x + 1, patience=2)
+    for calls, size in enumerate([1, 2, 1, 2, 1]):
+        assert f.captures == 0 and (calls == 0 or "often enough" in f.explain())
+        assert f(tm.zeros(size)).sum().item() == size
+    assert f.program is not None
 
 
 def test_an_exception_passes_through_and_leaves_no_trace():

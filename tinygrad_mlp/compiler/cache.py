@@ -29,7 +29,7 @@ class Shelf:
     def __init__(self, debt: float) -> None:
         self.replays: tuple[Replay, ...] = ()  # replaced whole, so other threads need no lock
         self.debt = debt  # captures that replays have not paid for
-        self.waited = 0
+        self.waited = 0  # calls with no replay, since the last capture
         self.obstacle: str | None = None  # why the last capture failed
         self.difference = "its signature"  # what failed the last guard
 
@@ -41,7 +41,6 @@ class Shelf:
 
     def is_worth_capturing(self) -> bool:
         """Once the free captures are spent, each further one waits twice as long as the last."""
-        self.waited += 1
         overdraft = self.settle() + 1 - FREE_CAPTURES
         if self.waited < min(2**overdraft, LONGEST_WAIT):
             return False
@@ -55,7 +54,8 @@ class Shelf:
 
 
 class Cache:
-    def __init__(self) -> None:
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
         self.captures = 0
         self.latest: Replay | None = None  # what the last call used or made
         self.reason = "it has not been called yet"  # why there is no `latest`
@@ -85,10 +85,12 @@ class Cache:
         batch: Sequence[Any] = (),
     ) -> Any:
         """Run a call that has no Replay, and capture it if that seems worth the time."""
+        shelf.waited += 1
+        if shelf.waited <= self.patience and not shelf.obstacle:
+            self.note_eager("it has not been called often enough to be worth compiling")
+            return function(*args, **kwargs)
         if not shelf.is_worth_capturing():
-            self.note_eager(
-                shelf.obstacle or f"{shelf.difference} changes too often to compile for"
-            )
+            self.note_eager(shelf.obstacle or f"{shelf.difference} changes too often")
             return function(*args, **kwargs)
         self.note_eager("its last call raised an exception")
         self.captures += 1

@@ -40,13 +40,13 @@ def jit(function: Callable[..., Any]) -> Jitted:
 
 
 class Jitted:
-    """What `jit` returns."""
+    """What `jit` returns. With `patience`, that many calls run eagerly before each capture."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], patience: int = 0) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._bound: tuple[Any, ...] = ()  # a method's `self`
-        self._cache = Cache()
+        self._cache = Cache(patience)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, cache, args = self._function, self._cache, self._bound + args
@@ -146,7 +146,7 @@ class Jitted:
             is_decorator = attrgetter(name)(sys.modules[self.__module__]) is self
         except (AttributeError, KeyError):
             is_decorator = False
-        return name if is_decorator else (Jitted, (self._function,))
+        return name if is_decorator else (Jitted, (self._function, self._cache.patience))
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"

@@ -159,10 +159,10 @@ class PurityCheck:
             if found.value.tobytes() != contents:
                 raise Refusal(f"it changes {found.path}")
 
-        for found, table in reach.instances:
+        for found, table, attributes in reach.instances:
             # With the count of attributes, this rules out a new one that hides the class's.
             for name in sorted(table.unfollowed):
-                reach.guards.require(f"{name!r} in {found.variable}.__dict__", found.path)
+                reach.guards.require(f"{name!r} in {attributes}", found.path)
             if reach.user.dotted and not isinstance(found.value, Tensor | FunctionType):
                 # The user's code may tell two like objects apart, with `is`.
                 identity = reach.guards.constant(id(found.value))

@@ -85,7 +85,7 @@ class Reach:
         self.tables: list[Table] = []
         self.attributes: list[tuple[Table, Chooser]] = []
         self.functions: dict[CodeType, list[Found]] = {}  # those that have not run yet
-        self.instances: list[tuple[Found, Table]] = []
+        self.instances: list[tuple[Found, Table, str]] = []  # and the variable for `__dict__`
         self.arrays: list[tuple[Found, bytes]] = []
         self._classes: set[type] = set()
         self._unexplored: deque[Found] = deque()
@@ -301,7 +301,7 @@ class Reach:
             choose=choose,
         )
         self.guards.require(f"len({attributes}) == {len(table.snapshot)}", found.path)
-        self.instances.append((found, table))
+        self.instances.append((found, table, attributes))
 
     def _add_items(self, found: Found) -> None:
         value, variable = found.value, found.variable

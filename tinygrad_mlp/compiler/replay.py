@@ -13,7 +13,7 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..autograd.tensor import wrap
 from ..kernels import door
-from ..kernels.storage import Array, note_writes, owner
+from ..kernels.storage import note_writes, owner
 from .arrays import unwatched, watched
 from .inputs import array_of, choose_inputs, input_expression
 from .program import Program, Runner
@@ -127,12 +127,14 @@ class Replay:
         self.replays += 1
         runner = self.take_runner()
         if self._lent:
-            runner, arrays = self._run_and_lend(runner, inputs, tensors)
-        else:
-            arrays = runner.collect(inputs)
-        self._idle.append(runner)
+            runner = self._runner_to_lend_from(runner, tensors)
+        runner.run(inputs)
         if self._is_one_tensor:  # as for a prediction, where each Python call counts
-            return wrap(arrays[0])
+            result = wrap(runner.outputs[0].copy())
+            self._idle.append(runner)
+            return result
+        arrays = [x.view() if i in self._lent else x.copy() for i, x in enumerate(runner.outputs)]
+        self._idle.append(runner)
         made = as_tensors(arrays, self._logits)
         if self._has_effects:
             for target, source in self._copied_back:
@@ -142,10 +144,8 @@ class Replay:
                 setattr(tensor, slot, recipe(made))
         return self.build(made)
 
-    def _run_and_lend(
-        self, runner: Runner, inputs: Sequence[Any], tensors: Sequence[Tensor]
-    ) -> tuple[Runner, Sequence[Array]]:
-        """Hand over large gradients where they lie, as long as nobody keeps the previous ones."""
+    def _runner_to_lend_from(self, runner: Runner, tensors: Sequence[Tensor]) -> Runner:
+        """Large gradients are handed over where they lie, so nobody may hold the previous ones."""
         for tensor, (slot, _) in zip(tensors, self._effects, strict=True):
             if slot == "_grad":
                 tensor._grad = None
@@ -153,9 +153,7 @@ class Replay:
             # Two workspaces take turns for a caller who compares each step with the last.
             spare, self._spare = self._spare, [runner]
             runner = spare.pop() if spare and not self._is_held(spare[0]) else self.program.runner()
-        runner.run(inputs)
-        outputs = enumerate(runner.outputs)
-        return runner, [x.view() if index in self._lent else x.copy() for index, x in outputs]
+        return runner
 
     def _is_held(self, runner: Runner) -> bool:
         """Whether a view of a lent output is alive. Each one counts on the memory's owner."""
