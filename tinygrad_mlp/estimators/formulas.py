@@ -10,6 +10,7 @@ from .. import nn, optim
 from ..autograd import Tensor, where
 from ..optim.optimizer import Scalars, State
 from ..state import buffer
+from .network import Body
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -54,16 +55,12 @@ def _mean_with_gradient_of_sum(values: Tensor) -> Tensor:
     return total if outputs == 1 else total - total.detach() * (1 - 1 / outputs)
 
 
-class L2Penalty:
+def l2_penalty(body: Body, batch_weight: Tensor | float) -> Tensor:
     """alpha / 2 times the sum of the squared weights, for each unit of the batch's weight."""
-
-    alpha = 0.0
-
-    def __call__(self, model: nn.Sequential, batch_weight: Tensor | float) -> Tensor:
-        first, *rest = [(x.weight**2).sum() for x in model if isinstance(x, nn.Linear)]
-        if isinstance(batch_weight, Tensor):  # a batch with no weight costs nothing
-            batch_weight = where(batch_weight == 0, float("inf"), batch_weight)
-        return sum(rest, first) * (0.5 * self.alpha / batch_weight)
+    first, *rest = [(x.weight**2).sum() for x in body if isinstance(x, nn.Linear)]
+    if isinstance(batch_weight, Tensor):  # a batch with no weight costs nothing
+        batch_weight = where(batch_weight == 0, float("inf"), batch_weight)
+    return sum(rest, first) * (body.alpha * (0.5 / batch_weight))
 
 
 class Momentum(optim.SGD):

@@ -21,6 +21,7 @@ from . import formulas
 from .base import Data, EngineEstimator, dense, float_dtype, row_weights
 from .epochs import Epochs
 from .network import Architecture, Network
+from .spares import compiled_twin
 
 _CHOICES = {
     "activation": ("logistic", *nn.activations.ACTIVATIONS),
@@ -264,11 +265,10 @@ class BaseMLP(EngineEstimator):
         if self._trainer is None or self.solver == "lbfgs" or recipe != self._recipe:
             self._trainer = Trainer(self._network.body, recipe[0], self._optimizer(), seed=0)
             self._recipe: tuple[Any, ...] = recipe
-            self._penalty = formulas.L2Penalty()
         elif restart:
             self._trainer.optimizer.load_state_dict(self._optimizer().state_dict())
         self._trainer.rows_done = 0  # an epoch that was interrupted is not taken up again
-        self._penalty.alpha = float(self.alpha)
+        self._network.body.alpha[...] = float(self.alpha)
 
     # Training
 
@@ -281,12 +281,12 @@ class BaseMLP(EngineEstimator):
         if complaint is not None and not isinstance(complaint, ConvergenceWarning):
             warnings.warn(complaint, stacklevel=3)
 
-    def _train(self, data: Data, **options: Any) -> None:
-        self._trainer.fit(
+    def _train(self, trainer: Trainer, data: Data, **options: Any) -> None:
+        trainer.fit(
             data.X,
             data.target,
             sample_weight=data.weights,
-            penalty=self._penalty if self.alpha else None,
+            penalty=formulas.l2_penalty if self.alpha else None,
             verbose=self.progress_bar,
             **options,
         )
@@ -316,14 +316,11 @@ class BaseMLP(EngineEstimator):
         batch_size = min(batch_size, len(rows))
 
         each = Epochs(self, rows, batch_size, data.weights, validation, generator)
+        options = {"epochs": epochs, "batch_size": batch_size, "row_order": each.row_order}
+        recipe = self._network.architecture, self._recipe
         try:
-            self._train(
-                data,
-                epochs=epochs,
-                batch_size=batch_size,
-                row_order=each.row_order,
-                callbacks=[each],
-            )
+            with compiled_twin(self._trainer, recipe, data.X, batch_size) as trainer:
+                self._train(trainer, data, callbacks=[each], **options)
         except KeyboardInterrupt:
             return UserWarning("training was interrupted: the estimator keeps what it has learned")
         if self._trainer.stop_training:
@@ -332,7 +329,7 @@ class BaseMLP(EngineEstimator):
 
     def _search(self, data: Data) -> Warning | None:
         """Run L-BFGS. Returns a warning if it did not converge."""
-        self._train(data)
+        self._train(self._trainer, data)
         result = self._trainer.optimizer.result
         self.n_iter_, self.loss_ = min(result.nit, self.max_iter), float(result.fun)
         outcome = f"after {self.n_iter_} iterations, with the loss {self.loss_:.8f}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import nn
 from ..kernels.storage import Array
+from ..state import buffer
 from .base import assign
 
 
@@ -22,6 +23,14 @@ class Architecture(NamedTuple):
 
 def engine_name(activation: str) -> str:
     return "sigmoid" if activation == "logistic" else activation
+
+
+class Body(nn.Sequential):
+    """The layers that a Trainer fits. `alpha` is a Tensor, so that no program depends on it."""
+
+    def __init__(self, layers: list[nn.Module], dtype: np.dtype) -> None:
+        super().__init__(*layers)
+        self.alpha = buffer((), dtype)
 
 
 class Network:
@@ -68,7 +77,7 @@ class Network:
             self.hidden.append(self.model[:end])
             if share:
                 self.model.layers.insert(end, nn.Dropout(share, seed=generator.randint(2**31 - 1)))
-        self.body = self.model[:-1]
+        self.body = Body(self.model.layers[:-1], dtype)
         self.model.eval()
         self.body.eval()  # the Trainer turns training on while it fits
 

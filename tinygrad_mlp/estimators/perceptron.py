@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +23,7 @@ from . import labels
 from .base import Data, EngineEstimator, assign, dense, float_dtype, row_weights
 from .perceptron_epochs import PerceptronEpochs
 from .perceptron_rule import Criterion, Rule, Scaled, Settings
+from .spares import compiled_twin
 
 # A sparse feature is in few rows, and the intercept in all. scikit-learn slows it by this much.
 _SPARSE_INTERCEPT_RATE = 0.01
@@ -210,7 +211,6 @@ class Perceptron(ClassifierMixin, EngineEstimator):
             model = Scaled(linear, settings.decay < 1)
             criterion = Criterion(np.arange(is_binary, len(self.classes_)), linear.dtype)
             self._trainer = Trainer(model, criterion, Rule(model, settings), seed=0)
-        self._trainer.loss.weigh(by_class[int(is_binary) :], by_class[0] if is_binary else 1)
 
         rows, validation = np.arange(len(codes)), None
         if self.early_stopping:
@@ -222,15 +222,19 @@ class Perceptron(ClassifierMixin, EngineEstimator):
             )
             rows.sort()
             validation = data.held_out(held)
-        each = PerceptronEpochs(self, rows, validation, self._generator().randint(2**31 - 1))
-        self._trainer.fit(
-            X,
-            data.target,
-            epochs=epochs * each.stretches,
-            batch_size=1,
-            row_order=each.row_order,
-            callbacks=[each],
-            verbose=False,
-        )
+        seed = self._generator().randint(2**31 - 1)
+        with compiled_twin(self._trainer, settings, X, 1) as trainer:
+            criterion = cast(Criterion, trainer.loss)
+            criterion.weigh(by_class[int(is_binary) :], by_class[0] if is_binary else 1)
+            each = PerceptronEpochs(self, trainer, rows, validation, seed)
+            trainer.fit(
+                X,
+                data.target,
+                epochs=epochs * each.stretches,
+                batch_size=1,
+                row_order=each.row_order,
+                callbacks=[each],
+                verbose=False,
+            )
         self.n_iter_ = each.epochs
         self.t_ += each.epochs * len(codes)

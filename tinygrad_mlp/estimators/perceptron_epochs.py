@@ -23,11 +23,17 @@ class PerceptronEpochs(Callback):
     """
 
     def __init__(
-        self, perceptron: Perceptron, rows: Array, validation: Data | None, seed: int
+        self,
+        perceptron: Perceptron,
+        trainer: Trainer,
+        rows: Array,
+        validation: Data | None,
+        seed: int,
     ) -> None:
         self.perceptron, self.rows, self.validation, self.seed = perceptron, rows, validation, seed
-        self.rule: Any = perceptron._trainer.optimizer
-        self.criterion: Any = perceptron._trainer.loss
+        self.model = trainer.model
+        self.rule: Any = trainer.optimizer
+        self.criterion: Any = trainer.loss
         period = len(rows) if self.rule.settles_each_row else self.rule.settings.period
         self.stretch = int(min(period, len(rows)))
         self.stretches = -(-len(rows) // self.stretch)
@@ -96,5 +102,5 @@ class PerceptronEpochs(Callback):
     def _scores(self, data: Data) -> Array:
         """The accuracy of each column on its own question."""
         is_own = data.target[:, :1] == self.criterion.classes._array
-        right = (predict(self.perceptron._linear, data.X) > 0) == is_own
+        right = (predict(self.model, data.X) > 0) == is_own
         return np.average(right, axis=0, weights=data.weights)
