@@ -10,6 +10,8 @@ import scipy.special
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
 
+WARM = tm.training.prediction.EAGER_BATCHES + 3  # so many calls end in a compiled one
+
 
 @pytest.mark.parametrize("rows", [1, 2, 256, 700])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
@@ -17,7 +19,7 @@ def test_it_is_the_eval_mode_output_and_changes_nothing(bits, rows, dtype):
     X = (3 * np.random.default_rng(0).normal(size=(rows, 2, 3))).astype(dtype)
     model = nn.Sequential(nn.Flatten(), nn.MLP([6, 20, 3], dropout=0.5, norm="batch"))
     before = bits(model)
-    results = [tm.predict(model, X + shift) for shift in range(4)]
+    results = [tm.predict(model, X + shift) for shift in range(WARM)]
     assert model.training and bits(model) == before
     for shift, result in enumerate(results):
         assert type(result) is np.ndarray and result.dtype == np.float32
@@ -26,7 +28,7 @@ def test_it_is_the_eval_mode_output_and_changes_nothing(bits, rows, dtype):
 
 def test_it_follows_changes_to_the_model():
     model, row = nn.Sequential(nn.Linear(1, 1, init=np.ones)), np.ones((1, 1), np.float32)
-    assert [tm.predict(model, row).item() for _ in range(3)] == [1, 1, 1]
+    assert [tm.predict(model, row).item() for _ in range(WARM)] == [1] * WARM
     model[0].weight.data[...] = 2
     assert tm.predict(model, row).item() == 2
     model[0].bias = nn.Parameter([5.0])
@@ -35,8 +37,12 @@ def test_it_follows_changes_to_the_model():
 
 def test_one_row_is_checked_too():
     model = nn.Linear(2, 1)
-    for _ in range(3):
+    for _ in range(WARM):
         tm.predict(model, np.ones((1, 2), np.float32))
+    with pytest.raises(ValueError, match="infinite in float32"):
+        tm.predict(model, np.array([[1, 1e300]]))
+    with pytest.raises(ValueError, match="Encode text"):
+        tm.predict(model, np.array([["1", "2"]]))
     with pytest.raises(ValueError, match=r"X\[0, 1\] is infinite"):
         tm.predict(model, np.array([[1, np.inf]], np.float32))
     with pytest.raises(ValueError, match="expects 2 features"):
@@ -47,7 +53,7 @@ def test_one_row_is_checked_too():
 
 def test_the_model_can_still_be_pickled_and_freed(blobs):
     model = nn.MLP([4, 8, 3])
-    for X in (blobs[0], blobs[0][:1], blobs[0][:1]):
+    for X in [blobs[0], blobs[0][:1]] * WARM:
         expected = tm.predict(model, X)
     assert np.array_equal(tm.predict(pickle.loads(pickle.dumps(model)), X), expected)
     weights = weakref.ref(model[0].weight._array)

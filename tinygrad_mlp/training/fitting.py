@@ -211,7 +211,9 @@ class Fitting:
         steps = self.max_steps
         if self.epochs and isinstance(self.data, Block):
             each = 1 if isinstance(trainer.optimizer, LBFGS) else self.data.steps
-            steps = min(steps, self.epochs * each) if steps else self.epochs * each
+            resumed = trainer.rows_done if trainer.epoch_rows == self.data.rows else 0
+            total = self.epochs * each - resumed // self.data.batch_size
+            steps = min(steps or total, total)
         last_epoch = self.epochs and trainer.epochs_done + self.epochs
         return ProgressBar(trainer.steps_done, steps, last_epoch)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..arguments import check_count
 from ..autograd import Tensor, no_grad
 from ..autograd.modes import evaluating, setting
-from ..compiler import Jitted, jit
+from ..compiler import Jitted
 from ..kernels.sparse import SparseRows
 from ..nn import Module
 from ..nn.module import cast
@@ -18,6 +18,8 @@ from .sources import check_columns, column_names, input_sources, surely_finite
 
 # Enough rows for a matmul to near its peak, and few enough for the activations to stay in cache.
 BATCH_SIZE = 256
+# Compiling costs as much as many eager batches, and a model is often asked only once.
+EAGER_BATCHES = 16
 
 Finish = Callable[[Tensor], Tensor]
 
@@ -32,13 +34,13 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     `X` is an array, a list, a DataFrame or a SciPy sparse matrix, or a tuple of them if the model
     has several inputs. A model that returns a tuple of Tensors gives a tuple of arrays.
     """
-    # One batch of clean floats needs no loop and no conversion, which would cost more than it does.
+    # One batch of clean numbers needs no loop and no conversion, which would cost more than it does.
     if (
         type(X) is np.ndarray
         and X.ndim > 1
         and 0 < len(X) <= batch_size
         and (known := _compiled.get(id(model))) is not None
-        and surely_finite(X)
+        and surely_finite(X, known[1])
     ):
         output = known[0](model, known[1], None, X)
         return output._array if isinstance(output, Tensor) else tuple(t._array for t in output)
@@ -53,7 +55,7 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
     block = Block(sources, [dtype] * len(sources), None, check_count("batch_size", batch_size))
     if (known := _compiled.get(id(model))) is None:
         weakref.finalize(model, _compiled.pop, id(model), None)
-    forward = jit(_forward) if known is None else known[0]
+    forward = Jitted(_forward, patience=EAGER_BATCHES) if known is None else known[0]
     _compiled[id(model)] = forward, dtype
     pieces = [part.run(forward, (model, dtype, finish)) for part in block.converted()]
     if isinstance(pieces[0], tuple):

@@ -20,7 +20,6 @@ BLOCK_VALUES = 2**19
 
 # Up to here a dot product is the cheapest call to make, and BLAS wakes no threads for it.
 _FEW_VALUES = 8192
-_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -166,26 +165,25 @@ def first_where(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, ..
 
 def first_non_finite(array: Array, dtype: np.dtype) -> tuple[int, ...] | None:
     """The index of the first value that is NaN or infinite in `dtype`, if there is one."""
-    if array.dtype.kind != "f" or surely_finite(array):
+    if surely_finite(array, dtype):
         return None
     with np.errstate(over="ignore"):
         return first_where(array, lambda block: ~np.isfinite(block.astype(dtype, copy=False)))
 
 
-def surely_finite(array: Array) -> bool:
-    """A test at the speed of memory, with no copy: a sum is in range only if its terms are.
-
-    False proves nothing, since a sum may overflow and some layouts are not tried.
-    """
-    if array.dtype not in _FLOATS:
-        return False
+def surely_finite(array: Array, dtype: np.dtype) -> bool:
+    """A test at the speed of memory, with no copy. False calls for a search, and proves nothing."""
+    kind = array.dtype.kind
+    if kind != "f":
+        return kind in "iub"
+    if array.itemsize <= dtype.itemsize:
+        return door.all_finite(array)
+    # A narrower float can overflow too. A sum shows that, as well as NaN and infinity.
     if array.size <= _FEW_VALUES:
         return float(np.vdot(array, array)) < _FLOAT32_MAX
-    if array.flags.forc:
-        array = array.ravel("K")[None]
-    if array.ndim != 2 or array.itemsize not in array.strides or not array.flags.aligned:
-        return False
-    return float(np.abs(door.reduce("sum", array, (1,))).max()) < _FLOAT32_MAX
+    if array.dtype == np.float64 and array.flags.forc and array.flags.aligned:
+        return abs(door.reduce("sum", array.ravel("K"), (0,)).item()) < _FLOAT32_MAX
+    return False
 
 
 def check_length(data: Source, name: str, rows: int, other: str) -> None:
