@@ -11,9 +11,11 @@ The values in Tensors are no concern here. They pass the door, so the program se
 from __future__ import annotations
 
 import builtins
+import gc
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -51,18 +53,17 @@ class PurityCheck:
                 if (id(frame.f_code), id(frame.f_globals)) not in self._ran:
                     self._attempt(self._enter, frame)
                 if self.obstacle is not None:
-                    sys.setprofile(None)
+                    watching.close()
 
         self._attempt(self._start, function, args, kwargs)
-        previous: Any = sys.getprofile()
-        sys.setprofile(hook)
-        try:
+        with ExitStack() as watching:
+            if gc.isenabled():  # a collection runs callbacks, which would pass for the user's code
+                watching.callback(gc.enable)
+                gc.disable()
+            watching.callback(_set_profile, sys.getprofile())
+            sys.setprofile(hook)
             result = _call(function, args, kwargs)
-        finally:
             current: Any = sys.getprofile()
-            sys.setprofile(previous if callable(previous) else None)
-            if hasattr(previous, "enable"):  # cProfile's hook is in C, so only it can put it back
-                previous.enable()
         if self.obstacle is None and (current is not hook or not self._ran):
             self.obstacle = "a debugger or a profiler kept jit from seeing which code ran"
         self._attempt(self._finish)
@@ -195,6 +196,12 @@ class PurityCheck:
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A frame that the hook is sure to see, if it sees any."""
     return function(*args, **kwargs)
+
+
+def _set_profile(previous: Any) -> None:
+    sys.setprofile(previous if callable(previous) else None)
+    if hasattr(previous, "enable"):  # cProfile's hook is in C, so only it can put it back
+        previous.enable()
 
 
 def _positional_names(function: Any) -> tuple[str, ...]:
