@@ -191,7 +191,7 @@ def _conditions(record: Record) -> str:
             case["id"]
             for case in cases
             if case["state"]["peak_gflops"] < 0.8 * peaks[case["state"]["kernels"]]
-            or (trips and case["state"]["round_trip_ns"] > 4 * trips[0])
+            or (trips and not case["state"]["round_trip_ns"] <= 4 * trips[0])  # NaN: it timed out
         ],
     }
     notes += [f"**{text}: {', '.join(names)}.**" for text, names in warnings.items() if names]
