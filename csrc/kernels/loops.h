@@ -165,7 +165,7 @@ struct LoopTable {
     define<O::blend>(kBlend, 2);
     define<O::blend_product>(kBlendProduct, 2);
     define<O::descend_scaled>(kDescendScaled, 6);
-    define<O::gate>("chain(_,gt(_,_))", 2);
+    define<O::gate>("where(gt(_,_),_,_)", 2);
     define<O::chain_descend>("chain(_,sub(_,mul(_,_)))", 2);
     define<O::chain_mul_sub>("chain(_,mul(_,sub(_,_)))", 2);
 

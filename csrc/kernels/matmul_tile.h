@@ -124,7 +124,8 @@ void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
     } else if (s.finish == Finish::kAddRelu) {
       combine(s.other, s.other_pitch, [](V sum, V x) { return O::relu(sum + x); });
     } else if (s.finish == Finish::kGate) {
-      combine(s.other, s.other_pitch, [&](V sum, V x) { return O::gate(sum, x, scalar); });
+      combine(s.other, s.other_pitch,
+              [&](V sum, V x) { return O::gate(x, scalar, sum, V::splat(0)); });
     } else if (s.finish == Finish::kDescend) {
       combine(s.other, s.other_pitch, [&](V sum, V x) { return O::descend(x, scalar, sum); });
     }

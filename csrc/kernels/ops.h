@@ -47,7 +47,7 @@ struct Ops : Math<T> {
   static TMLP_INLINE V blend(V a, V b, V c, V d) { return a * b + c * d; }
   static TMLP_INLINE V blend_product(V a, V b, V c, V d, V e) { return a * b + c * (d * e); }
   static TMLP_INLINE V descend_scaled(V a, V b, V c, V d, V e) { return a - b * c / (sqrt(d) + e); }
-  static TMLP_INLINE V gate(V a, V b, V c) { return chain(a, gt(b, c)); }
+  static TMLP_INLINE V gate(V a, V b, V c, V d) { return V::select(b < a, c, d); }
   static TMLP_INLINE V chain_descend(V a, V b, V c, V d) { return chain(a, descend(b, c, d)); }
   static TMLP_INLINE V chain_mul_sub(V a, V b, V c, V d) { return chain(a, b * (c - d)); }
 };

@@ -1,6 +1,7 @@
 #include "build.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu.h"
 #include "operands.h"
@@ -51,8 +52,8 @@ Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_a
 
 // Recognises the epilogues that a tile can apply in registers.
 void choose_finish(Instruction& instruction, Place product) {
-  static const int add = find_op("add"), relu = find_op("relu"), gate = find_op("chain(_,gt(_,_))"),
-                   descend = find_op("sub(_,mul(_,_))");
+  static const int add = find_op("add"), relu = find_op("relu"),
+                   gate = find_op("where(gt(_,_),_,_)"), descend = find_op("sub(_,mul(_,_))");
   constexpr uint8_t kSum = 2;
   const auto place = [&](int operand) { return instruction.operands[operand].place; };
   const auto finish = [&](Finish kind, uint8_t out, uint8_t other, uint8_t scalar) {
@@ -75,8 +76,12 @@ void choose_finish(Instruction& instruction, Place product) {
     if (last.op == relu && last.in[0] == first.out && place(first.out) == Place::kRegister) {
       finish(Finish::kAddRelu, last.out, other, 0);
     }
-  } else if (instruction.n_steps == 1 && first.op == gate && first.in[0] == kSum) {
-    finish(Finish::kGate, first.out, first.in[1], first.in[2]);
+  } else if (instruction.n_steps == 1 && first.op == gate && first.in[2] == kSum) {
+    const Operand& otherwise = instruction.operands[first.in[3]];
+    if (otherwise.place == Place::kConstant && otherwise.value == 0 &&
+        !std::signbit(otherwise.value)) {
+      finish(Finish::kGate, first.out, first.in[0], first.in[1]);
+    }
   } else if (instruction.n_steps == 1 && first.op == descend &&
              (first.in[1] == kSum || first.in[2] == kSum)) {
     finish(Finish::kDescend, first.out, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);

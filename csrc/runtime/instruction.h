@@ -80,7 +80,7 @@ enum class Finish : uint8_t {
   kStore,    // out = sum
   kAdd,      // out = sum + other
   kAddRelu,  // out = relu(sum + other)
-  kGate,     // out = chain(sum, other > scalar)
+  kGate,     // out = where(other > scalar, sum, 0)
   kDescend,  // out = other - scalar * sum
   kChain,    // anything else: the interpreter runs the steps
 };

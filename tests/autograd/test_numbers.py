@@ -112,3 +112,10 @@ def test_a_narrow_operand_does_not_blunt_a_float64_gradient(narrow):
     x, three = tm.Tensor([2.0], True, np.float64), tm.Tensor([3], dtype=narrow)
     slopes = [tm.grad(y, [x])[0].item() for y in (x / three, three**x, x * [0.1])]
     np.testing.assert_allclose(slopes, [1 / 3, 9 * math.log(3), 0.1], rtol=1e-14)
+
+
+def test_relu_stops_even_an_infinite_gradient():
+    x, value = tm.Tensor([-1.0, 4.0], requires_grad=True), tm.Value(-1.0)
+    x.relu().sqrt().sum().backward()
+    value.relu().sqrt().backward()
+    assert (x.grad.tolist(), value.grad) == ([0, 0.25], 0)

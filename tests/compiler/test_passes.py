@@ -25,7 +25,7 @@ def training_step(state, x, labels):
     classes = door.constant(np.arange(logits.shape[1], dtype=x.dtype))
     g = op("chain", scale, op("sub", door.softmax(logits), op("eq", labels[:, None], classes)))
     g2 = door.matmul(hidden.T, g)
-    g = op("chain", door.matmul(g, w2.T), op("gt", hidden, 0))
+    g = op("where", op("gt", hidden, 0), door.matmul(g, w2.T), 0)
     door.update(w1, "sub", w1, op("mul", 0.1, door.matmul(x.T, g)))
     door.update(b1, "sub", b1, op("mul", 0.1, door.reduce("sum", g, (0,))))
     door.update(m, "copy", op("add", op("mul", m, 0.9), op("mul", 0.1, g2)))

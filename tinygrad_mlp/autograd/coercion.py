@@ -19,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_PLAIN = FLOAT32, np.dtype(np.int64), FLOAT64
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -30,6 +31,8 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def new_array(data: Any, dtype: DTypeLike | None, floats: DTypeLike = FLOAT32) -> Array:
     """A copy of `data`. With no `dtype`, arrays keep theirs and Python floats become `floats`."""
+    if type(data) is np.ndarray and data.dtype in _PLAIN and (dtype is None or dtype is data.dtype):
+        return door.astype(data, data.dtype)  # the usual batch, which needs none of the rest
     if is_sparse(data):
         raise TypeError("a Tensor is dense: use matrix.toarray(), or write `matrix @ tensor`")
     if type(data).__name__ == "MaskedArray":

@@ -51,9 +51,25 @@ div: Op = _fallible_op(
 )
 neg = _op("neg", operator.neg, Local("-1", lambda out, x: -1.0))
 
+
+def _chain_floats(upstream: float, local: float) -> float:
+    return upstream * local if upstream and local is not False else 0.0
+
+
+def _is_mask(x: Any) -> bool:
+    return hasattr(x, "dtype") and x.dtype.kind == "b"
+
+
+def _chain_arrays(upstream: Any, local: Any) -> Array:
+    if _is_mask(local) and not _is_mask(upstream):
+        return kernel("where", local, upstream, 0.0)
+    return kernel("chain", upstream, local)
+
+
 # The product of the chain rule. A gradient of exactly 0 stays 0, even if the local derivative is
-# infinite or NaN, as it may be on the side of a `where` that was not taken.
-chain = _op("chain", lambda upstream, local: upstream * local if upstream else 0.0, *mul.rules)
+# infinite or NaN, as it may be on the side of a `where` that was not taken. A local derivative that
+# is a truth value, as relu's is, is a gate: where it is false, even an infinite gradient stops.
+chain = _op("chain", _chain_floats, *mul.rules, on_arrays=_chain_arrays)
 
 square = _op(
     "square",

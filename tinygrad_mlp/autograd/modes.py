@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +18,8 @@ recording: ContextVar[bool] = ContextVar("recording", default=True)
 evaluating: ContextVar[bool] = ContextVar("evaluating", default=False)
 # Who is told of each op and of each step of the backward walk.
 observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+# Who is told of each Module's output.
+layer_watcher: ContextVar[Callable[[Any, Any], None] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager

@@ -155,7 +155,7 @@ def _as_number(operand: Operand) -> Operand:
 def _copied_buffer(instruction: Instruction) -> Buffer | None:
     if instruction.kernel == "chain" and instruction.steps[0].op == "copy":
         _, out, (source,) = instruction.steps[0]
-    elif instruction.options.get("function") is np.asarray:  # of integers
+    elif door.is_cast(instruction.options.get("function")):  # of integers
         (out,), (source,) = instruction.outputs, instruction.inputs
     else:
         return None

@@ -75,7 +75,7 @@ class Trace:
             return  # made from constants alone, so a constant too
         else:
             result = self._new(output)
-        if getattr(options.get("function"), "func", None) is np.array:
+        if door.is_cast(options.get("function")):
             kernel, options = "elementwise", {"op": "copy"}  # a cast of integers
         self.calls.append(Call(kernel, operands, result, options))
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ from .sparse import SparseRows
 from .storage import Array, note_writes, owner
 
 Operand = Array | float
+Shape = tuple[int, ...]
 
 
 class Recorder(Protocol):
@@ -58,7 +59,8 @@ _INTEGER_OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-_ONES = {np.dtype(kind): np.broadcast_to(np.ones((), kind), (1, 4096)) for kind in "fd"}
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+_ONES = {dtype: np.broadcast_to(np.ones((), dtype), (1, 4096)) for dtype in _FLOATS}
 
 
 def elementwise(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Array:
@@ -100,9 +102,14 @@ def update(target: Array, op: str, *operands: Operand) -> None:
 def astype(x: Array, dtype: DTypeLike) -> Array:
     """A new C-ordered copy of `x` with the given dtype. `x` may be any array of real numbers."""
     dtype = np.dtype(dtype)
-    if dtype in (np.float32, np.float64) and native.can_read(x):
+    if dtype in _FLOATS and native.can_read(x):
         return elementwise("copy", x, dtype=dtype)
-    return host(np.asarray if dtype == x.dtype else partial(np.asarray, dtype=dtype), x)
+    return host(partial(np.asarray, dtype=dtype), x)
+
+
+def is_cast(function: object) -> bool:
+    """Whether the function of a host call is the one that `astype` uses."""
+    return getattr(function, "func", None) is np.asarray
 
 
 def constant(values: Array) -> Array:
@@ -148,27 +155,29 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
 
     NaN wins a max, a min and an argmax. An argmax over several axes counts through them in C order.
     """
-    shape = x.shape
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    if keepdims:
-        result_shape = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    else:
-        result_shape = [shape[axis] for axis in kept]
-    length = math.prod([shape[axis] for axis in axes])
-    if x.ndim != 2 or len(axes) != 1:
-        x = reshape(x.transpose(*kept, *axes), (math.prod(result_shape), length))
-    elif axes == (0,):
-        x = x.T
+    order, matrix_shape, result_shape = _as_rows(x.shape, axes, keepdims)
+    x = x.transpose(order)
+    if x.shape != matrix_shape:
+        x = reshape(x, matrix_shape)
     if x.dtype.kind != "f":
         return host(partial(getattr(np, op), axis=1), x).reshape(result_shape)
     ones = ones_for_sum(op, x)
-    result = native.reduce(op, x) if ones is None else native.matmul(ones, x.T)[0]
+    result = native.reduce(op, x) if ones is None else native.matmul(ones, x.T)
     if result is None:  # the kernel wants one axis to be contiguous
         x = astype(x, x.dtype)
         result = native.reduce(op, x)
     if (listener := recorder.get()) is not None:
-        listener.record("reduce", (x,), result, op=op)
+        listener.record("reduce", (x,), result.reshape(-1), op=op)
     return result.reshape(result_shape)
+
+
+@lru_cache(maxsize=256)
+def _as_rows(shape: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Shape, Shape]:
+    """The order of axes and the matrix in which each row is one result, and the results' shape."""
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    matrix_shape = math.prod(sizes), math.prod(shape[axis] for axis in axes)
+    return (*kept, *axes), matrix_shape, tuple(sizes if keepdims else [sizes[i] for i in kept])
 
 
 def ones_for_sum(op: str, x: Any) -> Array | None:
@@ -195,7 +204,7 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     if labels.dtype != np.int64:
         labels = astype(labels, np.int64)
-    flat = reshape(labels, (labels.size,))
+    flat = labels if labels.ndim == 1 else reshape(labels, (labels.size,))
     check_labels(flat, logits.shape[-1])
     return _softmax("cross_entropy", logits, flat).reshape(labels.shape)
 
