@@ -34,7 +34,7 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     `X` is an array, a list, a DataFrame or a SciPy sparse matrix, or a tuple of them if the model
     has several inputs. A model that returns a tuple of Tensors gives a tuple of arrays.
     """
-    # One batch of clean numbers needs no loop and no conversion, which would cost more than it does.
+    # One batch of clean numbers needs no loop, which would cost more than the forward pass.
     if (
         type(X) is np.ndarray
         and X.ndim > 1

@@ -52,7 +52,7 @@ class Trainer:
         loss: str | Function = "cross_entropy",
         optimizer: str | Optimizer | LBFGS = "adam",
         *,
-        metrics: Sequence[str | Function] = (),
+        metrics: Sequence[str | Function] | None = None,
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
         clip_value: float | None = None,
@@ -61,7 +61,7 @@ class Trainer:
         self._dtype = input_dtype(model)
         self.model = model
         self._loss = loss
-        self._metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else [*metrics]
+        self._metrics = [metrics] if isinstance(metrics, str) else list(metrics or ())
         self.objective = Objective(loss, self._metrics)
         if not isinstance(optimizer, Optimizer | LBFGS):
             name = check_choice("optimizer", optimizer, OPTIMIZERS)
@@ -120,7 +120,7 @@ class Trainer:
         class_weight: Any = None,
         penalty: Penalty | None = None,
         row_order: RowOrder | None = None,
-        callbacks: Iterable[Callback] = (),
+        callbacks: Iterable[Callback] | None = None,
         verbose: bool = True,
     ) -> History:
         """Train for `epochs` more (by default 1), or `max_steps` more, and return the history.
@@ -175,7 +175,7 @@ class Trainer:
                 raise ValueError("the weights of the training rows are all zero")
         if validation_data is not None:
             validation = checker.validation(validation_data, BATCH_SIZE)
-        callbacks = self._checked_callbacks(callbacks, validation is not None)
+        callbacks = self._checked_callbacks(callbacks or (), validation is not None)
 
         checker.record_columns()
         fitting = Fitting(
