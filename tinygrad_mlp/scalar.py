@@ -8,6 +8,8 @@ from itertools import pairwise
 
 from .autograd import Value, random
 
+__all__ = ["MLP", "Layer", "Module", "Neuron"]
+
 Inputs = Sequence[Value | float]
 
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", None)

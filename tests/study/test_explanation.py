@@ -110,6 +110,7 @@ def test_a_broadcast_is_summed():
         (lambda w: w[1:, ::2], "w[1:, ::2]", "y.grad, added into zeros at [key]"),
         (lambda w: w[[0, 0]], "w[c1]", "y.grad, added into zeros at [key]"),
         (lambda w: w.sum(axis=1), "sum(w, axis=1)", "y.grad, for every term"),
+        (lambda w: w.mean(), "mean(w)", "y.grad / n, for each of the n terms"),
         (lambda w: w**-1.5, "w ** (-1.5)", "(-1.5) * w ** ((-1.5) - 1)"),
         (lambda w: tm.maximum(w, 2), "maximum(w, 2)", "w > 2, or 0.5 if equal"),
         (lambda w: w.leaky_relu(0.5), "leaky_relu(w, 0.5)", "1 if w > 0 else 0.5"),

@@ -86,11 +86,19 @@ def test_batch_norm_is_seen_to_cure_a_vanishing_gradient():
     assert flow_of(nn.MLP([6, *[32] * 6, 2], "sigmoid", norm="batch")).verdict == "healthy"
 
 
-def test_a_zero_gradient_is_healthy_only_at_zero_loss():
+def test_large_inputs_before_a_normalisation_are_no_vanishing_gradient():
+    flow = study.gradient_flow(nn.MLP([6, 32, 2], norm="batch"), 1000 * X, Y, "cross_entropy")
+    assert flow.layers[0].signal < flow.layers[1].signal / 100
+    assert flow.verdict == "healthy"
+
+
+@pytest.mark.parametrize("logit", [12, 200])
+def test_squared_error_stalls_on_a_confidently_wrong_output(logit):
     model = nn.MLP([6, 1], output_activation="sigmoid", init="zeros")
-    model[0].bias.data[...] = 200
+    model[0].bias.data[...] = logit
     assert study.gradient_flow(model, X, np.ones(700), "mse").verdict == "healthy"
     assert study.gradient_flow(model, X, np.zeros(700), "mse").verdict == "vanishing"
+    assert study.gradient_flow(model, X, np.zeros(700), "binary_cross_entropy").verdict == "healthy"
 
 
 def test_activations_are_found_in_a_hand_written_forward():

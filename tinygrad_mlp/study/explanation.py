@@ -13,6 +13,7 @@ from ..autograd import Tensor, Value
 from ..autograd.graph import Node, Op, Step, history, walk
 from ..autograd.modes import observer, setting
 from ..nn import Module
+from .models import as_module
 from .naming import expression, operands_of, unique_names, with_names
 from .text import Numbers, Report, equation, indented
 
@@ -124,14 +125,12 @@ def nodes_of(loss: Any) -> list[Node]:
 
 
 def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanation:
-    if not isinstance(model, Module | None):
-        raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
     recorder = _Recorder()
     with setting(observer, recorder):
         gradients = walk(nodes[-1], gradient)
     gradients |= {step.node: step.upstream for step in recorder.steps}
 
-    names, read = unique_names(nodes, model), _Reader()
+    names, read = unique_names(nodes, None if model is None else as_module(model)), _Reader()
     operands = {node: operands_of(node, names) for node in nodes}
     forward = {}
     for node in nodes:

@@ -93,24 +93,28 @@ def _diagnose(layers: Sequence[LayerFlow], loss: float) -> tuple[Verdict, str]:
             f"{deadest.dead:.0%} of the ReLU units of layer {printable(deadest.name)} never fire. "
             "Try a lower learning rate, or leaky_relu."
         )
-    signals = [(x.signal, printable(x.name)) for x in layers if x.signal is not None]
-    (weakest, weak), (strongest, strong), (last, _) = min(signals), max(signals), signals[-1]
-    if last == 0:
-        if loss == 0:
-            return "healthy", "the loss is 0, so there is nothing left to learn."
-        return "vanishing", "no gradient gets past the output. Try a cross-entropy loss."
-    if strongest > last * _MOST_CHANGE:
-        return "exploding", (
-            f"layer {strong} gets {strongest / last:.3g} times the last layer's signal. "
-            "Try smaller initial weights, normalisation or clip_norm."
-        )
-
-    if weakest < last / _MOST_CHANGE:
+    reached = [layer for layer in layers if layer.signal is not None]
+    last = reached[-1]
+    if not last.signal and loss == 0:
+        return "healthy", "the loss is 0, so there is nothing left to learn."
+    if not last.signal or (last.saturated and last.signal < min(loss, 1) / _MOST_CHANGE):
         return "vanishing", (
-            f"layer {weak} gets {weakest / last:.2g} of the last layer's signal. "
-            "Try ReLU, fewer layers, scaled inputs or normalisation."
+            "the outputs are wrong, yet next to no gradient gets past them. "
+            "After a sigmoid, use a cross-entropy loss."
         )
-    return "healthy", f"every layer gets at least {weakest / last:.2g} of the last layer's signal."
+    shares = {layer: (layer.signal or 0) / last.signal for layer in reached}
+    for layer, share in shares.items():
+        finding = f"layer {printable(layer.name)} gets {share:.2g} times the last layer's signal."
+        if share > _MOST_CHANGE:
+            return "exploding", f"{finding} Try smaller weights, normalisation or clip_norm."
+        # Large inputs before a normalisation make the signal small, yet the layer learns well.
+        learns = (layer.weight_gradient or 0) > (last.weight_gradient or math.inf) / 10
+        if share < 1 / _MOST_CHANGE and not learns:
+            return "vanishing", f"{finding} Try ReLU, fewer layers or normalisation."
+    return (
+        "healthy",
+        f"each layer gets at least {min(shares.values()):.2g} of the last layer's signal.",
+    )
 
 
 class GradientFlowRecorder(Callback):

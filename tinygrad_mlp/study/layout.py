@@ -118,7 +118,7 @@ def _break_into_lines(columns: list[list[Slot]]) -> list[list[list[Slot]]]:
 
     def split(limit: float) -> list[list[list[Slot]]]:
         cuts = [0]
-        for i in range(1, len(columns)):
+        for i in range(1, len(columns) - 2):  # a last line of one or two columns looks lost
             if edges[i] - edges[cuts[-1]] >= limit and len(columns[i - 1]) <= _MOST_LANES:
                 cuts.append(i)
         return [columns[start:stop] for start, stop in pairwise([*cuts, len(columns)])]

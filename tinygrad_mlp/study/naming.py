@@ -26,7 +26,7 @@ _OPERATORS = {
     array_ops.matmul: "{} @ {}",
     array_ops.sparse_matmul: "{1} @ {0}",
 }
-_REDUCTIONS = (array_ops.reduce_sum, array_ops.reduce_max, array_ops.reduce_min)
+_REDUCTIONS = (array_ops.reduce_sum, array_ops.mean, array_ops.reduce_max, array_ops.reduce_min)
 _VARIABLE = re.compile(r"(?<![A-Za-z_.])[A-Za-z_]\w*")
 
 

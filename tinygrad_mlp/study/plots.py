@@ -90,7 +90,7 @@ def plot_decision_boundary(
             return self
 
         def predict(self, grid: Any) -> Array:
-            grid = type(X)(grid, columns=X.columns) if columns else grid
+            grid = type(X)(grid, columns=X.columns) if hasattr(X, "iloc") else grid
             matches = predicted_labels(model, grid, labels, threshold)[:, None] == classes
             return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 

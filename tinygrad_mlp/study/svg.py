@@ -46,14 +46,15 @@ class _Box:
 
     def __init__(self, node: ForwardStep, sums: list[Numbers]) -> None:
         self.node, self.value, self.sums = node, rows_of(node.value), list(map(rows_of, sums))
-        rows, panels = len(self.value), 2 if sums else 1
-        characters = max(len(row) for numbers in [self.value, *self.sums] for row in numbers)
+        rows, for_value = len(self.value), len(max(self.value, key=len))
+        for_gradient = max([len(row) for numbers in self.sums for row in numbers], default=0)
         # Tall numbers stand side by side, under their words. Wide ones lie on top of each other.
         self.is_tall = rows > 1 and rows >= 2 * len(self.value[0].split())
+        self.beside = max(for_gradient, len("grad")) + 2 if sums else 0
         if self.is_tall:
-            across, down = (max(characters, len("value")) + 2) * panels - 2, rows + 1
+            across, down = max(for_value, len("value")) + self.beside, rows + 1
         else:
-            across, down = len("value ") + characters, rows * panels
+            across, down = len("value ") + max(for_value, for_gradient), rows * (2 if sums else 1)
         title = sum(1 + (east_asian_width(c) in "WF") for c in title_of(node))
         width = max(across, title) * _CHARACTER + 2 * _PADDING
         self.size = width, _HEADER + down * _LINE + _PADDING
@@ -74,8 +75,7 @@ class _Box:
     def _panel(self, word: str, rows: list[str], width: float, ink: str) -> str:
         top, right = _HEADER + _LINE - 1, width - _PADDING
         if self.is_tall:
-            if word == "value" and self.sums:
-                right = width / 2 - _CHARACTER
+            right -= self.beside * _CHARACTER * (word == "value")
             rows, texts = [word, *rows], []
         else:
             top += _LINE * len(rows) * (word == "grad")
