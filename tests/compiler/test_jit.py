@@ -413,6 +413,17 @@ def test_strided_tensors_give_eagers_bits():
     as_eager(scenario)
 
 
+@pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefdg", ">f8", ">i4", object])
+def test_an_array_argument_may_have_any_dtype(dtype):
+    def scenario(jit):
+        layer = nn.Linear(4, 2)
+        f = jit(lambda x: (layer(x).detach(), tm.Tensor(x)))
+        arrays = [abs(x * 3).astype(dtype) for x, _ in batches()[:3]]
+        return [f(x) for x in arrays + arrays]
+
+    as_eager(scenario)
+
+
 def test_the_columns_of_one_table_are_inputs():
     def scenario(jit):
         f = jit(lambda x, y: tm.Tensor(x).sum(axis=1) * y)
@@ -589,6 +600,19 @@ def test_detect_anomaly_sees_inside():
     f(tm.ones(1))
     with tm.detect_anomaly(), pytest.raises(FloatingPointError, match="log"):
         f(-tm.ones(1))
+
+
+def test_a_summary_sees_inside():
+    class Wrapper(nn.Module):
+        def __init__(self):
+            self.inner = nn.MLP([4, 3, 2])
+
+        @tm.jit
+        def forward(self, x):
+            return self.inner(x)
+
+    model = Wrapper()
+    assert model.summary((4,)) == model.summary((4,))
 
 
 def test_the_environment_can_switch_it_off(monkeypatch):

@@ -188,8 +188,8 @@ def test_like_objects_are_told_apart():
         pass
 
     double, other = Mode(), Mode()
-    jitted = tm.jit(lambda x, mode: x * 2 if mode is double else x + 0)
-    assert [jitted(ten(), mode).item() for mode in (other, double, other)] == [10, 20, 10]
+    jitted = tm.jit(lambda x, mode, double: x * 2 if mode is double else x + 0)
+    assert [jitted(ten(), mode, double).item() for mode in (other, double, other)] == [10, 20, 10]
 
 
 def test_a_new_name_that_hides_an_old_one_is_seen():
@@ -231,6 +231,31 @@ for epoch in range(20):
     model.epoch += 1
 """)
     assert scope["f"].program is not None and scope["f"].captures == 1
+
+
+def test_a_learner_may_keep_its_own_books_beside_a_compiled_method():
+    class Learner(nn.Module):
+        def __init__(self):
+            self.layer, self.history, self.step = nn.Linear(4, 1), {"loss": []}, 0
+            self.optimizer = tm.optim.SGD(self.parameters())
+
+        @tm.jit
+        def learn(self, x):
+            loss = self.layer(x).sum()
+            loss.backward()
+            self.optimizer.step()
+            self.zero_grad()
+            return loss
+
+    learner = Learner()
+    for learner.step in range(20):
+        learner.history["loss"].append(learner.learn(ROWS).item())
+    assert learner.learn.program is not None and learner.learn.captures == 1
+
+    learner.history["loss"] = [extra := tm.ones(1, requires_grad=True)]
+    extra.grad = tm.ones(1)
+    learner.learn(ROWS)
+    assert extra.grad is None
 
 
 # Impure code
@@ -304,6 +329,31 @@ def test_impure_code_runs_eagerly_and_says_why(body):
 def test_a_branch_on_a_value_follows_the_value():
     jitted = tm.jit(lambda x: x * 2 if x.sum() > 0 else -x)
     assert [jitted(tm.Tensor(x)).item() for x in (3.0, 3.0, 3.0, -4.0)] == [6, 6, 6, 4]
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + np.random.rand()
+
+
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (2 if self.calls > 20 else 1)
+
+
+@pytest.mark.parametrize("cls", [Noisy, Counting])
+def test_fit_freezes_neither_a_random_number_nor_a_count(cls, monkeypatch):
+    def fitted():
+        np.random.seed(0), tm.manual_seed(0)
+        trainer = tm.Trainer(cls(4, 1), "mse", "sgd")
+        return trainer.fit(ROWS, ROWS[:, :1], epochs=15, batch_size=1, verbose=False)["loss"]
+
+    losses = fitted()
+    monkeypatch.setenv("TINYGRAD_MLP_JIT", "0")
+    assert losses == fitted()
 
 
 def test_an_unknown_function_is_refused_even_if_only_the_library_calls_it():

@@ -15,6 +15,7 @@ _REASON = "it works on an array argument with NumPy: make the array a Tensor fir
 _HARMLESS = {"T", "base", "dtype", "flags", "itemsize", "ndim", "reshape", "shape", "size"}
 
 PLAIN_ARRAYS = (np.ndarray, np.memmap)
+_INPUT_DTYPES = {np.dtype(code) for code in "?fd" + np.typecodes["AllInteger"]}  # C++ reads these
 
 
 class WatchedArray(np.ndarray):
@@ -60,7 +61,7 @@ def watched(value: Any, views: dict[int, WatchedArray]) -> Any:
     """`value` with its arrays watched. Lists and dicts stay, as the callee may change them."""
     if type(value) is tuple:
         return tuple(watched(item, views) for item in value)
-    if type(value) in PLAIN_ARRAYS and value.dtype.kind in "fiub":
+    if type(value) in PLAIN_ARRAYS and value.dtype in _INPUT_DTYPES:
         return views.setdefault(id(value), np.asarray(value).view(WatchedArray))
     return value
 

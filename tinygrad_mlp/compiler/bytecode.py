@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dis
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
 
@@ -29,6 +31,7 @@ class Mentions:
 
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
+    uncalled: set[str] = field(default_factory=set)  # attributes that it does more than call
     # `np.sqrt` gives ("np", "sqrt"), and a bare `np` gives ("np", None).
     dotted: set[tuple[str, str | None]] = field(default_factory=set)
     reflects: bool = False
@@ -36,10 +39,12 @@ class Mentions:
 
     def update(self, other: Mentions) -> None:
         self.attributes |= other.attributes
+        self.uncalled |= other.uncalled
         self.dotted |= other.dotted
         self.reflects |= other.reflects
 
 
+@lru_cache(maxsize=256)
 def mentions_of(code: CodeType) -> Mentions:
     found = Mentions()
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
@@ -48,6 +53,8 @@ def mentions_of(code: CodeType) -> Mentions:
             found.globals.add(this.argval)
         elif this.opname in _ATTRIBUTE:
             found.attributes.add(this.argval)
+            if not _loads_method(this):
+                found.uncalled.add(this.argval)
         elif this.opname == "IMPORT_NAME":
             found.obstacle = f"imports {this.argval}"
         elif this.opcode in dis.hasname and found.obstacle is None:
@@ -62,6 +69,12 @@ def mentions_of(code: CodeType) -> Mentions:
     matches = any(each.opname == "MATCH_CLASS" for each in instructions)
     found.reflects = matches or not _REFLECTION.isdisjoint(found.attributes)
     return found
+
+
+def _loads_method(instruction: dis.Instruction) -> bool:
+    if sys.version_info >= (3, 12):
+        return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
+    return instruction.opname == "LOAD_METHOD"
 
 
 def _starts_handler(this: str, following: str) -> bool:

@@ -124,6 +124,7 @@ class Cache:
 
 def _drop(cache_ref: weakref.ref[Cache], shelf_ref: weakref.ref[Shelf], key: int, _: Any) -> None:
     if (shelf := shelf_ref()) is not None:
+        shelf.difference = "a Tensor that it uses, but is not given as a contiguous argument,"
         shelf.keep([replay for replay in shelf.replays if id(replay) != key])
     if (cache := cache_ref()) is not None and id(cache.latest) == key:
         cache.note_eager("a Tensor that its program used is gone")

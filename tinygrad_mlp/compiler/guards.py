@@ -21,7 +21,7 @@ _SOURCE = """\
 def guard(purpose, function, args, kwargs):
     try:
         {}
-    except (AttributeError, LookupError, ValueError):
+    except (AttributeError, LookupError, RecursionError, ValueError):
         return "an attribute"
 """
 

@@ -95,8 +95,8 @@ class Jitted:
             return True
         if os.environ.get("TINYGRAD_MLP_JIT") == "0":
             self._cache.note_eager("TINYGRAD_MLP_JIT is 0")
-        elif modes.observer.get() is not None:
-            self._cache.note_eager("each op is being watched, as by detect_anomaly")
+        elif modes.observer.get() is not None or modes.layer_watcher.get() is not None:
+            self._cache.note_eager("it is being watched, as by detect_anomaly or summary")
         else:
             return False
         return True

@@ -62,6 +62,13 @@ def is_value(value: object) -> bool:
     return type(value) in _VALUES or isinstance(value, np.number | np.bool_ | np.str_)
 
 
+def is_inert(value: object) -> bool:
+    """Whether `value` is plain data in plain containers, so that no Tensor can be found in it."""
+    if type(value) is dict:
+        return all(map(is_inert, value.values()))
+    return all(map(is_inert, value)) if type(value) is list else is_value(value)
+
+
 def same_value(a: Any, b: Any) -> bool:
     """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN."""
     if type(a) is not type(b):
@@ -107,7 +114,9 @@ def is_constant(value: object) -> bool:
     if isinstance(value, enum.EnumMeta):
         return True
     if isinstance(value, type) and author_of(value.__module__) == "python":
-        return id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
+        is_for_isinstance = value.__module__ in ("collections.abc", "numbers")
+        is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
+        return is_known or is_for_isinstance
     return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
 
 

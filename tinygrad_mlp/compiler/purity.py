@@ -109,8 +109,8 @@ class PurityCheck:
             caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
             if known.author_of(caller) == "user" and not known.is_replayable(module):
                 raise Refusal(f"it calls {code.co_name} of {module}, which cannot be replayed")
-            reach.library_names.update(code.co_names)
-            reach.library_names.update(each for each in code.co_consts if type(each) is str)
+            for name in {*code.co_names, *[each for each in code.co_consts if type(each) is str]}:
+                reach.library_names.setdefault(name, []).append(code)
         self._expected.update([code, *nested_in(code)])
         reach.explore()
         # One more name may lead to another function that shares its code with one that has run.
@@ -162,9 +162,15 @@ class PurityCheck:
 
         for found, table, attributes in reach.instances:
             # With the count of attributes, this rules out a new one that hides the class's.
+            inert = (
+                reach.guards.constant(known.is_inert) if reach.is_searched(found.value) else None
+            )
             for name in sorted(table.unfollowed):
-                reach.guards.require(f"{name!r} in {attributes}", found.path)
-            if reach.user.dotted and not isinstance(found.value, Tensor | FunctionType):
+                test = (
+                    f"{inert}({table.expression(name)})" if inert else f"{name!r} in {attributes}"
+                )
+                reach.guards.require(test, table.path(name))
+            if self._scopes and not isinstance(found.value, Tensor | FunctionType):
                 # The user's code may tell two like objects apart, with `is`.
                 identity = reach.guards.constant(id(found.value))
                 reach.guards.require(f"id({found.variable}) == {identity}", found.path)

@@ -17,7 +17,7 @@ from ..autograd import Tensor
 from ..kernels.sparse import SparseRows
 from . import known
 from .arrays import PLAIN_ARRAYS, WatchedArray
-from .bytecode import Mentions
+from .bytecode import Mentions, mentions_of
 from .guards import MISSING, GuardWriter
 
 MAX_ITEMS = 5_000  # in one container
@@ -79,7 +79,7 @@ class Reach:
     def __init__(self) -> None:
         self.guards = GuardWriter()
         self.user = Mentions()  # all that the user's code has named so far
-        self.library_names: set[str] = set()
+        self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
         self.found: dict[Any, Found] = {}
         self.held: list[Found] = []  # by the user's code, apart from the attributes that it names
         self.tables: list[Table] = []
@@ -180,11 +180,23 @@ class Reach:
         )
 
     def _usable(self, keys: set[str]) -> set[str]:
-        return self._usable_by_user(keys) | keys & self.library_names
+        return self._usable_by_user(keys) | self.library_names.keys() & keys
 
-    def _searchable(self, keys: set[str]) -> set[str]:
-        """`parameters()` and its like look through all the attributes of their own objects."""
-        return set(keys) if "vars" in self.library_names else self._usable(keys)
+    def is_searched(self, value: object) -> bool:
+        """Whether `parameters()` or its like may have looked through all its attributes."""
+        authors = [known.author_of(base.__module__) for base in type(value).__mro__]
+        return "vars" in self.library_names and "library" in authors
+
+    def _may_be_read(self, name: str) -> bool:
+        """A closer look, so that `optimizer.step()` does not count as a use of `self.step`."""
+        return (
+            self.user.reflects
+            or name in self.user.uncalled
+            or any(
+                name in code.co_consts or name in mentions_of(code).uncalled
+                for code in self.library_names.get(name, ())
+            )
+        )
 
     # Each kind of object
 
@@ -206,7 +218,9 @@ class Reach:
             self._add_function(found)
         elif fields := _fields_of_wrapper(value):
             self.guards.require_identical(f"type({found.variable})", cls, found.path)
-            found.items += self.follow(self._fields(found, fields), fields)
+            table = self._fields(found, fields)
+            table.path = lambda _: found.path  # the user knows what it wraps by the same name
+            found.items += self.follow(table, fields)
         elif known.is_plain(cls):
             self._add_instance(found)
         else:
@@ -270,7 +284,7 @@ class Reach:
         self.guards.require_identical(f"type({found.variable})", FunctionType, found.path)
         self.guards.require_identical(f"{found.variable}.__code__", code, found.path)
         self.functions.setdefault(code, []).append(found)
-        self._add_attributes(found, self._usable_by_user)
+        self._add_attributes(found)
 
     def _add_instance(self, found: Found) -> None:
         value, cls = found.value, type(found.value)
@@ -280,19 +294,26 @@ class Reach:
             return
         if isinstance(value, known.CONTAINERS):
             self._add_items(found)
-        searched = any(known.author_of(base.__module__) == "library" for base in cls.__mro__)
-        choose = self._searchable if searched else self._usable
         bases = [b for b in cls.__mro__ if not (issubclass(cls, Tensor) and b in Tensor.__mro__)]
         slots = [slot for base in bases for slot in known.slots_of(base)]
         if isinstance(value, Tensor):
             found.slots = self._fields(found, _TENSOR_SLOTS + slots, choose=self._usable)
             self._fields(found, ["label"], choose=self._usable_by_user)
         elif slots:
-            self._fields(found, slots, choose=choose)
+            self._fields(found, slots, choose=self._usable)
         if cls.__dictoffset__:
-            self._add_attributes(found, choose)
+            self._add_attributes(found)
 
-    def _add_attributes(self, found: Found, choose: Chooser) -> None:
+    def _add_attributes(self, found: Found) -> None:
+        def choose(keys: set[str]) -> set[str]:
+            values, chosen = table.snapshot, self._usable(keys)
+            if is_users:  # reading the library's bytecode takes time, and its objects hold still
+                chosen = {key for key in chosen if callable(values[key]) or self._may_be_read(key)}
+            if keys and self.is_searched(found.value):
+                chosen |= {key for key in keys if not known.is_inert(values[key])}
+            return chosen
+
+        is_users = known.author_of(type(found.value).__module__) != "library"
         attributes = self.guards.bind(f"{found.variable}.__dict__")
         table = self.table(
             lambda: vars(found.value),

@@ -25,7 +25,7 @@ from .tape import Tape
 # What becomes of a call's result. A loop over batches collects its rows, or discards it.
 CALL, COLLECT, DISCARD = "call", "collect", "discard"
 
-_MODES = (door.recorder, modes.observer, modes.recording, modes.evaluating)
+_MODES = (door.recorder, modes.observer, modes.layer_watcher, modes.recording, modes.evaluating)
 _LEND_FROM_BYTES = 1 << 14  # a smaller `.grad` is copied faster than it is kept track of
 
 
@@ -88,10 +88,12 @@ class Replay:
             for found, slot in changed
         ]
         gradients = range(self.results, len(outputs.arrays))
-        self._lent = [i for i in gradients if outputs.arrays[i].nbytes >= _LEND_FROM_BYTES]
 
         tape.touch(outputs.arrays)
         inputs, state = choose_inputs(reach, tape, batch)
+        self._lent = [i for i in gradients if outputs.arrays[i].nbytes >= _LEND_FROM_BYTES]
+        if any(found.name == "_grad" for found in inputs):  # it needs the last ones
+            self._lent = []
         self._copied_back = [
             (index, outputs.add(array_of(found)))
             for index, found in enumerate(inputs)

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from reprlib import recursive_repr
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
 from ..autograd import Tensor
-from ..autograd.modes import evaluating, setting
+from ..autograd.modes import evaluating, layer_watcher
 from ..state import Stateful, arguments_of, buffer
 
 M = TypeVar("M", bound="Module")
-Watcher = Callable[["Module", Any], None]
-
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-
-
-def watching(watcher: Watcher) -> AbstractContextManager[None]:
-    """Call `watcher(module, output)` whenever a Module returns, inside the `with` block."""
-    return setting(_watcher, watcher)
 
 
 def cast(x: Any, dtype: DTypeLike) -> Tensor:
@@ -57,7 +47,7 @@ class Module(Stateful):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         output = self.forward(*args, **kwargs)
-        if (watcher := _watcher.get()) is not None:
+        if (watcher := layer_watcher.get()) is not None:
             watcher(self, output)
         return output
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import Tensor, no_grad
-from ..autograd.modes import evaluating, setting
+from ..autograd.modes import evaluating, layer_watcher, setting
 from .layers import BatchNorm, LayerNorm, Linear
-from .module import Module, watching
+from .module import Module
 
 
 class _Table(str):
@@ -92,6 +92,6 @@ def _output_shapes(model: Module, input_shapes: Sequence[Sequence[int]]) -> dict
     def note(module: Module, output: Any) -> None:
         shapes.setdefault(id(module), describe(output))
 
-    with no_grad(), setting(evaluating, True), watching(note):
+    with no_grad(), setting(evaluating, True), setting(layer_watcher, note):
         model(*blank_inputs(model, input_shapes, rows, np.float32))
     return shapes
