@@ -215,6 +215,8 @@ def markdown(record: Record) -> str:
         sections[_TITLES.get(group, group.capitalize())] = _ratio_table(members, every_peer=True)
     for group, figures in _grouped(record["figures"], lambda figure: figure["group"]).items():
         sections[group] = _figure_table(figures)
+    if lost := [row for row in rows(record) if row.ratio and row.ratio < 1]:
+        sections["Cases in which a peer is faster"] = _ratio_table(lost, every_peer=False)
     return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())
 
 
