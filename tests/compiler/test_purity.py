@@ -366,6 +366,27 @@ def test_an_unknown_function_is_refused_even_if_only_the_library_calls_it():
     assert len(seen) == 4 and jitted.program is None
 
 
+def test_what_the_library_hands_to_the_users_code_counts_too():
+    class Jittery(tm.optim.Optimizer):
+        def init_state(self, parameter):
+            return {"rng": np.random.default_rng(0)}
+
+        def update(self, parameter, gradient, state, lr):
+            parameter -= state["rng"].random()
+
+    weight = tm.Tensor(0.0, requires_grad=True, dtype=np.float64)
+    weight.backward()
+    step = tm.jit(Jittery([weight], lr=1).step)
+    for _ in range(3):
+        step()
+    assert weight.item() == -sum(np.random.default_rng(0).random(3))
+
+    noise = functools.partial(lambda x, rng: x * rng.random(), rng=np.random.default_rng(0))
+    weight.register_hook(noise)
+    jitted = tm.jit(lambda: tm.grad(weight * 1, [weight])[0])
+    assert [jitted().item() for _ in range(3)] == [*np.random.default_rng(0).random(3)]
+
+
 def test_a_patch_that_no_guard_can_reach_is_refused(monkeypatch):
     factor = [1]
     monkeypatch.setattr(nn.Identity, "forward", lambda self, x: x * factor[0])

@@ -21,6 +21,7 @@ from .reach import Found, Reach, Refusal
 from .tape import Tape
 
 _DATA = (Tensor, SparseRows, np.ndarray)
+_MOST_VIEWS = 100  # of one storage, as inputs: each pair of them must be compared
 
 
 def array_of(found: Found) -> Array:
@@ -88,7 +89,8 @@ def _are_replaceable(group: list[Found]) -> bool:
         is_packed = type(found.value) not in PLAIN_ARRAYS and array_of(found).flags.c_contiguous
         if not (found.passed and (is_watched or is_packed)):
             return False
-    return not any(np.shares_memory(a, b) for a, b in combinations(map(array_of, group), 2))
+    pairs = combinations(map(array_of, group), 2)
+    return len(group) <= _MOST_VIEWS and not any(np.shares_memory(a, b) for a, b in pairs)
 
 
 def _guard_state(reach: Reach, found: Found) -> None:

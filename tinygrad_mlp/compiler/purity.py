@@ -182,10 +182,6 @@ class PurityCheck:
             for name, found in table.followed.items():
                 if found is not None and (user.reflects or name in user.attributes):
                     held.append(found)
-        seen = set(held)
-        for found in held:  # the list grows as we go
-            held += [item for item in found.items if item not in seen]
-            seen.update(found.items)
         return held
 
     def _check_module(self, module: Found) -> None:

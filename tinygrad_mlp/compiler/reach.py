@@ -43,8 +43,7 @@ class Found:
     path: str  # what the user calls it
     name: Any  # the last part of the path, if that is a name
     passed: bool  # it is an argument, is in one, or is a `.grad`: each call may bring another
-    items: list[Found] = field(default_factory=list)  # whoever holds it can get these too
-    slots: Table | None = None
+    slots: Table | None = None  # of a Tensor, or the names in a module
     complaint: str | None = None  # why the user's code must not get hold of it
 
 
@@ -81,7 +80,7 @@ class Reach:
         self.user = Mentions()  # all that the user's code has named so far
         self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
         self.found: dict[Any, Found] = {}
-        self.held: list[Found] = []  # by the user's code, apart from the attributes that it names
+        self.held: list[Found] = []  # all but the attributes, which code gets only by name
         self.tables: list[Table] = []
         self.attributes: list[tuple[Table, Chooser]] = []
         self.functions: dict[CodeType, list[Found]] = {}  # those that have not run yet
@@ -157,9 +156,8 @@ class Reach:
             return {k: v for k, v in zip(places, values, strict=True) if v is not MISSING}
 
         table = self.table(read, places.__getitem__, str)
-        brought = self.follow(table, table.snapshot)
+        self.held += self.follow(table, table.snapshot)
         if _author(value) == "user":
-            self.held += brought
             self.guards.require_identical(
                 f"{variable}.__globals__", value.__globals__, function.path
             )
@@ -220,7 +218,7 @@ class Reach:
             self.guards.require_identical(f"type({found.variable})", cls, found.path)
             table = self._fields(found, fields)
             table.path = lambda _: found.path  # the user knows what it wraps by the same name
-            found.items += self.follow(table, fields)
+            self.held += self.follow(table, fields)
         elif known.is_plain(cls):
             self._add_instance(found)
         else:
@@ -343,7 +341,7 @@ class Reach:
         table = self.table(
             lambda: dict(enumerate(_items_of(value))), f"{variable}[{{}}]".format, path
         )
-        found.items += self.follow(table, table.snapshot, found.passed)
+        self.held += self.follow(table, table.snapshot, found.passed)
 
 
 def _items_of(container: Any) -> list[Any]:

@@ -49,7 +49,7 @@ def capture(
         with tape:
             result = check.run(function, args, kwargs, tape.on_call)
         try:
-            if obstacle := tape.obstacle or check.obstacle:
+            if obstacle := check.obstacle or tape.obstacle:
                 raise Refusal(obstacle)
             replay = Replay(purpose, result, check.reach, tape, outputs, {*map(id, batch)})
         except Refusal as refusal:
