@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and Linux's limits")
+
+PRELUDE = """
+        import errno, os, random, resource, signal, time
+        import numpy as np
+        import tinygrad_mlp as tm
+        from tinygrad_mlp import nn
+
+        X = np.random.default_rng(0).standard_normal((8, 300), np.float32)
+        y = np.arange(8) % 2
+
+        def new_trainer():
+            tm.manual_seed(0)
+            return tm.Trainer(nn.MLP([300, 300, 2], dropout=0.1))
+
+        def fit(trainer, epochs, *callbacks):
+            trainer.fit(X, y, epochs=epochs, batch_size=4, callbacks=callbacks, verbose=False)
+            return trainer
+
+        def same(a, b):
+            pairs = zip(a.model.state_dict().values(), b.model.state_dict().values())
+            return dict(a.history) == dict(b.history) and all(np.array_equal(*x) for x in pairs)
+"""
+
+
+def test_a_checkpoint_survives_kills_and_resumes_to_the_same_bits(run_python, thorough):
+    code = f"""
+        class Announce(tm.Callback):
+            def on_epoch_end(self, trainer, logs):
+                os.write(writer, b".")
+
+        random.seed(0)
+        fit(new_trainer(), 1, tm.Checkpoint("run"))
+        for _ in range({100 if thorough else 15}):
+            reader, writer = os.pipe()
+            if (child := os.fork()) == 0:
+                fit(tm.load("run"), 10**6, Announce(), tm.Checkpoint("run"))
+            os.close(writer)
+            assert os.read(reader, 1), "the child could not resume"
+            time.sleep(random.uniform(0, 0.02))
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            os.close(reader)
+
+        resumed = fit(tm.load("run"), 1)
+        drafts = [name for name in os.listdir() if name.endswith(".tmp")]
+        print(len(drafts), "kills came during a write;", resumed.epochs_done, "epochs")
+        assert same(resumed, fit(new_trainer(), resumed.epochs_done))
+    """
+    summary = run_python(PRELUDE + code)
+    print(summary)
+    assert not (thorough and summary.startswith("0 "))
+
+
+FAILED_WRITE = """
+        trainer = fit(new_trainer(), 1, tm.Checkpoint(path))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, -1))
+        try:
+            fit(trainer, 1, tm.Checkpoint(path))
+        except OSError as error:
+            print(errno.errorcode[error.errno], os.listdir(os.path.dirname(error.filename)))
+        assert same(tm.load(path), fit(new_trainer(), 1))
+        assert same(trainer, fit(new_trainer(), 2))
+"""
+
+
+@pytest.fixture
+def disk(tmp_path):
+    (tmp_path / "disk").mkdir()
+    return tmp_path / "disk"
+
+
+@pytest.fixture
+def small_disk(disk, thorough):
+    """A file system with room for one checkpoint, but not for two."""
+    if not thorough or subprocess.call(["mount", "-t", "tmpfs", "-o", "size=1600k", "tmpfs", disk]):
+        pytest.skip("needs --thorough, and the right to mount a file system")
+    yield
+    subprocess.check_call(["umount", disk])
+
+
+def test_a_write_that_stops_half_way_leaves_the_old_file(run_python, disk):
+    settings = "        path, largest_file = 'disk/run', 500_000"
+    assert run_python(PRELUDE + settings + FAILED_WRITE) == "EFBIG ['run']"
+
+
+def test_a_full_disk_leaves_the_old_file(run_python, small_disk):
+    settings = "        path, largest_file = 'disk/run', -1"
+    assert run_python(PRELUDE + settings + FAILED_WRITE) == "ENOSPC ['run']"
