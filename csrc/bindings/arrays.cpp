@@ -221,6 +221,7 @@ int op_of(py::handle name) {
 
 Kernel reduction_of(const std::string& name) {
   if (name == "sum") return Kernel::kSum;
+  if (name == "sum_of_squares") return Kernel::kSumOfSquares;
   if (name == "max") return Kernel::kMax;
   if (name == "min") return Kernel::kMin;
   require(name == "argmax", "the reductions are sum, max, min and argmax");

@@ -89,7 +89,7 @@ py::object sparse_matmul(const CsrHandle& matrix, py::handle row_numbers, py::ha
   const py::object result =
       new_array({transpose ? matrix.csr.cols : rows.count(), b.sizes[1]}, b.dtype);
   Instruction instruction;
-  build_sparse_matmul(instruction, matrix.csr, rows, b, transpose, array_of(result));
+  build_sparse_matmul(instruction, matrix.csr, rows, b, transpose, Argument::of(array_of(result)));
   check_range({instruction.operands[0].matrix, rows.count(), 1}, nullptr, 0, rows.count(),
               matrix.csr.rows, "row number");
   run(instruction);

@@ -74,9 +74,9 @@ class PyProgram {
   size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose,
                            py::object product, const py::tuple& operands, const py::tuple& steps) {
     add(py::make_tuple(rows, b, product, operands), [&](Instruction& i) {
-      const ChainReader descent(operands, steps);
+      const ChainReader epilogue(operands, steps);
       build_sparse_matmul(i, matrix.cast<const CsrHandle&>().csr, array_of(rows), array_of(b),
-                          transpose, array_of(product), descent.chain());
+                          transpose, ChainReader::read_argument(product), epilogue.chain());
     });
     attached_[program_.size() - 1] = matrix;
     return program_.size() - 1;

@@ -37,7 +37,7 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   const Index tile_rows = tiled && rows.size() * pitch > kTile ? kTile / pitch : rows.size();
 
   Cursor<T> cursors[kMaxOperands];
-  const int first = instruction.kernel == Kernel::kMatmul ? 2 : 0;
+  const int first = instruction.kernel == Kernel::kChain ? 0 : 2;
   for (Index i = rows.begin; i < rows.end; i += tile_rows) {
     for (Index j = cols.begin; j < cols.end; j += tile_cols) {
       for (int k = first; k < instruction.n_operands; ++k) {

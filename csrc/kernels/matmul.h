@@ -211,10 +211,24 @@ class Matmul {
   Index top_ = 0;  // the row at which the current chunk's sums begin, if they are kept apart
 };
 
+// Whether this is one row's update w -= rate * (x.T @ g), with a gradient that is all zeros. That
+// is so at most steps of online learning with a margin, such as the perceptron's.
+template <class T>
+bool descends_by_nothing(const Instruction& instruction) {
+  const MatmulPlan& plan = instruction.plan;
+  if (instruction.depth != 1 || plan.finish != Finish::kDescend || plan.out != plan.other ||
+      instruction.n_outer)
+    return false;
+  const Matrix &x = instruction.operands[0].matrix, &g = instruction.operands[1].matrix;
+  const T rate = scalar_of<T>(instruction, plan.scalar, 0);
+  return all_zero(at<T>(g), g.col_stride, instruction.cols) && rate > 0 && rate < INFINITY &&
+         all_finite(at<T>(x), x.row_stride, instruction.rows, 1);
+}
+
 template <class T>
 void run_matmul(const Instruction& instruction, int part, char* scratch) {
   const Range depths = share(instruction, Split::kDepth, part);
-  if (depths.size() == 0 && instruction.depth > 0) return;
+  if ((depths.size() == 0 && instruction.depth > 0) || descends_by_nothing<T>(instruction)) return;
   for_each_block(instruction, part, [&](Index outer, Range rows, Range cols) {
     Matmul<T>(instruction, outer, scratch).run(rows, cols, depths);
   });

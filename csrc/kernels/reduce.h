@@ -12,20 +12,25 @@ constexpr Index kShortRow = 32;
 // Longer runs are halved, so that rounding error grows with the logarithm of the length.
 constexpr Index kPairwiseRun = 256;
 
-// Combines `count` vectors that lie `stride` apart, for N neighbouring vectors at once.
-template <class T, auto combine, int N>
+template <class T>
+TMLP_INLINE Vec<T> square(Vec<T> x) {
+  return x * x;
+}
+
+// Combines `term` of `count` vectors that lie `stride` apart, for N neighbouring vectors at once.
+template <class T, auto combine, auto term, int N>
 void fold_run(const T* x, Index stride, Index count, int last_lanes, Vec<T> (&result)[N]) {
   using V = Vec<T>;
   if (count > kPairwiseRun) {
     V rest[N];
-    fold_run<T, combine>(x, stride, count / 2, last_lanes, result);
-    fold_run<T, combine>(x + count / 2 * stride, stride, count - count / 2, last_lanes, rest);
+    fold_run<T, combine, term>(x, stride, count / 2, last_lanes, result);
+    fold_run<T, combine, term>(x + count / 2 * stride, stride, count - count / 2, last_lanes, rest);
     for (int c = 0; c < N; ++c) result[c] = combine(result[c], rest[c]);
     return;
   }
   const auto tail = V::tail(last_lanes);
   const auto load = [&](int c) {
-    return c == N - 1 ? V::load(x + c * V::lanes, tail) : V::load(x + c * V::lanes);
+    return term(c == N - 1 ? V::load(x + c * V::lanes, tail) : V::load(x + c * V::lanes));
   };
   V totals[N];
   TMLP_UNROLL
@@ -40,35 +45,35 @@ void fold_run(const T* x, Index stride, Index count, int last_lanes, Vec<T> (&re
 }
 
 // out[i] combines x[i], x[i + stride], ..., for i below `size`.
-template <class T, auto combine, int N = 8>
+template <class T, auto combine, auto term, int N = 8>
 void fold_columns(const T* x, Index stride, Index count, Index size, T* out) {
   using V = Vec<T>;
   for (; size > (N - 1) * V::lanes; size -= N * V::lanes, x += N * V::lanes, out += N * V::lanes) {
     const int last_lanes = static_cast<int>(least(size - (N - 1) * V::lanes, V::lanes));
     V totals[N];
-    fold_run<T, combine>(x, stride, count, last_lanes, totals);
+    fold_run<T, combine, term>(x, stride, count, last_lanes, totals);
     for (int c = 0; c < N - 1; ++c) totals[c].store(out + c * V::lanes);
     totals[N - 1].store(out + (N - 1) * V::lanes, V::tail(last_lanes));
   }
   if constexpr (N > 1) {
-    if (size > 0) fold_columns<T, combine, N / 2>(x, stride, count, size, out);
+    if (size > 0) fold_columns<T, combine, term, N / 2>(x, stride, count, size, out);
   }
 }
 
 // Combines a contiguous row. `neutral` fills the lanes past its end.
-template <class T, auto combine>
+template <class T, auto combine, auto term = Ops<T>::copy>
 T fold_row(const T* x, Index length, T neutral) {
   using V = Vec<T>;
   constexpr int W = V::lanes;
   V total = V::splat(neutral);
   if (const Index groups = length / (4 * W)) {
     V sums[4];
-    fold_run<T, combine>(x, 4 * W, groups, W, sums);
+    fold_run<T, combine, term>(x, 4 * W, groups, W, sums);
     total = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
     x += groups * 4 * W;
   }
   for_each_vector<T>(length % (4 * W), [&](Index j, auto load, auto) {
-    total = combine(total, load_or(load, x + j, neutral));
+    total = combine(total, term(load_or(load, x + j, neutral)));
   });
   return first_lane(fold_lanes(total, [](V a, V b) { return combine(a, b); }));
 }
@@ -87,7 +92,7 @@ TMLP_INLINE void for_each_transposed_group(const Matrix& x, Range rows, Index le
   }
 }
 
-template <class T, auto combine>
+template <class T, auto combine, auto term = Ops<T>::copy>
 void run_reduce(const Instruction& instruction, int part, T neutral) {
   const Matrix& x = instruction.operands[0].matrix;
   T* out = at<T>(instruction.operands[1].matrix);
@@ -96,15 +101,15 @@ void run_reduce(const Instruction& instruction, int part, T neutral) {
   if (length == 0) {
     fill_row(neutral, rows.size(), out + rows.begin);
   } else if (x.col_stride != 1) {
-    fold_columns<T, combine>(at<T>(x, rows.begin), x.col_stride, length, rows.size(),
-                             out + rows.begin);
+    fold_columns<T, combine, term>(at<T>(x, rows.begin), x.col_stride, length, rows.size(),
+                                   out + rows.begin);
   } else if (length <= kShortRow && instruction.rows > 1) {
     for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, const T* columns) {
-      fold_columns<T, combine, 1>(columns, Vec<T>::lanes, length, count, out + i);
+      fold_columns<T, combine, term, 1>(columns, Vec<T>::lanes, length, count, out + i);
     });
   } else {
     for (Index i = rows.begin; i < rows.end; ++i)
-      out[i] = fold_row<T, combine>(at<T>(x, i), length, neutral);
+      out[i] = fold_row<T, combine, term>(at<T>(x, i), length, neutral);
   }
 }
 
@@ -122,6 +127,12 @@ bool all_finite(const T* b, Index pitch, Index rows, Index cols) {
     poison = poison | row;
   }
   return Math<T>::all(poison == V::splat(0));
+}
+
+template <class T>
+bool all_zero(const T* x, Index stride, Index count) {
+  while (count > 0 && *x == 0) x += stride, --count;
+  return count == 0;
 }
 
 // The first position of the largest value of each row, or of its first NaN.

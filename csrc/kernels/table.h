@@ -23,9 +23,11 @@ void run(const Instruction& instruction, int part, const Context& context) {
     case Kernel::kSparseMatmul:
       return run_sparse_matmul<T>(instruction, rows());
     case Kernel::kSparseMatmulT:
-      return run_transposed_sparse_matmul<T>(instruction, rows());
+      return run_transposed_sparse_matmul<T>(instruction, rows(), context.scratch);
     case Kernel::kSum:
       return run_reduce<T, Ops<T>::add>(instruction, part, 0);
+    case Kernel::kSumOfSquares:
+      return run_reduce<T, Ops<T>::add, square<T>>(instruction, part, 0);
     case Kernel::kMax:
       return run_reduce<T, Ops<T>::maximum>(instruction, part, -INFINITY);
     case Kernel::kMin:

@@ -276,8 +276,8 @@ Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef
 }
 
 void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows,
-                         const ArrayRef& b, bool transpose, const ArrayRef& product,
-                         const Chain& descent) {
+                         const ArrayRef& b, bool transpose, const Argument& product,
+                         const Chain& epilogue) {
   require(rows.ndim == 1, "the row numbers must be a vector");
   Shape left{rows.sizes[0], csr.cols};
   if (transpose) std::swap(left.size[0], left.size[1]);
@@ -292,21 +292,32 @@ void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRe
   add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").row_axis =
       transpose ? Split::kDepth : Split::kRows;
   add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").row_axis = Split::kDepth;
-  add_rows(instruction, product, b.dtype, shape, true, "the product");
-  if (descent.n_steps) {
+  const bool is_stored = product.place == Place::kDirect;
+  if (is_stored) {
+    add_rows(instruction, product.array, b.dtype, shape, true, "the product");
+  } else {
+    require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
+    add_operand(instruction, product, false);
+  }
+  if (epilogue.n_steps) {
+    require(transpose, "only a transposed sparse product can be followed by steps");
     Walk walk{shape};
     walk.row = 0, walk.col = 1;
-    add_chain(instruction, walk, descent);
-    choose_finish(instruction, Place::kProduct);
-    require(transpose && instruction.plan.finish == Finish::kDescend &&
-                instruction.plan.out == instruction.plan.other,
-            "a sparse product can only be followed by w = w - rate * product");
+    add_chain(instruction, walk, epilogue);
+    if (is_stored) choose_finish(instruction, Place::kProduct);
+    require(!is_stored || (instruction.plan.finish == Finish::kDescend &&
+                           instruction.plan.out == instruction.plan.other),
+            "a sparse product with a workspace can only be followed by w = w - rate * product");
+    choose_loops(instruction);
   }
   const double entries =
       static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0];
-  instruction.cycles =
-      50 + entries * (10 + 4 * vectors_in(instruction, 1, instruction.cols)) +
-      (descent.n_steps ? 0 : vectors_in(instruction, instruction.rows, instruction.cols));
+  if (instruction.plan.finish == Finish::kDescend) {
+    instruction.cycles = 50;  // its step does not go over every row
+  } else {
+    instruction.cycles += vectors_in(instruction, instruction.rows, instruction.cols);
+  }
+  instruction.cycles += entries * (4 + 4 * vectors_in(instruction, 1, instruction.cols));
 }
 
 bool can_reduce(Kernel kernel, const ArrayRef& x) {
@@ -318,7 +329,8 @@ bool can_reduce(Kernel kernel, const ArrayRef& x) {
 
 void build_reduce(Instruction& instruction, Kernel kernel, const ArrayRef& x, const ArrayRef& out) {
   require(can_reduce(kernel, x), "a reduction needs a contiguous axis");
-  require(kernel == Kernel::kSum || x.sizes[1] > 0, "there is no max or min of no elements");
+  require(kernel == Kernel::kSum || kernel == Kernel::kSumOfSquares || x.sizes[1] > 0,
+          "there is no max or min of no elements");
   begin_instruction(instruction, kernel, x.dtype, x.sizes[0], 1, x.sizes[1]);
   const Matrix m = add_factor(instruction, x, Split::kRows, Split::kDepth).matrix;
   const DType dtype = kernel == Kernel::kArgmax ? DType::kI64 : x.dtype;

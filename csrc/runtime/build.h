@@ -47,9 +47,10 @@ void build_chunked_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, co
 
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols);
-// `descent` is empty, or for a transposed product the one step `w = w - rate * product`.
+// A transposed product may have an `epilogue`. Any steps go with Place::kProduct. With an array, it
+// must be the one step `w = w - rate * product`, and the array is a workspace of zeros.
 void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, const ArrayRef& b,
-                         bool transpose, const ArrayRef& product, const Chain& descent = {});
+                         bool transpose, const Argument& product, const Chain& epilogue = {});
 
 // Whether `x` has a layout that the reduction takes.
 bool can_reduce(Kernel kernel, const ArrayRef& x);

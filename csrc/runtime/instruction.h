@@ -105,8 +105,9 @@ enum class Kernel : uint8_t {
   kChain,          // the steps
   kMatmul,         // a, b, product, then the operands of the steps
   kSparseMatmul,   // row numbers, b, product
-  kSparseMatmulT,  // the same, with the sparse matrix transposed
+  kSparseMatmulT,  // the same, with the sparse matrix transposed, then the operands of the steps
   kSum,            // x, out: along each row of x
+  kSumOfSquares,
   kMax,
   kMin,
   kArgmax,

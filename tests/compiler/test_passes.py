@@ -31,7 +31,7 @@ def training_step(state, x, labels):
     door.update(m, "copy", op("add", op("mul", m, 0.9), op("mul", 0.1, g2)))
     door.update(v, "copy", op("add", op("mul", 0.9, v), op("mul", op("mul", g2, g2), 0.1)))
     door.update(w2, "sub", w2, op("div", op("mul", 0.01, m), op("add", op("sqrt", v), 1e-8)))
-    return [losses, probabilities]
+    return [losses, probabilities, door.reduce("sum", op("mul", w1, w1), (1,))]
 
 
 def make_state(inputs, hidden, classes, dtype):
@@ -88,7 +88,7 @@ def test_each_pass_changes_the_listing_and_the_end_is_short():
     assert len(set(listings)) == len(PASSES) + 1
     assert listings[-1] == str(program)
     kernels = [instruction.kernel for instruction in program.graph.code]
-    assert kernels == ["matmul", "matmul", "softmax", "chain", *["matmul"] * 4]
+    assert kernels == ["matmul", "matmul", "softmax", "chain", *["matmul"] * 4, "reduce"]
     stored = {view.buffer for view in program.graph.views()} - program.graph.registers
     assert not any(b.role == "temporary" and b.shape in [(30, 20), (20, 3)] for b in stored)
 
@@ -231,6 +231,51 @@ def test_sparse_batches(squash):
     for rows in [first[:8], *[second[i : i + 8] for i in range(0, 40, 8)]]:
         step(eager, rows)
     assert_same_bits(ours, eager)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(70_000, 1), (3000, 100), (150, 1100)])
+@pytest.mark.parametrize("allocate", [np.zeros, padded_zeros])
+def test_steps_follow_a_sparse_product_block_by_block(dtype, shape, allocate):
+    def step(state, rows, g):
+        w, v = state
+        door.update(v, "add", v, door.sparse_matmul(rows, g, transpose=True))
+        door.update(w, "sub", w, op("tanh", v))
+        return []
+
+    rng = np.random.default_rng(0)
+    matrix = sparse.csr_array((rng.random((20, shape[0])) < 0.02) * 0.3, dtype=dtype)
+    batch = [SparseRows.of(matrix), rng.normal(size=(20, shape[1])).astype(dtype)]
+    ours, eager = ([allocate(shape, dtype) for _ in "wv"] for _ in range(2))
+    program = compiled(step, ours, batch)
+    program.runner().run(batch)
+    step(eager, *batch), step(eager, *batch)
+    assert len(program.graph.code) == 1
+    assert_same_bits(ours, eager)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("columns", [1, 5])
+@pytest.mark.parametrize(("value", "rate"), [(2, 0.1), (np.inf, 0.1), (np.nan, 0.1), (2, np.inf)])
+def test_a_gradient_of_zeros_hides_no_nan(is_sparse, columns, value, rate):
+    def step(state, x, g):
+        (w,) = state
+        product = door.sparse_matmul(x, g, transpose=True) if is_sparse else door.matmul(x.T, g)
+        door.update(w, "sub", w, op("mul", rate, product))
+        return []
+
+    def row(value):
+        x = np.array([[1, 0, value]], float)
+        return SparseRows.of(sparse.csr_array(x)) if is_sparse else x
+
+    ours, eager = [np.ones((3, columns))], [np.ones((3, columns))]
+    zeros = np.zeros((1, columns))
+    runner = compiled(step, ours, [row(1), zeros]).runner()
+    ours[0][...] = 1
+    for batch in ([row(value), zeros], [row(3), np.eye(1, columns, columns - 1)]):
+        runner.run(batch)
+        step(eager, *batch)
+        np.testing.assert_equal(ours, eager)
 
 
 def test_a_profile_names_each_instruction_and_leaves_the_state():

@@ -75,24 +75,23 @@ class Lowering:
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), (out,) = instruction.reads[:2], instruction.outputs
-        in_register = out.buffer in self._registers
-        product = np.zeros(out.shape, out.dtype) if in_register else self._array(out)
-        sparse_update = in_register and _is_descent(instruction)
-        chain = self._chain(
-            instruction, out.shape, {out.buffer: None if sparse_update else product}
-        )
+        is_changed = any(step.out.buffer is out.buffer for step in instruction.steps)
+        is_fused = out.buffer in self._registers and not is_changed
+        if out.buffer not in self._registers:
+            product = self._array(out)
+        elif is_changed or _is_descent(instruction):
+            product = np.zeros(out.shape, out.dtype)
+        else:
+            product = None
+        chain = self._chain(instruction, out.shape, {out.buffer: None if is_fused else product})
         matrix, transpose = instruction.options["matrix"], instruction.options["transpose"]
+        factors = matrix, self._array(rows), self._array(b), transpose
         number = self.native.add_sparse_matmul(
-            matrix,
-            self._array(rows),
-            self._array(b),
-            transpose,
-            product,
-            *(chain if sparse_update else ((), ())),
+            *factors, product, *(chain if is_fused else ((), ()))
         )
         if rows.buffer in self._inputs:
             self.sparse_inputs.append((number, self._inputs.index(rows.buffer)))
-        if instruction.steps and not sparse_update:
+        if instruction.steps and not is_fused:
             self.native.add_chain(instruction.dtype, out.shape, *chain)
             self.origins.append(instruction)
 

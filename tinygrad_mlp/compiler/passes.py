@@ -118,6 +118,31 @@ def merge_softmaxes(graph: Graph) -> Graph:
     return replace(graph, code=tuple(code))
 
 
+def sum_squares_directly(graph: Graph) -> Graph:
+    """Square the terms as the sum along each row loads them, so that no square is stored."""
+    readers = Counter(view.buffer for instruction in graph.code for view in instruction.reads)
+    private = _written_once(graph) - graph.output_buffers()
+    code: list[Instruction] = []
+    for instruction in graph.code:
+        if instruction.options.get("op") == "sum" and code and code[-1].kernel == "chain":
+            (op, squares, factors), (terms,) = code[-1].steps[0], instruction.reads
+            x = factors[0]
+            if (
+                op == "mul"
+                and isinstance(x, View)
+                and factors == (x, x)
+                and terms == squares
+                and terms.is_whole()
+                and (x.dtype, x.strides[1]) == (terms.dtype, terms.dtype.itemsize)
+                and terms.buffer in private
+                and readers[terms.buffer] == 1
+            ):
+                code[-1] = replace(instruction, inputs=(x,), options={"op": "sum_of_squares"})
+                continue
+        code.append(instruction)
+    return replace(graph, code=tuple(code))
+
+
 def _written_once(graph: Graph) -> set[Buffer]:
     counts = graph.write_counts()
     return {buffer for buffer, count in counts.items() if count == 1 and buffer.role == "temporary"}

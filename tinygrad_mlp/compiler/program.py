@@ -21,6 +21,7 @@ from .passes import (
     fold_constants,
     merge_softmaxes,
     reuse_results,
+    sum_squares_directly,
 )
 
 Pass = Callable[[Graph], Graph]
@@ -31,6 +32,7 @@ PASSES: tuple[Pass, ...] = (
     reuse_results,
     check_labels_on_entry,
     merge_softmaxes,
+    sum_squares_directly,
     fuse,
     keep_in_registers,
     use_compound_ops,
