@@ -6,6 +6,8 @@ contender's module (ours too: see `ours=`) has a function of that name, from the
 
 from dataclasses import replace
 
+import estimator_cases
+
 from tinygrad_mlp.bench import cases
 from tinygrad_mlp.bench.cases import NUMPY, OURS, SKLEARN, Case, Contender
 from tinygrad_mlp.bench.draw import draw
@@ -95,4 +97,5 @@ def all_cases(seed: int) -> list[Case]:
         *cases.matmul(["float32", "float64"], ["NN", "NT", "TN", "TT"]),
         *cases.activations([NUMPY, TORCH], ["float32", "float64"]),
         *_models(),
+        *estimator_cases.cases(),
     ]

@@ -6,9 +6,10 @@ import pickle
 import joblib
 import numpy as np
 import pytest
-from sklearn import linear_model, neural_network
+from sklearn import config_context, linear_model, neural_network
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -106,6 +107,17 @@ def test_a_parallel_search_equals_the_serial_one(backend, tables):
         parallel = search.fit(*tables["iris"]).cv_results_["mean_test_score"]
     assert np.array_equal(parallel, serial)
     assert len(set(serial)) == 4
+
+
+def test_a_pipeline_routes_and_transforms_the_validation_set(tables):
+    X, y = tables["iris"]
+    X = 10 * X + 5
+    with config_context(enable_metadata_routing=True):
+        mlp = MLPClassifier(max_iter=20, random_state=0).set_fit_request(X_val=True, y_val=True)
+        pipeline = make_pipeline(StandardScaler(), mlp, transform_input=["X_val"])
+        pipeline.fit(X[::2], y[::2], X_val=X[1::2], y_val=y[1::2])
+    expected = log_loss(y[1::2], pipeline.predict_proba(X[1::2]))
+    assert mlp.validation_loss_curve_[-1] == pytest.approx(expected)
 
 
 def test_joblib_limits_the_threads_of_its_workers():

@@ -57,7 +57,8 @@ def _mean_with_gradient_of_sum(values: Tensor) -> Tensor:
 
 def l2_penalty(body: Body, batch_weight: Tensor | float) -> Tensor:
     """alpha / 2 times the sum of the squared weights, for each unit of the batch's weight."""
-    first, *rest = [(x.weight**2).sum() for x in body if isinstance(x, nn.Linear)]
+    # Summed by row, the squares are never stored.
+    first, *rest = [_sum(x.weight**2).sum() for x in body if isinstance(x, nn.Linear)]
     if isinstance(batch_weight, Tensor):  # a batch with no weight costs nothing
         batch_weight = where(batch_weight == 0, float("inf"), batch_weight)
     return sum(rest, first) * (body.alpha * (0.5 / batch_weight))

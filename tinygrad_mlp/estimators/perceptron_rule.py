@@ -47,10 +47,14 @@ class Scaled(nn.Module):
         self.scale = buffer((), np.float64, 1) if decays else None
 
     def forward(self, x: Any) -> Tensor:
-        product = x @ self.weight
+        if isinstance(x, Tensor) and self.weight.shape[1] == 1:
+            # A matmul would add the terms one after another, and a sum adds many at a time.
+            product = (x * self.weight.T).sum(axis=1, keepdims=True)
+        else:
+            product = x @ self.weight
         if self.scale is not None:
             product = product * self.scale.astype(product.dtype)
-        return product + self.bias
+        return product + self.bias.reshape(1, -1)  # so that one row's gradient needs no sum
 
 
 class Criterion:
