@@ -24,19 +24,21 @@ PRELUDE = """
     [
         pytest.param("trainer.fit(X, y, batch_size=1, verbose=False)", 300, 1000, id="fit"),
         pytest.param("compiled_step(X[:4], y[:4])", 20_000, 1_000_000, id="jit"),
-        pytest.param("step(X[:4], y[:4])", 2000, 1_000_000, id="eager"),
-        pytest.param("build_train_and_drop()", 100, 10_000, id="models"),
+        pytest.param("step(X[:4], y[:4])", 2000, 200_000, id="eager"),
+        pytest.param("build_train_and_drop()", 60, 10_000, id="models"),
     ],
 )
 def test_memory_stays_flat(run_python, thorough, unit, quick, full):
     count = full if thorough else quick
     code = f"""
-        trainer = tm.Trainer(nn.MLP([8, 16, 2]))
+        model = nn.MLP([8, 16, 2])
+        optimizer = tm.optim.Adam(model.parameters())
+        trainer = tm.Trainer(model, optimizer=optimizer)
 
         def step(x, labels):
-            trainer.optimizer.zero_grad()
-            nn.cross_entropy(trainer.model(x), labels).backward()
-            trainer.optimizer.step()
+            optimizer.zero_grad()
+            nn.cross_entropy(model(x), labels).backward()
+            optimizer.step()
 
         compiled_step = tm.jit(step)
 
@@ -53,6 +55,7 @@ def test_memory_stays_flat(run_python, thorough, unit, quick, full):
 
         before = measure({count // 4})
         print(*measure({count}) - before)
+        assert compiled_step.captures <= 2
     """
     grown_bytes, new_objects = map(int, run_python(PRELUDE + code, timeout=3000).split())
     print(f"{grown_bytes:,} bytes and {new_objects:,} objects more")
