@@ -24,7 +24,7 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
   }
   const bool is_test = op >= first_test && op <= last_test;
   Argument arguments[kMaxArity + 1];
-  Step step{static_cast<uint8_t>(op), static_cast<uint8_t>(arity), {0, 1, 2, 3, 4}};
+  Step step{static_cast<uint8_t>(op), static_cast<uint8_t>(arity), {0, 1, 2, 3, 4}, false};
 
   // Numbers first: converting one can run Python code, which could reshape an array.
   bool has_float_number = false, has_f32 = false, has_f64 = false;

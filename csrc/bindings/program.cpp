@@ -36,7 +36,7 @@ class ChainReader {
  private:
   static Step read_step(const py::tuple& fields) {
     require(fields.size() >= 2, "a step needs an op and a destination");
-    Step step{static_cast<uint8_t>(op_of(fields[0])), fields[1].cast<uint8_t>(), {}};
+    Step step{static_cast<uint8_t>(op_of(fields[0])), fields[1].cast<uint8_t>(), {}, false};
     const size_t arity = kernels_for(DType::kF32).ops[step.op].arity;
     require(fields.size() == arity + 2, "a step has the wrong number of operands");
     for (size_t i = 0; i < arity; ++i) step.in[i] = fields[i + 2].cast<uint8_t>();

@@ -33,13 +33,19 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   }
   const bool tiled = instruction.tiled;
   const Index tile_cols = tiled ? least(cols.size(), kTile) : cols.size();
-  const Index pitch = round_up(tile_cols, Vec<T>::lanes);
-  const Index tile_rows = tiled && rows.size() * pitch > kTile ? kTile / pitch : rows.size();
+  constexpr Index W = Vec<T>::lanes;
+  // Rows shorter than a vector are packed, so that steps between registers fill their lanes.
+  const Index pitch = tile_cols < W ? tile_cols : round_up(tile_cols, W);
+  const bool packed = pitch == instruction.cols && cols.size() == pitch &&
+                      (!product.data || product.row_stride == pitch);
+  const Index row_room = packed ? pitch : most(pitch, W);
+  const Index tile_rows = tiled && rows.size() * row_room > kTile ? kTile / row_room : rows.size();
 
   Cursor<T> cursors[kMaxOperands];
   const int first = instruction.kernel == Kernel::kChain ? 0 : 2;
   for (Index i = rows.begin; i < rows.end; i += tile_rows) {
     for (Index j = cols.begin; j < cols.end; j += tile_cols) {
+      const Index height = least(tile_rows, rows.end - i), width = least(tile_cols, cols.end - j);
       for (int k = first; k < instruction.n_operands; ++k) {
         const Operand& operand = instruction.operands[k];
         if (operand.place == Place::kDirect) {
@@ -47,6 +53,9 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
           cursors[k] = {at<T>(m, i) + j, m.row_stride, 1};
         } else if (operand.place == Place::kRegister) {
           cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), pitch, 1};
+        } else if (operand.place == Place::kColumn) {
+          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), W, 0};
+          copy_block(offset(matrix_at(instruction, k, outer), i, 0), height, W, cursors[k].data, W);
         } else if (operand.place == Place::kProduct) {
           cursors[k] = product;
           cursors[k].data += (i - rows.begin) * product.row_stride + (j - cols.begin);
@@ -57,7 +66,7 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
           cursors[k] = {vector, 0, 0};
         }
       }
-      const Index height = least(tile_rows, rows.end - i), width = least(tile_cols, cols.end - j);
+
       for (int s = 0; s < instruction.n_steps; ++s) {
         const Step& step = instruction.steps[s];
         if (step.op == kLoad) {
@@ -67,7 +76,9 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
           const Matrix to = offset(matrix_at(instruction, step.out, outer), i, j);
           store_block(cursors[step.in[0]].data, pitch, height, width, to);
         } else {
-          kLoops<T>.functions[step.op](cursors, &step, height, width);
+          const bool flat = packed && step.flat;
+          kLoops<T>.functions[step.op](cursors, &step, flat ? 1 : height,
+                                       flat ? height * width : width);
           s += kLoops<T>.loops[step.op].n_steps - 1;
         }
       }

@@ -181,6 +181,8 @@ TMLP_NOINLINE void copy_block(const Matrix& in, Index rows, Index cols, T* out, 
     for (Index i = 0; i < rows; ++i) copy_row(at<T>(in, i), cols, out + i * pitch);
   } else if (in.dtype == kDTypeOf<T> && row_stride == 1 && col_stride != 0) {
     transpose_block(at<T>(in), col_stride, rows, cols, out, pitch);
+  } else if (in.dtype == kDTypeOf<T> && col_stride == 0 && cols == Vec<T>::lanes) {
+    for (Index i = 0; i < rows; ++i) Vec<T>::splat(*at<T>(in, i)).store(out + i * pitch);
   } else {
     with_type(in, [&](auto* data) {
       for (Index i = 0; i < rows; ++i, data += row_stride, out += pitch) {

@@ -131,7 +131,8 @@ class Matmul {
     const bool banded =
         interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
     if (banded) {
-      out = matrix_of(scratch(kBandOffset), instruction_.flat && !plan_.swapped ? width : pitch);
+      out = matrix_of(scratch(kBandOffset),
+                      (instruction_.flat || width < W) && !plan_.swapped ? width : pitch);
     } else if (interprets) {
       out = offset(matrix_at(instruction_, 2, outer_), 0, cols.begin);
     }

@@ -46,6 +46,7 @@ enum class Place : uint8_t {
   kDirect,    // an array of the instruction's dtype with contiguous rows, used where it lies
   kStaged,    // any other array: a chain's load and store steps move it through a register
   kScalar,    // one element of an array, broadcast
+  kColumn,    // one element for each row, which register `slot` holds as one vector a row
   kConstant,  // `value`, broadcast
   kRegister,  // tile number `slot` of the scratch memory
   kProduct,   // a matmul's result that never reaches memory
@@ -73,6 +74,7 @@ constexpr int kLoad = 254, kStore = 255;
 // two above. In a finished instruction it may name a special loop, for this step and the next few.
 struct Step {
   uint8_t op, out, in[kMaxArity];
+  bool flat;  // if the registers are packed, its rows run as one long row
 };
 
 // The chains that a matmul applies while its sums are still in registers.

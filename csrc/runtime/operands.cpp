@@ -88,16 +88,16 @@ class Lowering {
   void add(Step step, int arity) {
     static const int copy = find_op("copy");
     if (step.op == copy && staged(step.in[0]) && !staged(step.out))
-      return emit({kLoad, step.out, {step.in[0]}});
+      return emit({kLoad, step.out, {step.in[0]}, false});
     for (int i = 0; i < arity; ++i) {
       if (!staged(step.in[i])) continue;
-      emit({kLoad, staging_register(i), {step.in[i]}});
+      emit({kLoad, staging_register(i), {step.in[i]}, false});
       step.in[i] = staging_register(i);
     }
     const uint8_t destination = step.out;
     if (staged(destination)) step.out = staging_register(kMaxArity);
     emit(step);
-    if (staged(destination)) emit({kStore, destination, {step.out}});
+    if (staged(destination)) emit({kStore, destination, {step.out}, false});
   }
 
  private:
@@ -128,10 +128,20 @@ void choose_loops(Instruction& instruction) {
     unsigned scalars = 0;
     for (int i = 0; i < table.ops[step.op].arity; ++i) {
       const Place place = instruction.operands[step.in[i]].place;
+      if (place == Place::kColumn) return kAnyOperands;
       scalars |= (place == Place::kScalar || place == Place::kConstant) << i;
     }
     return scalars;
   };
+  const auto is_flat = [&](int k) {
+    const Operand& x = instruction.operands[k];
+    return x.place == Place::kDirect ? x.matrix.row_stride == instruction.cols
+                                     : x.place != Place::kColumn;
+  };
+  for (Step* step = instruction.steps; step != instruction.steps + instruction.n_steps; ++step) {
+    step->flat = step->op < table.n_ops && is_flat(step->out) &&
+                 std::all_of(step->in, step->in + table.ops[step->op].arity, is_flat);
+  }
   int loops = 0;
   for (int s = 0; s < instruction.n_steps; ++s, ++loops) {
     Step* steps = instruction.steps + s;
@@ -143,12 +153,15 @@ void choose_loops(Instruction& instruction) {
       }
       if (!fits) continue;
       steps->op = static_cast<uint8_t>(number);
+      for (int i = 1; i < loop.n_steps; ++i) steps->flat &= steps[i].flat;
       s += loop.n_steps - 1;
       break;
     }
   }
   // One loop over arrays alone keeps nothing in L1 for later.
-  const auto is_register = [](const Operand& x) { return x.place == Place::kRegister; };
+  const auto is_register = [](const Operand& x) {
+    return x.place == Place::kRegister || x.place == Place::kColumn;
+  };
   instruction.tiled =
       loops > 1 ||
       std::any_of(instruction.operands, instruction.operands + instruction.n_operands, is_register);
@@ -170,6 +183,7 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   }
 
   uint8_t operand_of[kMaxOperands];
+  int free_slot = 0;
   instruction.flat = true;
   for (int k = 0; k < chain.n_arguments; ++k) {
     const Argument& argument = chain.arguments[k];
@@ -188,8 +202,19 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
       cycles_per_vector += operand.place == Place::kStaged ? 4 : operand.place == Place::kDirect;
     } else if (argument.place == Place::kRegister) {
       require(argument.slot >= 0 && argument.slot < kChainRegisters, "no such register");
+      free_slot = std::max(free_slot, argument.slot + 1);
     } else {
       require(argument.place == Place::kConstant, "an operand is missing");
+    }
+  }
+
+  // Columns that are broadcast along long rows take the registers that the steps leave free.
+  for (int k = 0; k < instruction.n_operands && instruction.cols >= table.lanes; ++k) {
+    Operand& operand = instruction.operands[k];
+    if (operand.place == Place::kStaged && operand.matrix.col_stride == 0 &&
+        free_slot < kChainRegisters) {
+      operand.place = Place::kColumn;
+      operand.slot = static_cast<uint8_t>(free_slot++);
     }
   }
 

@@ -14,7 +14,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr double kCyclesPerClockRead = 100000;
+// The clock is read between bursts of steps, about every 25 us.
+constexpr double kCyclesPerBurst = 100000;
+// A longer step, about 150 us, gains from threads however far apart they are.
+constexpr double kMostPacedCycles = 600000;
 
 void run_calls(const void* job, int thread, const Context& context) {
   for (const Call& call : static_cast<const Stage*>(job)->calls[thread]) {
@@ -29,7 +32,7 @@ void Program::append(const Instruction& instruction) {
   steps_ = done_ = 0;
   Instruction& stored = code_.emplace_back(instruction);
   stored.number = code_.size() - 1;
-  cycles_ += stored.kernel == Kernel::kHost ? kCyclesPerClockRead : stored.cycles;
+  cycles_ += stored.kernel == Kernel::kHost ? kCyclesPerBurst : stored.cycles;
   if (stored.kernel == Kernel::kScatter) scatters_.push_back(&stored);
   if (stored.kernel == Kernel::kGather) {
     gathers_.push_back(&stored);
@@ -108,33 +111,48 @@ void Program::reschedule() {
   scheduled_threads_ = 0;
   stages_ = schedule(code_, threads);
   scheduled_threads_ = threads;
+  pace_ = {};
+  paced_ =
+      cycles_ < kMostPacedCycles && std::any_of(
+                                        stages_.begin(), stages_.end(),
+                                        [](const Stage& stage) { return stage.calls.size() > 1; });
 }
 
-Index Program::run(double seconds, const HostCall& host) {
-  reschedule();
-  const Index steps_per_clock_read = static_cast<Index>(kCyclesPerClockRead / (cycles_ + 50)) + 1;
-  const Clock::time_point start = steps_ - done_ > 1 ? Clock::now() : Clock::time_point{};
+void Program::run_steps(Index count, bool alone, const HostCall& host) {
   char* const scratch = own_scratch();
   std::optional<KernelFloatMode> mode(std::in_place);
-  for (Index until_clock_read = steps_per_clock_read; done_ < steps_;) {
+  for (; count > 0; --count, ++done_) {
     const Index position = first_ + done_ * batch_;
     for (const Stage& stage : stages_) {
+      const int threads = static_cast<int>(stage.calls.size());
       if (stage.host) {
         mode.reset();  // NumPy runs in the caller's mode, as it does in eager code
         host(stage.host->number);
         mode.emplace();
-      } else if (stage.calls.size() == 1) {
-        run_calls(&stage, 0, {scratch, position});
+      } else if (alone || threads == 1) {
+        for (int thread = 0; thread < threads; ++thread)
+          run_calls(&stage, thread, {scratch, position});
       } else {
-        run_parts(run_calls, &stage, static_cast<int>(stage.calls.size()), position);
+        run_parts(run_calls, &stage, threads, position);
       }
     }
-    if (++done_ < steps_ && --until_clock_read == 0) {
-      if (Seconds(Clock::now() - start).count() > seconds) break;
-      until_clock_read = steps_per_clock_read;
-    }
   }
-  return done_;
+}
+
+Index Program::run(double seconds, const HostCall& host) {
+  reschedule();
+  if (steps_ - done_ == 1 && !paced_) run_steps(1, false, host);  // with no need for a clock
+  if (done_ == steps_) return done_;
+  const Index burst = static_cast<Index>(kCyclesPerBurst / (cycles_ + 50)) + 1;
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point before = start;;) {
+    const Index count = std::min(burst, steps_ - done_);
+    run_steps(count, pace_.alone(), host);
+    const Clock::time_point now = Clock::now();
+    if (paced_) pace_.record(Seconds(now - before).count() / count);
+    if (done_ == steps_ || Seconds(now - start).count() > seconds) return done_;
+    before = now;
+  }
 }
 
 std::vector<double> Program::profile(int repeats, const HostCall& host) {

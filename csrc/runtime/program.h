@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "array.h"
+#include "pace.h"
 #include "schedule.h"
 
 namespace tmlp {
@@ -37,12 +38,15 @@ class Program {
 
  private:
   void reschedule();
+  void run_steps(Index count, bool alone, const HostCall& host);
 
   std::deque<Instruction> code_;
   std::vector<Instruction*> gathers_, scatters_;
   std::vector<Index> classes_;  // for each gather, or -1
   std::vector<Stage> stages_;
   int scheduled_threads_ = 0;
+  Pace pace_;
+  bool paced_ = false;
   double cycles_ = 0;
   Index first_ = 0, batch_ = 0, steps_ = 0, done_ = 0;
 };
