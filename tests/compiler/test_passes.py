@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tinygrad_mlp.compiler.capture import Capture
 from tinygrad_mlp.compiler.program import PASSES, Program
+from tinygrad_mlp.compiler.tape import Tape
 from tinygrad_mlp.kernels import door
 from tinygrad_mlp.kernels.sparse import SparseRows
 from tinygrad_mlp.kernels.storage import padded_zeros
@@ -51,10 +51,16 @@ def make_batch(seed, batch, inputs, classes, dtype):
 
 
 def compiled(function, state, inputs, passes=PASSES):
-    with Capture(inputs) as capture:
+    with Tape() as tape:
         outputs = function(state, *inputs)
-    assert capture.obstacle is None
-    return Program(capture.graph(outputs), passes)
+    assert tape.obstacle is None
+    arrays = [x.rows if isinstance(x, SparseRows) else x for x in inputs]
+    return Program(tape.graph_of(arrays, outputs), passes)
+
+
+def replayed(runner, inputs):
+    runner.run(inputs)
+    return runner.outputs
 
 
 def assert_same_bits(actual, expected):
@@ -78,7 +84,7 @@ def test_passes_never_change_a_bit(pipeline, dtype, sizes):
     runner = compiled(training_step, ours, batches[0], PIPELINES[pipeline]).runner()
     training_step(eager, *batches[0])
     for data in batches[1:]:
-        assert_same_bits(runner.collect(data), training_step(eager, *data))
+        assert_same_bits(replayed(runner, data), training_step(eager, *data))
     assert_same_bits(ours, eager)
 
 
@@ -139,7 +145,7 @@ def test_random_writes_in_place_keep_their_order(size):
             lambda s, x, seed=seed: random_code(seed, s, x), ours, [first.copy()]
         ).runner()
         random_code(seed, eager, first.copy())
-        results, expected = runner.collect([second]), random_code(seed, eager, second.copy())
+        results, expected = replayed(runner, [second]), random_code(seed, eager, second.copy())
         for actual, wanted in zip([*results, *ours], [*expected, *eager], strict=True):
             np.testing.assert_array_equal(actual, wanted, err_msg=f"seed {seed}")
 
@@ -153,7 +159,7 @@ def test_a_chain_with_more_live_values_than_registers():
         return [total]
 
     x = np.linspace(0, 1, 3000)
-    assert_same_bits(compiled(many, [], [x.copy()]).runner().collect([x]), many([], x))
+    assert_same_bits(replayed(compiled(many, [], [x.copy()]).runner(), [x]), many([], x))
 
 
 def test_a_finished_buffer_gives_up_its_place():
@@ -165,7 +171,7 @@ def test_a_finished_buffer_gives_up_its_place():
     x = np.ones((400, 100), np.float32)
     program = compiled(deep, [np.eye(100, dtype=np.float32)], [x])
     assert program.memory.workspace_bytes < 3 * x.nbytes
-    assert_same_bits(program.runner().collect([x * 2]), [x * 2])
+    assert_same_bits(replayed(program.runner(), [x * 2]), [x * 2])
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,11 @@ import weakref
 from collections.abc import Sequence
 from functools import partial
 from types import TracebackType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..kernels import door
-from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array, address, owner
 from .ir import Buffer, Graph, Instruction, Operand, Step, View
 
@@ -20,21 +19,18 @@ MAX_CALLS = 20_000
 
 
 class Capture:
-    """Records the kernel calls of a `with` block. `inputs` are new C-ordered arrays, or SparseRows.
+    """Records the kernel calls of a `with` block.
 
     It holds temporaries weakly, so a captured step needs no more memory than an eager one.
     """
 
-    def __init__(self, inputs: Sequence[Array | SparseRows] = ()) -> None:
+    def __init__(self) -> None:
         self.obstacle: str | None = None  # why the recording cannot be replayed
         self._code: list[Instruction] = []
         self._buffers: dict[int, Buffer] = {}  # by the id of the storage's owner
         self._watches: list[weakref.ref[Array]] = []
         self._touched: set[Buffer] = set()
         self._written: set[Buffer] = set()
-        self._input_matrices = [x.matrix for x in inputs if isinstance(x, SparseRows)]
-        arrays = [x.rows if isinstance(x, SparseRows) else x for x in inputs]
-        self._inputs = tuple(self._declare("input", array) for array in arrays)
 
     def __enter__(self) -> Capture:
         self._token = door.recorder.set(self)
@@ -90,14 +86,9 @@ class Capture:
             instruction = Instruction("matmul", (left, right), (product,))
         else:
             instruction = Instruction(kernel, operands, outputs, options)
-        if (
-            options.get("matrix") in self._input_matrices
-            and instruction.reads[0].buffer.role != "input"
-        ):
-            self.refuse("it selects rows of a sparse argument")
         self._code.append(instruction)
 
-    def graph(self, outputs: Sequence[Array]) -> Graph:
+    def _graph(self, inputs: tuple[Buffer, ...], outputs: Sequence[Array]) -> Graph:
         """What was recorded, with `outputs` as its results."""
         code, results = list(self._code), list[View]()
         for view in map(self._view, outputs):
@@ -107,9 +98,9 @@ class Capture:
                 code.append(_copy(view, own))
                 view = own
             results.append(view)
-        return Graph(self._inputs, tuple(code), tuple(results))
+        return Graph(inputs, tuple(code), tuple(results))
 
-    def _declare(self, role: Any, array: Array) -> Buffer:
+    def _declare(self, role: Literal["state", "temporary"], array: Array) -> Buffer:
         storage = owner(array)
         key = id(storage)
         if role != "state" and not array.flags.c_contiguous:

@@ -95,21 +95,15 @@ class Runner:
         written = [buffer.array for buffer in graph.write_counts()]
         self._written_state = [array for array in written if array is not None]
 
-    def run(self, inputs: Sequence[Source], sinks: tuple[Array, ...] = ()) -> None:
+    def run(self, inputs: Sequence[Source]) -> None:
         """One step, on inputs of the captured shapes."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
         try:
-            if not self._native.step(arrays, sinks):
-                self._native.step(self._converted(self._arrays(inputs)), sinks)
+            if not self._native.step(arrays, ()):
+                self._native.step(self._converted(self._arrays(inputs)), ())
         finally:
             if self._written_state:
                 note_writes(*self._written_state)
-
-    def collect(self, inputs: Sequence[Source]) -> tuple[Array, ...]:
-        """One step. Returns new arrays that hold its outputs."""
-        results = tuple([np.empty(output.shape, output.dtype) for output in self.outputs])
-        self.run(inputs, results)
-        return results
 
     def run_batches(
         self,

@@ -52,11 +52,11 @@ class Tape(Capture):
 
     def graph_of(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Graph:
         places = [self._view(array) for array in inputs]
-        self._inputs = tuple(Buffer("input", place.shape, place.dtype, 0) for place in places)
-        for place, buffer in zip(places, self._inputs, strict=True):
+        buffers = tuple(Buffer("input", place.shape, place.dtype, 0) for place in places)
+        for place, buffer in zip(places, buffers, strict=True):
             self._moves.setdefault(place.buffer, []).append((place, buffer))
         self._code = [instruction.with_views(self._moved) for instruction in self._code]
-        return self.graph(outputs)
+        return self._graph(buffers, outputs)
 
     def _view(self, array: Array) -> View:
         return self._moved(super()._view(array))
