@@ -93,8 +93,8 @@ class KernelTest {
     const Guarded<T> left(random_, transpose_a ? k : m, transpose_a ? m : k);
     const Guarded<T> right(random_, transpose_b ? n : k, transpose_b ? k : n);
     const Guarded<T> bias(random_, 1, n), out(random_, m, n);
-    const View<T> a = transpose_a ? left.transposed() : left;
-    const View<T> b = transpose_b ? right.transposed() : right;
+    const View<T> a = left.transposed(transpose_a);
+    const View<T> b = right.transposed(transpose_b);
     const auto product = [&](Index i, Index j) {
       double sum = 0;
       for (Index d = 0; d < k; ++d) sum += double{a(i, d)} * b(d, j);
@@ -114,7 +114,7 @@ class KernelTest {
 
   void reductions(bool by_column) {
     const Guarded<T> values(random_, random_.size(90), random_.size(90));
-    const View<T> x = by_column ? values.transposed() : values;
+    const View<T> x = values.transposed(by_column);
     const Index rows = x.sizes[0], cols = x.sizes[1];
     const Guarded<T> out(random_, rows, 1);
     const auto argmax = [&](Index i, Index) {

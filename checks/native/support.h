@@ -44,7 +44,8 @@ struct View {
   T& operator()(Index row, Index col) const {
     return data[(row * strides[0] + col * strides[1]) / Index{sizeof(T)}];
   }
-  View transposed() const {
+  View transposed(bool really = true) const {
+    if (!really) return *this;
     View view = *this;
     std::swap(view.sizes[0], view.sizes[1]);
     std::swap(view.strides[0], view.strides[1]);
@@ -86,7 +87,10 @@ class Guarded : public View<T> {
 };
 
 inline Step step_of(const char* op, uint8_t out, uint8_t first, uint8_t second = 0) {
-  return {static_cast<uint8_t>(find_op(op)), out, {first, second}};
+  Step step{};
+  step.op = static_cast<uint8_t>(find_op(op));
+  step.out = out, step.in[0] = first, step.in[1] = second;
+  return step;
 }
 
 }  // namespace tmlp
