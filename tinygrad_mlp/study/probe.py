@@ -151,12 +151,12 @@ class _Probe:
 
     def forward(self, out: Tensor, op: Op, inputs: Sequence[Any]) -> None:
         tensors = [x for x in inputs if isinstance(x, Tensor)]
-        weight = next((self.weights[x] for x in tensors if x in self.weights), None)
+        weight = next((self.weights[x] for x in reversed(tensors) if x in self.weights), None)
         uses = [self.uses[x] for x in tensors if x in self.uses]
         if weight is not None and op.name in _PRODUCTS:
             name = self.names[weight].removesuffix(".weight")
             layer = self.layers.setdefault(weight, _Layer(name))
-            is_left = op.name == "matmul" and tensors[0] in self.weights
+            is_left = tensors[-1] not in self.weights
             self.uses[out] = self.products[out] = _Use(layer, out, out, -2 if is_left else -1)
         elif uses:
             use = self.uses[out] = max(uses, key=lambda use: use.product._serial)
