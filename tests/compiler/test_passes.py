@@ -182,7 +182,7 @@ def test_batches_are_gathered_and_collected(layout):
     order = np.random.default_rng(1).permutation(50)
     runner = compiled(lambda _, x: [op("neg", x)], [], [images[:8].copy()]).runner()
     sink = np.zeros_like(images)
-    assert list(runner.run_batches([layout(images)], order, 2, 6, [sink]))[-1] == 6
+    runner.run_batches([layout(images)], order, 2, 6, (sink,))
     assert np.array_equal(sink[2:], -images[order[2:]])
     assert not sink[:2].any()
 
@@ -193,12 +193,12 @@ def test_bad_rows_and_late_labels_stop_everything_before_the_first_step():
     before = [x.copy() for x in state]
     x, labels = make_batch(1, 40, 5, 3, "f")
     with pytest.raises(ValueError, match="row number 40"):
-        list(runner.run_batches([x, labels], np.arange(1, 41), 0, 10))
+        runner.run_batches([x, labels], np.arange(1, 41), 0, 10)
     with pytest.raises(ValueError, match="too few rows"):
-        list(runner.run_batches([x, labels], None, 0, 11))
+        runner.run_batches([x, labels], None, 0, 11)
     labels[39] = 3
     with pytest.raises(ValueError, match="label 3 in row 39"):
-        list(runner.run_batches([x, labels], None, 0, 10))
+        runner.run_batches([x, labels], None, 0, 10)
     assert_same_bits(state, before)
 
 
@@ -233,7 +233,7 @@ def test_sparse_batches(squash):
     )
     ours, eager = [np.ones((30, 5))], [np.ones((30, 5))]
     runner = compiled(step, ours, [first[:8]]).runner()
-    list(runner.run_batches([second], None, 0, 5))
+    runner.run_batches([second], None, 0, 5)
     for rows in [first[:8], *[second[i : i + 8] for i in range(0, 40, 8)]]:
         step(eager, rows)
     assert_same_bits(ours, eager)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +19,17 @@ from .replay import COLLECT, DISCARD, Replay
 
 Call = tuple[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
+RowLayout = tuple[tuple[int, ...], np.dtype[Any]]
+
 _REPORT_SECONDS = 0.05
+
+
+class _Known(NamedTuple):
+    """What a Replay's first loop works out, so that later ones start in a few microseconds."""
+
+    blank_batch: list[Any]
+    rows: list[RowLayout]  # of each result
+    is_tuple: bool
 
 
 class BatchLoop:
@@ -35,9 +44,9 @@ class BatchLoop:
         collect: bool,
         on_progress: Callable[[int], None] | None,
     ) -> None:
-        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        if not isinstance(batch_size, (int, np.integer)) or batch_size < 1:
             raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-        lengths = [len(source) for source in sources]
+        lengths = [*map(len, sources)]
         if len(set(lengths)) != 1 or len(dtypes) != len(sources):
             raise ValueError(
                 "there must be sources of one length, and a dtype for each, but there are "
@@ -50,7 +59,7 @@ class BatchLoop:
         self.purpose = COLLECT if collect else DISCARD
         self.sources, self.dtypes, self.batch_size = sources, dtypes, int(batch_size)
         self.start = 0  # the first row of the next batch
-        self._sinks: list[Array] = []
+        self._sinks: tuple[Array, ...] = ()
         self._is_tuple = False
         self._on_progress, self._reported = on_progress, time.monotonic()
 
@@ -63,14 +72,37 @@ class BatchLoop:
     def result(self) -> Any:
         if self.purpose == DISCARD:
             return None
-        return tuple(self._sinks) if self._is_tuple else self._sinks[0]
+        return self._sinks if self._is_tuple else self._sinks[0]
+
+    def repeat(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+        """Run the batches of the current size as an earlier loop did, if its guard still holds."""
+        size = self.size
+        remembered = cache.loops.get(self._layout(size))
+        replay = remembered() if remembered else None
+        if replay is None:
+            return False
+        blank: Call = self.purpose, function, (*args, *replay.loop.blank_batch), {}
+        if type(replay.guard(*blank)) is not tuple:
+            return False
+        cache.latest = replay
+        self._run_compiled(replay, blank, size)
+        return True
 
     def advance(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         """Run the next batch, and as many more as its program can do without Python."""
-        blank: Call = self.purpose, function, (*args, *self._blank_batch()), {}
+        blank_batch = self._blank_batch()
+        blank: Call = self.purpose, function, (*args, *blank_batch), {}
         shelf, replay, _ = cache.find(*blank)
         if replay is not None and not replay.needs_python:
-            self._run_compiled(replay, lambda: type(replay.guard(*blank)) is tuple)
+            runner = replay.take_runner()
+            result = replay.build([wrap(output) for output in runner.outputs])
+            replay.give_back(runner)
+            rows = self._row_layouts(result) if self.purpose == COLLECT else []
+            is_dense = not any(isinstance(source, SparseRows) for source in self.sources)
+            replay.loop = _Known(blank_batch if is_dense else [], rows, isinstance(result, tuple))
+            if is_dense:  # a sparse batch would keep its data set alive
+                cache.remember_loop(self._layout(self.size), replay)
+            self._run_compiled(replay, blank, self.size)
             return
         batch = self.batch()
         call: Call = self.purpose, function, (*args, *batch), {}
@@ -78,6 +110,9 @@ class BatchLoop:
             self.finish_step(cache.run_for_real(shelf, *call, batch))
         else:
             self.finish_step(replay.run(*replay.guard(*call)))
+
+    def _layout(self, size: int) -> Hashable:
+        return size, *self.dtypes, *[(type(source), source.shape[1:]) for source in self.sources]
 
     def _blank_batch(self) -> list[Any]:
         """Enough of the next batch for a guard, which looks at no values."""
@@ -100,43 +135,46 @@ class BatchLoop:
     def finish_step(self, result: Any) -> None:
         """Take the result of a step that Python ran."""
         if self.purpose == COLLECT:
-            arrays = [part._array for part in self._open_sinks(result)]
-            for sink, array in zip(self._sinks, arrays, strict=True):
-                sink[self.start : self.start + self.size] = array
+            self._open_sinks(self._row_layouts(result), isinstance(result, tuple))
+            for sink, part in zip(self._sinks, _parts(result), strict=True):
+                sink[self.start : self.start + self.size] = part._array
         self._advance(self.start + self.size)
 
-    def _run_compiled(self, replay: Replay, still_holds: Callable[[], bool]) -> None:
-        """Run all the batches of the current size."""
-        start, size = self.start, self.size
-        runner = replay.take_runner()
-        if self.purpose == COLLECT:
-            self._open_sinks(replay.build([wrap(output) for output in runner.outputs]))
-        steps = (self.rows - start) // size
-        slices = runner.run_batches(self.sources, self.order, start, steps, self._sinks)
-        with closing(slices):  # type: ignore[type-var]
-            for done in slices:
-                replay.replays += done - (self.start - start) // size
-                # The caller hears of progress between two steps, and may change what was guarded.
-                if self._advance(start + done * size) and not still_holds():
-                    break
+    def _run_compiled(self, replay: Replay, blank: Call, size: int) -> None:
+        """Run all the batches of this size."""
+        start = self.start
+        self._open_sinks(replay.loop.rows, replay.loop.is_tuple)
+
+        def should_stop(done: int) -> bool:
+            replay.replays += done - (self.start - start) // size
+            # The caller hears of progress between two steps, and may change what was guarded.
+            return self._advance(start + done * size) and type(replay.guard(*blank)) is not tuple
+
+        runner, steps = replay.take_runner(), (self.rows - start) // size
+        runner.run_batches(self.sources, self.order, start, steps, self._sinks, should_stop)
         replay.give_back(runner)
 
-    def _open_sinks(self, result: Any) -> Sequence[Tensor]:
-        """Check a step's result, and make room for all the steps' if it is the first."""
-        is_tuple = isinstance(result, tuple)
-        parts = result if is_tuple else (result,)
+    def _row_layouts(self, result: Any) -> list[RowLayout]:
+        parts = _parts(result)
         if not all(isinstance(part, Tensor) for part in parts):
             raise TypeError("to be collected, a result must be a Tensor or a tuple of Tensors")
-        if self.start == 0:
-            self._sinks = [np.empty((self.rows, *x.shape[1:]), x.dtype) for x in parts]
-            self._is_tuple = is_tuple
-        expected = [((self.size, *sink.shape[1:]), sink.dtype) for sink in self._sinks]
-        if (given := [(part.shape, part.dtype) for part in parts]) != expected:
+        if any(part.shape[:1] != (self.size,) for part in parts):
             raise ValueError(
-                f"to be collected, the results of a batch of {self.size} rows must have the "
-                f"shapes and dtypes {expected}, not {given}"
+                f"to be collected, the results of a batch of {self.size} rows must have as many, "
+                f"but have the shapes {[part.shape for part in parts]}"
             )
-        return parts
+        return [(part.shape[1:], part.dtype) for part in parts]
+
+    def _open_sinks(self, rows: list[RowLayout], is_tuple: bool) -> None:
+        """At the first step, make room for the results of all. Later ones must agree with it."""
+        if self.start == 0:
+            self._sinks = tuple([np.empty((self.rows, *shape), dtype) for shape, dtype in rows])
+            self._is_tuple = is_tuple
+        elif rows != (expected := [(sink.shape[1:], sink.dtype) for sink in self._sinks]):
+            raise ValueError(
+                f"to be collected, the rows of every batch's results must have the shapes and "
+                f"dtypes {expected}, not {rows}"
+            )
 
     def _advance(self, start: int) -> bool:
         """Move on. Return whether the caller was told, and may have acted, with more to come."""
@@ -150,6 +188,10 @@ class BatchLoop:
         self._reported = now
         self._on_progress(-(-start // self.batch_size))
         return start < self.rows
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
 
 
 def _checked_order(order: Any, length: int) -> Array:

@@ -59,6 +59,7 @@ class Cache:
         self.captures = 0
         self.latest: Replay | None = None  # what the last call used or made
         self.reason = "it has not been called yet"  # why there is no `latest`
+        self.loops: dict[Hashable, weakref.ref[Replay]] = {}  # the last, by the batches' layout
         self._shelves: dict[Hashable, Shelf] = {}  # the least recently used first
 
     def find(
@@ -107,6 +108,11 @@ class Cache:
                 weakref.ref(x, drop) for ref in outcome.state if (x := ref()) is not None
             ]
         return result
+
+    def remember_loop(self, layout: Hashable, replay: Replay) -> None:
+        if len(self.loops) >= MAX_SIGNATURES:
+            self.loops = {}
+        self.loops[layout] = weakref.ref(replay)
 
     def note_eager(self, reason: str) -> None:
         self.latest, self.reason = None, reason

@@ -81,10 +81,11 @@ class Jitted:
         """
         loop = BatchLoop(sources, dtypes, batch_size, order, collect, on_progress)
         function, cache, leading = self._function, self._cache, (*self._bound, *args)
-        door.read(np.empty(0), "it runs a loop over batches")
-        is_eager = self._must_run_eagerly()
         while loop.start < loop.rows:
-            if is_eager:
+            if loop.repeat(cache, function, leading):
+                continue
+            door.read(np.empty(0), "it runs a loop over batches")
+            if self._must_run_eagerly():
                 loop.finish_step(function(*leading, *loop.batch()))
             else:
                 loop.advance(cache, function, leading)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, note_writes
+from ..kernels.storage import Array, note_writes, write_key
 from .chains import keep_in_registers, use_compound_ops
 from .fusion import fuse
 from .ir import Graph
@@ -94,6 +94,7 @@ class Runner:
         self.outputs = lowered.outputs  # the next run overwrites them
         written = [buffer.array for buffer in graph.write_counts()]
         self._written_state = [array for array in written if array is not None]
+        self._write_keys = tuple(map(write_key, self._written_state))
 
     def run(self, inputs: Sequence[Source]) -> None:
         """One step, on inputs of the captured shapes."""
@@ -102,8 +103,8 @@ class Runner:
             if not self._native.step(arrays, ()):
                 self._native.step(self._converted(self._arrays(inputs)), ())
         finally:
-            if self._written_state:
-                note_writes(*self._written_state)
+            if self._write_keys:
+                note_writes(*self._write_keys)
 
     def run_batches(
         self,
@@ -111,26 +112,28 @@ class Runner:
         order: Array | None,
         start: int,
         steps: int,
-        sinks: Sequence[Array | None] | None = None,
-    ) -> Iterator[int]:
-        """Run `steps` steps, and yield how many are done every 50 ms and at the end.
+        sinks: tuple[Array, ...] = (),
+        should_stop: Callable[[int], bool] | None = None,
+    ) -> None:
+        """Run `steps` steps. Every 50 ms and at the end, `should_stop` hears how many are done.
 
         With batches of B rows, step i takes the rows `order[start + i * B :][:B]` of each source
         (consecutive rows, without an order), and copies output j to `sinks[j][start + i * B :]`.
         """
-        arrays, targets = self._arrays(sources), tuple(sinks or ())
+        arrays = self._arrays(sources)
         done = 0
         try:
-            bound = self._native.bind(arrays, order, targets, start, steps)
+            bound = self._native.bind(arrays, order, sinks, start, steps)
             while done < steps:
-                if self._written_state:
-                    note_writes(*self._written_state)
+                if self._write_keys:
+                    note_writes(*self._write_keys)
                 if bound:
                     done = self._native.run(_SLICE_SECONDS)
                 else:
-                    self._run_numpy_batch(arrays, order, start, done, targets)
+                    self._run_numpy_batch(arrays, order, start, done, sinks)
                     done += 1
-                yield done
+                if should_stop is not None and should_stop(done):
+                    break
         finally:
             self._native.unbind()
 
@@ -166,11 +169,11 @@ class Runner:
         order: Array | None,
         start: int,
         step: int,
-        sinks: Sequence[Array | None],
+        sinks: Sequence[Array],
     ) -> None:
         """For sources that C++ cannot read as rows: swapped bytes, or Fortran-order images."""
         batch = self._graph.inputs[0].shape[0]
         place = slice(start + step * batch, start + (step + 1) * batch)
         rows = place if order is None else order[place]
-        targets = tuple([None if sink is None else sink[place] for sink in sinks])
+        targets = tuple([sink[place] for sink in sinks])
         self._native.step(self._converted([array[rows] for array in arrays]), targets)

@@ -107,7 +107,7 @@ class PurityCheck:
             return  # they name many things, but only to fill a new Tensor or to record a call
         else:
             caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
-            if known.author_of(caller) == "user" and not known.is_replayable(module):
+            if known.author_of(caller) == "user" and not self._may_call(code, module):
                 raise Refusal(f"it calls {code.co_name} of {module}, which cannot be replayed")
             for name in {*code.co_names, *[each for each in code.co_consts if type(each) is str]}:
                 reach.library_names.setdefault(name, []).append(code)
@@ -118,6 +118,13 @@ class PurityCheck:
             for function in reach.functions.pop(ready.pop()):
                 reach.open(function)
             reach.explore()
+
+    def _may_call(self, code: CodeType, module: str) -> bool:
+        """Of the library's outer parts the user may only read properties: `trainer.optimizer`."""
+        return known.is_replayable(module) or any(
+            type(found.value) is property and getattr(found.value.fget, "__code__", None) is code
+            for found in self.reach.found.values()
+        )
 
     def _enter_user_code(self, code: CodeType, scope: dict[str, Any]) -> None:
         reach, where = self.reach, f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"

@@ -13,7 +13,7 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..autograd.tensor import wrap
 from ..kernels import door
-from ..kernels.storage import note_writes, owner
+from ..kernels.storage import note_writes, owner, write_key
 from .arrays import unwatched, watched
 from .inputs import array_of, choose_inputs, input_expression
 from .program import Program, Runner
@@ -111,6 +111,7 @@ class Replay:
         )
         self.needs_python = self._has_effects or len(inputs) > len(batch)  # at each batch
         self.state = [weakref.ref(x.value) for x in state if isinstance(x.value, Tensor)]
+        self.loop: Any = None  # what a loop over batches has worked out about it
         self._idle: list[Runner] = []
         self._spare: list[Runner] = []
         self._holders: list[int] = []
@@ -141,7 +142,7 @@ class Replay:
         if self._has_effects:
             for target, source in self._copied_back:
                 np.copyto(inputs[target], arrays[source])
-                note_writes(owner(inputs[target]))
+                note_writes(write_key(inputs[target]))
             for tensor, (slot, recipe) in zip(tensors, self._effects, strict=True):
                 setattr(tensor, slot, recipe(made))
         return self.build(made)

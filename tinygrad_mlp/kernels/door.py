@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from .extension import native
 from .sparse import SparseRows
-from .storage import Array, note_writes, owner
+from .storage import Array, note_writes, owner, write_key
 
 Operand = Array | float
 Shape = tuple[int, ...]
@@ -94,7 +94,7 @@ def update(target: Array, op: str, *operands: Operand) -> None:
         else:
             host_update(np.copyto, target, astype(value, target.dtype))
         return
-    note_writes(owner(target))
+    note_writes(write_key(target))
     if (listener := recorder.get()) is not None:
         listener.record("elementwise", operands, target, op=op, in_place=True)
 
@@ -255,7 +255,7 @@ def host(function: Callable[..., Any], *operands: Operand) -> Array:
 def host_update(function: Callable[..., Any], target: Array, *operands: Operand) -> None:
     """As `host`, for a `function(target, *operands)` that writes into `target`."""
     function(target, *operands)
-    note_writes(owner(target))
+    note_writes(write_key(target))
     if (listener := recorder.get()) is not None:
         listener.record("host", operands, target, function=function, in_place=True)
 

@@ -35,13 +35,20 @@ def address(array: Array) -> int:
     return native.address(array)
 
 
-def note_writes(*owners: Array) -> None:
-    """Stamp storages, given by their owners, as written just now."""
+def write_key(array: Array) -> int:
+    """The name of the storage of `array` in `note_writes`, for as long as that storage lives."""
+    storage = owner(array)
+    key = id(storage)
+    if key not in _last_write:
+        _last_write[key] = 0
+        weakref.finalize(storage, _last_write.pop, key, None).atexit = False
+    return key
+
+
+def note_writes(*keys: int) -> None:
+    """Stamp storages as written just now."""
     clock.now = now = next(_ticks)
-    for storage in owners:
-        key = id(storage)
-        if key not in _last_write:
-            weakref.finalize(storage, _last_write.pop, key, None).atexit = False
+    for key in keys:
         _last_write[key] = now
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,12 +56,12 @@ class Block(NamedTuple):
             on_progress=on_progress,
         )
 
-    def converted(self) -> Iterator[Block]:
+    def converted(self) -> Iterable[Block]:
         """The same batches with no `Deferred` source, in blocks that are small enough to copy."""
+        return self._in_pieces() if Deferred in map(type, self.sources) else (self,)
+
+    def _in_pieces(self) -> Iterator[Block]:
         limits = [rows_per_block(s.shape) for s in self.sources if isinstance(s, Deferred)]
-        if not limits:
-            yield self
-            return
         rows = max(min(limits) // self.batch_size, 1) * self.batch_size
         order = np.arange(self.rows) if self.order is None else self.order
         for start in range(0, len(order), rows):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -85,7 +85,8 @@ class Fitting:
         if isinstance(trainer.optimizer, LBFGS):
             self._search(trainer.optimizer)
         else:
-            for block in self._blocks():
+            blocks = self._ordered(self.data)
+            for block in self._cut(blocks) if self.max_steps or self.validate_every else blocks:
                 self._train(block)
                 if trainer.rows_done == trainer.epoch_rows:
                     break  # the check that is due must find the epoch closed
@@ -105,10 +106,10 @@ class Fitting:
         if self.validate_every is None or self._check_is_due():
             self._check()
 
-    def _blocks(self) -> Iterator[Block]:
+    def _cut(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """The rest of this epoch, cut wherever a check or the last step is due."""
         trainer = self.trainer
-        for whole in self._ordered(self.data):
+        for whole in blocks:
             rest: Block | None = whole
             while rest is not None:
                 steps = min(self.last_step - trainer.steps_done, rest.steps)
@@ -117,7 +118,7 @@ class Fitting:
                 block, rest = rest.cut(int(steps) * rest.batch_size)
                 yield block
 
-    def _ordered(self, data: Block | Stream) -> Iterator[Block]:
+    def _ordered(self, data: Block | Stream) -> Iterable[Block]:
         trainer = self.trainer
         if isinstance(data, Stream):
             trainer.epoch_rows = 0  # unknown
@@ -129,7 +130,7 @@ class Fitting:
         elif self.shuffle and data.steps > 1:
             order = np.arange(data.rows) if order is None else order.copy()
             door.shuffle(order, trainer.seed, self.epoch)  # so resuming needs only the seed
-        block = data._replace(order=order)
+        block = data if order is data.order else data._replace(order=order)
         if trainer.epoch_rows != block.rows:
             trainer.rows_done, trainer.epoch_rows = 0, block.rows
         if trainer.rows_done:  # the last fit ended in mid-epoch
@@ -151,7 +152,6 @@ class Fitting:
         update = trainer.optimizer, trainer.schedule, trainer.clip_norm, trainer.clip_value
         args = trainer.model, trainer.objective, self.penalty, trainer._bystanders, *update
         columns = block.run(trainer._compiled.train, (*args, block.weighted), advance)
-        advance(block.steps)
         self.tally.add(columns, block.weighted)
         losses, task = columns[0], trainer.objective.task
         if steps_before == self.first_step:

@@ -41,8 +41,15 @@ def check_one_a_row(values: Tensor, rows: int, what: str) -> None:
         )
 
 
+def total(values: Array) -> float:
+    """The sum in float64. An epoch of one small step is short enough for NumPy's set-up to show."""
+    if values.size <= 64:
+        return float(sum(values.ravel().tolist()))
+    return float(np.add.reduce(values, None, np.float64))
+
+
 def _mean(values: Array) -> float:
-    return float(values.sum(dtype=np.float64)) / values.size
+    return total(values) / values.size
 
 
 def _agree(a: Tensor, b: Tensor) -> Tensor:

@@ -82,6 +82,8 @@ class Objective:
 
     def totals(self, columns: Sequence[Array]) -> dict[str, float]:
         """The metrics, from what `measure` gave for them, joined over all the rows."""
+        if len(columns) == 1:  # the usual case, which needs no sorting out
+            return {name: metric.total(*columns) for name, metric in self.metrics.items()}
         rest = iter(columns)
         readers = self.other_readers + self.class_readers
         found = {metric.rows: list(islice(rest, metric.width)) for metric in readers}

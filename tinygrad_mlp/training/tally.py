@@ -4,6 +4,7 @@ import numpy as np
 
 from ..kernels.storage import Array
 from .blocks import join
+from .metrics import total
 from .objective import Objective
 
 
@@ -19,9 +20,9 @@ class Tally:
         losses = columns[0]
         if weighted:
             self.loss_sum += float(np.einsum("i,i", losses, columns[1], dtype=np.float64))
-            self.weight_sum += float(columns[1].sum(dtype=np.float64))
+            self.weight_sum += total(columns[1])
         else:
-            self.loss_sum += float(losses.sum(dtype=np.float64))
+            self.loss_sum += total(losses)
             self.weight_sum += len(losses)
         self.pieces.append((losses, *columns[1 + weighted :]))
 

@@ -72,6 +72,7 @@ class Trainer:
             None if limit is None else check_number(name, limit, ends="()")
             for name, limit in (("clip_norm", clip_norm), ("clip_value", clip_value))
         )
+        self._checked_optimizer: object = None
         self._check_update()
         self.seed = check_count(
             "seed", random.generator().integers(2**53) if seed is None else seed, 0
@@ -87,22 +88,6 @@ class Trainer:
     @property
     def loss(self) -> Function:
         return self.objective.loss
-
-    @property
-    def optimizer(self) -> Optimizer | LBFGS:
-        """It can be replaced between two fits, as can `schedule`, `clip_norm` and `clip_value`."""
-        return self._optimizer
-
-    @optimizer.setter
-    def optimizer(self, optimizer: Optimizer | LBFGS) -> None:
-        parameters, held = self.model.parameters(), {*map(id, optimizer.parameters)}
-        bystanders = [parameter for parameter in parameters if id(parameter) not in held]
-        if len(bystanders) == len(parameters):
-            raise ValueError(
-                "the optimizer holds none of the model's parameters: "
-                "build it from model.parameters()"
-            )
-        self._optimizer, self._bystanders = optimizer, bystanders
 
     def fit(
         self,
@@ -249,6 +234,16 @@ class Trainer:
         return tally.logs()
 
     def _check_update(self) -> None:
+        """The optimizer, the schedule and the limits may each be replaced between two fits."""
+        if self.optimizer is not self._checked_optimizer:
+            parameters, held = self.model.parameters(), {*map(id, self.optimizer.parameters)}
+            self._bystanders = [parameter for parameter in parameters if id(parameter) not in held]
+            if len(self._bystanders) == len(parameters):
+                raise ValueError(
+                    "the optimizer holds none of the model's parameters: "
+                    "build it from model.parameters()"
+                )
+            self._checked_optimizer = self.optimizer
         if (
             self.schedule is not None
             and getattr(self.schedule, "optimizer", 0) is not self.optimizer
