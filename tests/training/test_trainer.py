@@ -346,6 +346,26 @@ def test_fit_trains_a_model_that_was_left_in_eval_mode_or_under_no_grad(make_tra
     assert all(parameter.grad is None for parameter in trainer.model.parameters())
 
 
+def test_the_optimizer_can_be_replaced_or_used_in_a_step_of_ones_own(make_trainer, blobs, bits):
+    trainer, twin = make_trainer(), make_trainer(optimizer=sgd(0.1))
+    trainer.optimizer = twin.optimizer
+    with pytest.raises(ValueError, match="none of the model's parameters"):
+        trainer.fit(*blobs)
+    trainer.optimizer = optim.SGD(trainer.model.parameters(), lr=0.1)
+    trainer.fit(*blobs, epochs=3, batch_size=103)
+
+    @tm.jit
+    def step(x, labels):
+        twin.optimizer.zero_grad()
+        nn.cross_entropy(twin.model(x), labels).backward()
+        twin.optimizer.step()
+
+    for _ in range(3):
+        step(*blobs)
+    assert step.program is not None, step.explain()
+    assert bits(trainer.model) == bits(twin.model)
+
+
 def test_only_the_optimizers_parameters_move(make_trainer, blobs, bits):
     trainer = make_trainer(optimizer=lambda parameters: optim.SGD(parameters[2:]))
     before = bits(trainer.model)
