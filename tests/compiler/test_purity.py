@@ -515,6 +515,11 @@ def penalised():
     return lambda x: model(x).sum() + sum((p**2).sum() for p in model.parameters())
 
 
+def borrowed_from_a_trainer():
+    trainer = tm.Trainer(nn.Linear(4, 4), "mse")
+    return lambda x: trainer.loss(trainer.model(x), x) * len(trainer.optimizer.parameters)
+
+
 def composed():
     layers = [nn.Linear(4, 4), tm.Tensor.tanh, lambda x: x * 2]
     return lambda x: functools.reduce(lambda y, layer: layer(y), layers, x)
@@ -530,6 +535,7 @@ ORDINARY = {
     "decorated": lambda: logged(Block(4).forward),
     "mode set and put back": switches_mode,
     "parameters()": penalised,
+    "a trainer's parts": borrowed_from_a_trainer,
     "functions as layers": composed,
     "norms": lambda: nn.MLP([4, 5, 5, 2], "gelu", norm=["batch", "layer"], dropout=0.3),
     "NumPy constants": lambda: lambda x: x @ np.eye(4, dtype=np.float32) + np.arange(4),

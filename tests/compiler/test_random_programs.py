@@ -37,7 +37,8 @@ class Ours:
         return x.max(axis=axis, keepdims=keep)
 
     def cross_entropy(x, labels):
-        return tm.nn.cross_entropy(x, tm.Tensor(labels), reduction="none")
+        logits = x.copy()  # or a softmax would be undone, by design
+        return tm.nn.cross_entropy(logits, tm.Tensor(labels), reduction="none")
 
     def grad(y, x):
         return tm.grad(y, [x], create_graph=True)[0]
