@@ -208,6 +208,7 @@ def test_a_loop_inside_a_jitted_function_is_not_frozen():
         ({"batch_size": 0}, "batch_size"),
         ({"sources": [X, Y[:-1]]}, "one length"),
         ({"dtypes": [np.float32]}, "a dtype for each"),
+        ({"dtypes": [None, np.int64]}, "a dtype for each"),
         ({"order": np.array([0, 50])}, "0 to 49"),
         ({"order": np.array([0, -1])}, "0 to 49"),
         ({"order": np.array([0.0])}, "row numbers"),

@@ -90,6 +90,8 @@ class BatchLoop:
 
     def advance(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         """Run the next batch, and as many more as its program can do without Python."""
+        if any(dtype is None for dtype in self.dtypes):
+            raise ValueError("name a dtype for each source: programs are shared among sources")
         blank_batch = self._blank_batch()
         blank: Call = self.purpose, function, (*args, *blank_batch), {}
         shelf, replay, _ = cache.find(*blank)
