@@ -19,7 +19,7 @@ _TITLES = {
     "matmul": "Matrix products (m x k x n; T marks a transposed operand)",
     "activation": "Activations (function, elements, width)",
     "model": "Other models",
-    "estimators": "Estimators against scikit-learn's, time for one call (parity: two classes, odd and even)",
+    "estimators": "Estimators, time for one call (parity: two classes, odd and even)",
 }
 
 
