@@ -69,34 +69,13 @@ double transpose_cycles(Index rows, Index cols) {
 
 template <class T>
 void plan_matmul(Instruction& instruction, Index l2_bytes) {
-  constexpr Index W = Vec<T>::lanes, kLine = kCacheLine / sizeof(T);
+  constexpr Index W = Vec<T>::lanes;
   MatmulPlan& plan = instruction.plan;
   Matrix a = instruction.operands[0].matrix, b = instruction.operands[1].matrix;
-  Index m = most(instruction.rows, 1), n = most(instruction.cols, 1);
-  Index depth = most(instruction.depth, 1);
-  const Index parts = instruction.parts;
-  plan.chunk = chunk_of(depth);
-
-  // Threads share the smaller operand. In a layer's update `a` is a transposed batch, and the
-  // weights are cut as the forward pass cut them.
-  const bool a_transposed = a.row_stride == 1 && a.col_stride != 1;
-  const bool by_rows =
-      a_transposed
-          ? n <= least(m, depth) || keeps_weight_rows(depth, m, n * sizeof(T), parts, l2_bytes)
-          : n <= m;
-  const bool by_columns = !by_rows && n >= 2 * kLine * parts;
-  const bool by_depth = instruction.split == Split::kDepth;
-  if (by_depth) {
-    depth = ceil_div(depth, parts);
-  } else if (instruction.outer_count >= 2 * parts) {
-    instruction.split = Split::kOuter;
-  } else if (by_columns || (m < parts && n > m)) {
-    instruction.split = Split::kColumns;
-    n = least(n, round_up(ceil_div(n, parts), kLine));
-  } else {
-    instruction.split = Split::kRows;
-    m = ceil_div(m, parts);
-  }
+  const auto largest_part = [&](Split axis) { return most(share(instruction, axis, 0).size(), 1); };
+  Index m = largest_part(Split::kRows), n = largest_part(Split::kColumns);
+  const Index depth = largest_part(Split::kDepth);
+  plan.chunk = chunk_of(instruction.depth);
 
   TileChoice tile = choose_tile<T>(m, n, depth);
   if (b.col_stride != 1) tile.cycles += transpose_cycles<T>(depth, n);
@@ -116,8 +95,7 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   }
   plan.tile_rows = tile.rows;
   plan.tile_vectors = tile.vectors;
-  instruction.cycles =
-      60 + tile.cycles * instruction.outer_count * (instruction.split == Split::kOuter ? 1 : parts);
+  instruction.cycles = 60 + tile.cycles * largest_part(Split::kOuter) * instruction.parts;
 
   // A third of L2 holds this block of b, and another third the next.
   const Index chunk = least(plan.chunk, depth), panel = tile.vectors * W;

@@ -207,7 +207,7 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
   choose_finish(instruction, product.place);
   choose_loops(instruction);
   instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
-  distribute(instruction, 1);
+  distribute(instruction, 1, usual_split(instruction, 1));
 }
 
 int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads) {
@@ -241,7 +241,7 @@ void build_chunked_matmul(Instruction& instruction, const ArrayRef& a, const Arr
   add_rows(instruction, sums, a.dtype, {chunks * instruction.rows, instruction.cols}, true,
            "the sums")
       .row_axis = Split::kOuter;
-  distribute(instruction, 1);
+  distribute(instruction, 1, usual_split(instruction, 1));
 }
 
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
@@ -397,18 +397,38 @@ void build_host(Instruction& instruction) {
   begin_instruction(instruction, Kernel::kHost, DType::kF32, 1, 1);
 }
 
-void distribute(Instruction& instruction, int parts, bool by_columns) {
+bool can_split(const Instruction& instruction, Split split) {
+  if (instruction.kernel == Kernel::kHost || extent_of(instruction, split) < 2) return false;
+  if (instruction.split == Split::kDepth || split == Split::kDepth)
+    return instruction.split == split;
+  const bool has_columns = instruction.kernel == Kernel::kMatmul ||
+                           instruction.kernel == Kernel::kChain ||
+                           instruction.kernel == Kernel::kGather;
+  return split != Split::kColumns || (has_columns && instruction.cols > kCacheLine / 4);
+}
+
+Split usual_split(const Instruction& instruction, int parts) {
+  const Index rows = instruction.rows, cols = instruction.cols;
+  if (instruction.split == Split::kDepth) return Split::kDepth;
+  if (instruction.outer_count >= 2 * parts) return Split::kOuter;
+  bool by_columns = rows < 4 * parts && cols >= 256 * parts;
+  if (instruction.kernel == Kernel::kMatmul) {
+    // Threads share the smaller operand. In a layer's update `a` is a transposed batch, and the
+    // weights are cut by rows, as the element-wise steps that follow will cut them.
+    const bool is_update = instruction.operands[0].matrix.col_stride != 1 && rows >= 16 * parts;
+    by_columns = cols > rows && !is_update && (cols >= 32 * parts || rows < parts);
+  }
+  return by_columns && can_split(instruction, Split::kColumns) ? Split::kColumns : Split::kRows;
+}
+
+void distribute(Instruction& instruction, int parts, Split split) {
   instruction.parts = parts;
+  instruction.split = split;
+  if (parts > 1) instruction.grain = grain_of(instruction);
   if (instruction.kernel == Kernel::kMatmul) {
     kernels_for(instruction.dtype).plan_matmul(instruction, l2_cache_bytes());
     instruction.cycles += instruction.epilogue_cycles;
-  } else if (instruction.kernel == Kernel::kChain || instruction.kernel == Kernel::kGather) {
-    by_columns |= instruction.rows < 4 * parts && instruction.cols >= 256 * parts;
-    instruction.split = instruction.outer_count >= 2 * parts ? Split::kOuter
-                        : by_columns                         ? Split::kColumns
-                                                             : Split::kRows;
   }
-  if (parts > 1) instruction.grain = grain_of(instruction);
 }
 
 void run_part(const void* instruction, int part, const Context& context) {
@@ -419,7 +439,7 @@ void run_part(const void* instruction, int part, const Context& context) {
 void run_now(Instruction& instruction) {
   const int parts = static_cast<int>(
       std::clamp<double>(instruction.cycles / kCyclesWorthAThread, 1, num_threads()));
-  if (parts > 1) distribute(instruction, parts);
+  if (parts > 1) distribute(instruction, parts, usual_split(instruction, parts));
   const KernelFloatMode mode;
   run_parts(run_part, &instruction, parts);
 }

@@ -169,7 +169,7 @@ struct KernelTable {
   int n_ops;
   const LoopInfo* loops;  // first one for each op, in the same order; then the special ones
   int n_loops;
-  // Fills in `plan`, `split` and `cycles`, given `parts`.
+  // Fills in `plan` and `cycles`, once the instruction is distributed.
   void (*plan_matmul)(Instruction&, Index l2_bytes);
   void (*run)(const Instruction&, int part, const Context&);
   // Runs independent multiply-adds, and returns how many floating-point operations it did.

@@ -4,52 +4,16 @@
 
 #include "build.h"
 #include "cpu.h"
-#include "share.h"
+#include "cut.h"
+#include "splits.h"
 
 namespace tmlp {
 namespace {
 
 // A step is shared only if each thread gets several times the cost of a meeting, about 600 cycles.
 constexpr double kStepCyclesPerThread = 5000;
-// Once threads are at work, sharing one more instruction costs only its set-up and cache traffic.
-constexpr double kInstructionCyclesPerThread = 900;
-
-// An operand as its instruction's threads cut it, in bytes. `stride` is 0 if they do not.
-struct Cut {
-  const char* data;
-  Index stride = 0, count = 0, other_stride = 0, other_count = 0, item_size;
-
-  Cut(const Instruction& instruction, const Operand& operand)
-      : data(operand.matrix.data), item_size(operand.matrix.item_size) {
-    const bool by_row = operand.row_axis == instruction.split;
-    const Split other = by_row ? operand.col_axis : operand.row_axis;
-    if (instruction.parts == 1 || instruction.n_outer || other == Split::kOuter ||
-        (!by_row && operand.col_axis != instruction.split))
-      return;
-    stride = (by_row ? operand.matrix.row_stride : operand.matrix.col_stride) * item_size;
-    other_stride = (by_row ? operand.matrix.col_stride : operand.matrix.row_stride) * item_size;
-    count = extent_of(instruction, instruction.split);
-    // A vector, such as the labels, has one column whatever the instruction has.
-    const bool is_vector = operand.end - operand.begin <= (count - 1) * stride + item_size &&
-                           other_stride <= item_size;
-    other_count = is_vector || other_stride == 0 ? 1 : extent_of(instruction, other);
-  }
-
-  // Whether slice i lies wholly between i and i + 1 strides from the start.
-  bool slices_follow() const {
-    return other_stride >= 0 && (other_count - 1) * other_stride + item_size <= stride;
-  }
-  // The same, modulo the other stride.
-  bool slices_interleave() const { return item_size <= stride && count * stride <= other_stride; }
-
-  // Whether a byte that both reach is in the same slice of each.
-  bool matches(const Cut& other) const {
-    return stride > 0 && data == other.data && stride == other.stride && count == other.count &&
-           ((slices_follow() && other.slices_follow()) ||
-            (slices_interleave() && other.slices_interleave() &&
-             other_stride == other.other_stride));
-  }
-};
+// A stage in which the other threads have less than this to do is not worth a meeting.
+constexpr double kLeastSharedCycles = 450;
 
 // kOwnPart: each thread needs only what it did itself in the first instruction.
 enum class Dependence { kNone, kOwnPart, kAll };
@@ -59,11 +23,8 @@ Dependence dependence(const Instruction& first, const Instruction& second) {
   Dependence result = Dependence::kNone;
   for (const Operand* a = first.operands; a != first.operands + first.n_operands; ++a) {
     for (const Operand* b = second.operands; b != second.operands + second.n_operands; ++b) {
-      if (!(a->written || b->written) || a->end <= b->begin || b->end <= a->begin) continue;
-      if (!Cut(first, *a).matches(Cut(second, *b)) || first.parts != second.parts ||
-          first.grain != second.grain) {
-        return Dependence::kAll;
-      }
+      if (!(a->written || b->written) || !overlap(*a, *b)) continue;
+      if (!Cut(first, *a).matches(Cut(second, *b))) return Dependence::kAll;
       result = Dependence::kOwnPart;
     }
   }
@@ -80,8 +41,8 @@ class Scheduler {
   Scheduler(std::deque<Instruction>& code, int threads) : code_(code), threads_(threads) {}
 
   std::vector<Stage> run() {
+    choose_splits(code_, threads_);
     for (size_t i = 0; i < code_.size(); ++i) {
-      choose_parts(i);
       std::vector<Dependence> needs(i);
       for (size_t j = 0; j < i; ++j) needs[j] = dependence(code_[j], code_[i]);
       place(code_[i], needs);
@@ -93,33 +54,6 @@ class Scheduler {
   }
 
  private:
-  void choose_parts(size_t number) const {
-    Instruction& instruction = code_[number];
-    if (instruction.kernel == Kernel::kHost) return;
-    const double worth =
-        std::clamp<double>(instruction.cycles / kInstructionCyclesPerThread, 1, threads_);
-    // Each thread makes the columns that it is about to multiply.
-    const bool by_columns =
-        std::any_of(code_.begin() + number + 1, code_.end(), [&](const Instruction& later) {
-          const Matrix& a = later.operands[0].matrix;
-          const auto writes_a = [&](const Operand& x) {
-            return x.written && x.matrix.data == a.data;
-          };
-          return later.split == Split::kDepth && a.col_stride == 1 &&
-                 std::any_of(instruction.operands, instruction.operands + instruction.n_operands,
-                             writes_a);
-        });
-    distribute(instruction, threads_, by_columns);
-    // Even a small instruction is shared if its data is already spread over the threads' caches.
-    const auto leads = [&](const Instruction& earlier) {
-      return dependence(earlier, instruction) == Dependence::kOwnPart;
-    };
-    if (by_columns || std::any_of(code_.begin(), code_.begin() + number, leads)) return;
-    if (worth < 2 || extent_of(instruction, instruction.split) == 1)
-      return distribute(instruction, 1);
-    if (instruction.split != Split::kRows) distribute(instruction, static_cast<int>(worth));
-  }
-
   void place(const Instruction& instruction, const std::vector<Dependence>& needs) {
     Placement own;
     for (size_t j = 0; j < needs.size(); ++j) {
@@ -157,10 +91,8 @@ class Scheduler {
       stage.host = &instruction;
       return;
     }
-    // A stage of little work is not worth a meeting.
     const std::vector<double>& loads = loads_[where.stage];
-    const bool alone =
-        *std::max_element(loads.begin() + 1, loads.end()) < kInstructionCyclesPerThread / 2;
+    const bool alone = *std::max_element(loads.begin() + 1, loads.end()) < kLeastSharedCycles;
     for (int part = 0; part < instruction.parts; ++part) {
       const size_t thread = alone ? 0 : instruction.parts == 1 ? where.thread : part;
       if (thread >= stage.calls.size()) stage.calls.resize(thread + 1);
@@ -193,7 +125,7 @@ std::vector<Stage> schedule_in_order(const std::deque<Instruction>& code) {
 std::vector<Stage> schedule(std::deque<Instruction>& code, int threads) {
   double cycles = 0;
   for (Instruction& instruction : code) {
-    distribute(instruction, 1);
+    distribute(instruction, 1, usual_split(instruction, 1));
     cycles += instruction.cycles;
   }
   threads = static_cast<int>(std::clamp<double>(cycles / kStepCyclesPerThread, 1, threads));

@@ -200,6 +200,16 @@ CASES = {
     "min": reduction("min", np.min),
     "argmax": reduction("argmax", np.argmax) + reduction("argmin", np.argmin),
     "softmax": along("softmax", special.softmax),
+    "standardize": [
+        Case(
+            lambda x, a=axes: array_ops.standardize(x, a, 0.1),
+            lambda x, a=axes: (
+                (x - x.mean(a, keepdims=True)) / np.sqrt(x.var(a, keepdims=True) + 0.1)
+            ),
+            (3, 4),
+        )
+        for axes in [(0,), (1,)]
+    ],
     "log_softmax": along("log_softmax", special.log_softmax),
     "one_hot": [Case(lambda x: tm.one_hot(x.argmax(1), 3), lambda x: np.eye(3)[x.argmax(1)])],
     "cross_entropy": [

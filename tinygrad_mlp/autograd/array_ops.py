@@ -117,6 +117,28 @@ reduce_max = Op("max", partial(door.reduce, "max"), [_to_the_winners])
 reduce_min = Op("min", partial(door.reduce, "min"), [_to_the_winners])
 argmax = Op("argmax", partial(door.reduce, "argmax"), [])
 
+
+def _standardize(x: Array, axes: Axes, eps: float) -> Array:
+    kernel = door.elementwise
+    centred = kernel("sub", x, _mean(x, axes, True))
+    variance = _mean(kernel("mul", centred, centred), axes, True)
+    return kernel("mul", centred, kernel("div", 1.0, kernel("sqrt", kernel("add", variance, eps))))
+
+
+def _standardize_back(g: Any, out: Any, x: Any, axes: Axes, eps: float) -> Any:
+    """Shifting or stretching x leaves `out` as it is, so those two parts of `g` drop out."""
+    centred = x - mean(x, axes, True)
+    scale = 1.0 / (mean(centred * centred, axes, True) + eps).sqrt()
+    return (g - mean(g, axes, True) - out * mean(g * out, axes, True)) * scale
+
+
+# (x - mean) / sqrt(variance + eps). Its parts have rules too, but this one takes fewer passes.
+standardize = Op(
+    "standardize",
+    _standardize,
+    [Pullback("(g - mean(g) - out * mean(g * out)) / std", _standardize_back)],
+)
+
 # Softmax and its relatives, along the last axis
 
 

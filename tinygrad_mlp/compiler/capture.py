@@ -29,6 +29,7 @@ class Capture:
         self._code: list[Instruction] = []
         self._buffers: dict[int, Buffer] = {}  # by the id of the storage's owner
         self._watches: list[weakref.ref[Array]] = []
+        self._ones: dict[np.dtype[Any], Buffer] = {}  # shared, so that equal sums look equal
         self._touched: set[Buffer] = set()
         self._written: set[Buffer] = set()
 
@@ -80,7 +81,13 @@ class Capture:
         elif (
             kernel == "reduce" and (ones := door.ones_for_sum(options["op"], inputs[0])) is not None
         ):
-            left = View(Buffer.constant(owner(ones)), 0, ones.shape, ones.strides, ones.dtype)
+            left = View(
+                self._ones.setdefault(ones.dtype, Buffer.constant(owner(ones))),
+                0,
+                ones.shape,
+                ones.strides,
+                ones.dtype,
+            )
             right, product = self._view(np.transpose(inputs[0])), outputs[0]
             product = product._replace(shape=(1, *product.shape), strides=(0, *product.strides))
             instruction = Instruction("matmul", (left, right), (product,))

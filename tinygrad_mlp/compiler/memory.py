@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from ..kernels.storage import CACHE_LINE, Array, aligned_zeros, row_pitch
-from .ir import Buffer, Graph, View
+from .ir import Buffer, Graph, Instruction, View
 
 # Smaller buffers get their own place: sharing one saves little, and orders their users for nothing.
 _REUSE_FROM_BYTES = 1 << 17
@@ -54,23 +54,56 @@ class MemoryPlan:
         touched = [{v.buffer for v in (*one.reads, *one.writes)} for one in graph.code]
         last_use = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
         free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by size
-        births = [graph.inputs, *[[view.buffer for view in one.writes] for one in graph.code]]
-        for i, born in enumerate(births, start=-1):
-            for buffer in born:
-                if (
-                    buffer in self._bytes
-                    and buffer not in self._starts
-                    and buffer not in self._outputs
-                ):
-                    size = self._bytes[buffer]
-                    self._starts[buffer] = free[size].pop() if free[size] else self._grow(size)
-            for buffer in touched[i] if i >= 0 else ():
-                if (
-                    last_use[buffer] == i
-                    and buffer in self._starts
-                    and self._bytes[buffer] >= _REUSE_FROM_BYTES
-                ):
+
+        def place(buffer: Buffer) -> None:
+            if self._is_homeless(buffer):
+                size = self._bytes[buffer]
+                self._starts[buffer] = free[size].pop() if free[size] else self._grow(size)
+
+        for buffer in graph.inputs:
+            place(buffer)
+        for i, instruction in enumerate(graph.code):
+            finished = {buffer for buffer in touched[i] if last_use[buffer] == i}
+            finished -= self._overwrite_in_step(instruction, finished)
+            for view in instruction.writes:
+                place(view.buffer)
+            for buffer in finished:
+                if buffer in self._starts and self._bytes[buffer] >= _REUSE_FROM_BYTES:
                     free[self._bytes[buffer]].append(self._starts[buffer])
+
+    def _is_homeless(self, buffer: Buffer) -> bool:
+        return buffer in self._bytes and buffer not in self._starts and buffer not in self._outputs
+
+    def _overwrite_in_step(self, instruction: Instruction, finished: set[Buffer]) -> set[Buffer]:
+        """Put new results, element for element, over operands that the steps have used up.
+
+        Those are in L1 already, where a new place would have to be fetched. Returns the operands.
+        """
+        taken: set[Buffer] = set()
+        views = Counter(view.buffer for view in {*instruction.reads, *instruction.writes})
+        others = {x.buffer for x in instruction.inputs if isinstance(x, View)}
+        products = {view.buffer for view in instruction.outputs}
+        last_step = {x: i for i, s in enumerate(instruction.steps) for x in (*s.operands, s.out)}
+        spent = [
+            x
+            for x in last_step
+            if isinstance(x, View) and x.buffer in finished - others and x.buffer in self._starts
+            if views[x.buffer] == 1 and x.is_whole()
+        ]
+        first_write = {step.out: i for i, step in reversed([*enumerate(instruction.steps)])}
+        for out, i in reversed(first_write.items()):
+            if not self._is_homeless(out.buffer) or views[out.buffer] > 1 or out.buffer in products:
+                continue
+            for old in spent:
+                if last_step[old] <= i and self._layout(old) == self._layout(out):
+                    self._starts[out.buffer] = self._starts[old.buffer]
+                    spent.remove(old)
+                    taken.add(old.buffer)
+                    break
+        return taken
+
+    def _layout(self, view: View) -> tuple[object, ...]:
+        return self._bytes[view.buffer], *self._padded.get(view, view)[1:]
 
     def _grow(self, size: int) -> int:
         start = self.workspace_bytes

@@ -77,6 +77,8 @@ def reuse_results(graph: Graph) -> Graph:
         result = instruction.writes[0].buffer if instruction.writes else None
         original = _copied_buffer(instruction)
         is_pure = instruction.kernel in ("chain", "matmul", "reduce", "softmax")
+        if result is not None and result.dtype == bool:
+            is_pure = False  # comparing again is quicker than storing a mask and loading it
         if result in once and (is_pure or original is not None):
             if original is None or versions[original] < total[original]:  # it is yet to change
                 original = known.setdefault(_computation(instruction, versions), result)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_float_dtype, check_number
 from ..autograd import Tensor, as_tensor, no_grad, random
+from ..autograd.array_ops import standardize
 from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..state import buffer
@@ -112,9 +113,7 @@ class LayerNorm(_Norm):
     def forward(self, x: Any) -> Tensor:
         x = cast(x, self.dtype)
         _check_width(self, x, self.n_features)
-        centred = x - x.mean(axis=-1, keepdims=True)
-        variance = (centred * centred).mean(axis=-1, keepdims=True)
-        return centred * (1 / (variance + self.eps).sqrt()) * self.weight + self.bias
+        return standardize(x, (x.ndim - 1,), self.eps) * self.weight + self.bias
 
 
 class BatchNorm(_Norm):
@@ -144,13 +143,15 @@ class BatchNorm(_Norm):
             raise ValueError(f"BatchNorm expects (rows, features), but got the shape {x.shape}")
         rows = x.shape[0]
         if self.training and rows > 1:
-            mean = x.mean(axis=0)
-            centred = x - mean
-            variance = (centred * centred).mean(axis=0)
             with no_grad():
+                mean = x.mean(axis=0, keepdims=True)
+                variance = ((x - mean) ** 2).mean(axis=0, keepdims=True)
                 old, new = 1 - self.momentum, self.momentum
-                self.running_mean[...] = old * self.running_mean + new * mean
-                self.running_var[...] = old * self.running_var + new * rows / (rows - 1) * variance
-        else:
-            centred, variance = x - self.running_mean, self.running_var
-        return centred * (self.weight / (variance + self.eps).sqrt()) + self.bias
+                self.running_mean[...] = old * self.running_mean + new * mean[0]
+                self.running_var[...] = (
+                    old * self.running_var + new * rows / (rows - 1) * variance[0]
+                )
+            return standardize(x, (0,), self.eps) * self.weight + self.bias
+        return (x - self.running_mean) * (
+            self.weight / (self.running_var + self.eps).sqrt()
+        ) + self.bias
