@@ -284,8 +284,8 @@ BUILDERS = [name for name in dir(native.Program) if name[0] != "_" and hasattr(C
 
 def run_case(rng: random.Random, tally: Counter) -> None:
     case = Case(rng, tally)
-    native.set_num_threads(rng.choice([1, 1, 2, 3, 8]))
     case.call(native, rng.choice(["set_num_threads", "use_instruction_set"]), rng.choice(JUNK))
+    native.set_num_threads(rng.choice([1, 1, 2, 3, 8]))
     for name in rng.choices(KERNELS, k=4):
         case.call(native, name)
     case.run_program()
