@@ -202,10 +202,20 @@ def test_repeated_work_compiles_nothing_new(estimator, tables, monkeypatch):
         return fitted.predict(X)
 
     streamed = clone(estimator)
-    expected = work()
+    for _ in range(spares.PATIENCE + 1):
+        expected = work()
     monkeypatch.setattr(cache, "capture", None)
     assert_array_equal(work(), expected)
     assert "matmul" in streamed._trainer._compiled.train.explain()
+
+
+def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, monkeypatch):
+    X, y = tables["digits"]
+    mlp = small(hidden_layer_sizes=9)
+    monkeypatch.setattr(cache, "capture", None)
+    for rows in range(20, 60):
+        mlp.partial_fit(X[:rows], y[:rows], classes=range(10))
+    assert mlp.t_ == sum(range(20, 60))
 
 
 def test_a_borrowed_trainer_leaves_no_trace(tables, monkeypatch):
@@ -214,8 +224,10 @@ def test_a_borrowed_trainer_leaves_no_trace(tables, monkeypatch):
     def curves():
         options = [{"alpha": 1, "dropout": 0.2}, {"dropout": 0.2, "random_state": 1}, {}]
         options += [{"learning_rate_init": 0.1}, {"beta_1": 0.5}, {"activation": "tanh"}]
-        fitted = [small(batch_norm=True, **each).fit(X, y) for each in options]
-        return [(m.partial_fit(X, y).loss_curve_, m.predict_proba(X).tolist()) for m in fitted]
+        fitted = [small(batch_norm=True, **each).fit(X, y).partial_fit(X, y) for each in options]
+        options = [{}, {"alpha": 1}, {"max_iter": 7}]
+        fitted += [small(solver="lbfgs", **each).fit(X, y) for each in options]
+        return [(m.loss_, m.n_iter_, m.predict_proba(X).tolist()) for m in fitted]
 
     borrowed = curves()
     data = X.copy()
@@ -224,6 +236,17 @@ def test_a_borrowed_trainer_leaves_no_trace(tables, monkeypatch):
     assert data() is None
     monkeypatch.setattr(spares, "MAX_WEIGHTS", 0)
     assert curves() == borrowed
+
+
+def test_a_new_fit_forgets_the_last_and_nothing_else(tables):
+    mlp = small(early_stopping=True).fit(*tables["breast_cancer"])
+    old, values = mlp.coefs_, copy.deepcopy(mlp.coefs_)
+    mlp.set_by_a_subclass_ = 1
+    mlp.set_params(solver="lbfgs").fit(*tables["iris"])
+    assert mlp.set_by_a_subclass_ == 1
+    assert not hasattr(mlp, "loss_curve_")
+    assert_array_equal(mlp.coefs_[0], small(solver="lbfgs").fit(*tables["iris"]).coefs_[0])
+    np.testing.assert_equal(old, values)
 
 
 def test_reports(tables, capsys):

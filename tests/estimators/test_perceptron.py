@@ -1,5 +1,6 @@
 """What `test_same_answers` cannot compare: shuffling, L1 on sparse data, and the weights' forms."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -52,6 +53,7 @@ def test_weights_can_be_written_sparsified_and_pickled(tables):
     for each in (perceptron, sparsified):
         assert_allclose(each.decision_function(X), expected)
     assert sparsified.coef_.nnz == 3
+    assert_array_equal(copy.deepcopy(sparsified).densify().coef_, perceptron.coef_)
     assert_array_equal(sparsified.partial_fit(X, y).coef_, perceptron.partial_fit(X, y).coef_)
 
 

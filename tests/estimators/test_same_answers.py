@@ -73,8 +73,6 @@ def test_weighted_early_stopping(data, tables):
 
 
 def test_poisson_loss(tables):
-    if "loss" not in neural_network.MLPRegressor().get_params():
-        pytest.skip("this scikit-learn has no Poisson loss")
     X, _ = tables["diabetes"]
     y = np.random.default_rng(0).poisson(np.exp(X[:, :2]))
     pair = mlps("diabetes", loss="poisson", early_stopping=True)
@@ -117,9 +115,10 @@ def perceptrons(**parameters):
 
 def assert_same_perceptron(ours, theirs, X):
     assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
-    assert_allclose(ours.coef_, theirs.coef_, atol=1e-7, strict=True)
-    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7, strict=True)
-    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-6, strict=True)
+    arrays = [(each.coef_, each.intercept_, each.decision_function(X)) for each in (ours, theirs)]
+    for mine, original in zip(*arrays, strict=True):
+        assert (mine.shape, mine.dtype) == (original.shape, original.dtype)
+        assert_allclose(mine, original, atol=1e-7)
     assert_array_equal(ours.predict(X), theirs.predict(X))
 
 

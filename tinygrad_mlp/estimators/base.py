@@ -88,13 +88,11 @@ class EngineEstimator(BaseEstimator):
         return self._seeded
 
     @contextmanager
-    def _fitting(self, afresh: bool, rate_name: str) -> Iterator[None]:
-        """Forget the last fit if `afresh`, but bring its attributes back if this one fails."""
+    def _fitting(self, rate_name: str, forget: tuple[str, ...] = ()) -> Iterator[None]:
+        """Drop the attributes in `forget`. If the fit fails, every attribute is as it was."""
         before = vars(self).copy()
-        if afresh:
-            for name in before:
-                if name.endswith("_"):
-                    delattr(self, name)
+        for name in before.keys() & forget:
+            delattr(self, name)
         try:
             yield
         except BaseException as error:

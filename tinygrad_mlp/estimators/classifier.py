@@ -43,7 +43,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
     ) -> MLPClassifier:
         """Train for one epoch more. The first call needs `classes`: every label to come."""
-        with self._fitting(False, "learning_rate_init"):
+        with self._fitting("learning_rate_init"):
             self.classes_ = labels.declared_classes(self, classes)
             self._partial_fit(X, y, sample_weight)
         return self

@@ -16,16 +16,23 @@ from .. import nn, optim
 from ..arguments import check_choice, check_count, check_number
 from ..kernels.storage import Array
 from ..training import Trainer, predict
+from ..training.prediction import BATCH_SIZE
 from ..training.sources import input_sources
 from . import formulas
 from .base import Data, EngineEstimator, dense, float_dtype, row_weights
 from .epochs import Epochs
 from .network import Architecture, Network
-from .spares import compiled_twin
+from .spares import compiled_twin, wait_before_compiling
 
+# The parameters that each solver's optimizer is built with, apart from the rate.
+_SOLVERS = {
+    "adam": ("beta_1", "beta_2", "epsilon"),
+    "sgd": ("momentum", "nesterovs_momentum"),
+    "lbfgs": ("max_iter", "max_fun", "tol"),
+}
 _CHOICES = {
     "activation": ("logistic", *nn.activations.ACTIVATIONS),
-    "solver": ("adam", "sgd", "lbfgs"),
+    "solver": tuple(_SOLVERS),
     "learning_rate": ("constant", "invscaling", "adaptive"),
     "stop_on": ("score", "loss"),
 }
@@ -47,6 +54,12 @@ _FLAGS = (
     "early_stopping",
     "batch_norm",
     "progress_bar",
+)
+
+# What a fresh fit must not find from the last one. It overwrites the other attributes.
+_LAST_FIT = (
+    *("n_layers_", "loss_curve_", "best_loss_"),
+    *("validation_scores_", "validation_loss_curve_", "best_validation_score_"),
 )
 
 _AUTO_BATCH_SIZE = 200
@@ -124,7 +137,7 @@ class BaseMLP(EngineEstimator):
         `X_val` and `y_val` are a validation set of your own. It is scored after each epoch, and
         with `early_stopping` it takes the place of a split.
         """
-        with self._fitting(not self.warm_start, "learning_rate_init"):
+        with self._fitting("learning_rate_init", () if self.warm_start else _LAST_FIT):
             data, generator = self._prepare(X, y, sample_weight, incremental=False)
             validation = self._validation(X_val, y_val, sample_weight_val, data)
             self._set_up_trainer(restart=True)
@@ -260,9 +273,9 @@ class BaseMLP(EngineEstimator):
 
     def _set_up_trainer(self, restart: bool) -> None:
         """Keep the last Trainer, with its compiled steps, if it still does the right thing."""
-        momentum = self.momentum, self.nesterovs_momentum
-        recipe = self._loss(), self.solver, *momentum, self.beta_1, self.beta_2, self.epsilon
-        if self._trainer is None or self.solver == "lbfgs" or recipe != self._recipe:
+        settings = [getattr(self, name) for name in _SOLVERS[self.solver]]
+        recipe = self._loss(), self._network.architecture, self.solver, *settings
+        if self._trainer is None or recipe != self._recipe:
             self._trainer = Trainer(self._network.body, recipe[0], self._optimizer(), seed=0)
             self._recipe: tuple[Any, ...] = recipe
         elif restart:
@@ -281,15 +294,19 @@ class BaseMLP(EngineEstimator):
         if complaint is not None and not isinstance(complaint, ConvergenceWarning):
             warnings.warn(complaint, stacklevel=3)
 
-    def _train(self, trainer: Trainer, data: Data, **options: Any) -> None:
-        trainer.fit(
-            data.X,
-            data.target,
-            sample_weight=data.weights,
-            penalty=formulas.l2_penalty if self.alpha else None,
-            verbose=self.progress_bar,
-            **options,
-        )
+    def _train(self, data: Data, epochs: int, batch_size: int, **options: Any) -> None:
+        with compiled_twin(self._trainer, self._recipe, data.X, batch_size) as trainer:
+            wait_before_compiling(trainer, epochs)
+            trainer.fit(
+                data.X,
+                data.target,
+                epochs=epochs,
+                batch_size=batch_size,
+                sample_weight=data.weights,
+                penalty=formulas.l2_penalty if self.alpha else None,
+                verbose=self.progress_bar,
+                **options,
+            )
 
     def _descend(
         self, data: Data, validation: Data | None, generator: np.random.RandomState, epochs: int
@@ -316,11 +333,8 @@ class BaseMLP(EngineEstimator):
         batch_size = min(batch_size, len(rows))
 
         each = Epochs(self, rows, batch_size, data.weights, validation, generator)
-        options = {"epochs": epochs, "batch_size": batch_size, "row_order": each.row_order}
-        recipe = self._network.architecture, self._recipe
         try:
-            with compiled_twin(self._trainer, recipe, data.X, batch_size) as trainer:
-                self._train(trainer, data, callbacks=[each], **options)
+            self._train(data, epochs, batch_size, row_order=each.row_order, callbacks=[each])
         except KeyboardInterrupt:
             return UserWarning("training was interrupted: the estimator keeps what it has learned")
         if self._trainer.stop_training:
@@ -329,7 +343,7 @@ class BaseMLP(EngineEstimator):
 
     def _search(self, data: Data) -> Warning | None:
         """Run L-BFGS. Returns a warning if it did not converge."""
-        self._train(self._trainer, data)
+        self._train(data, 1, BATCH_SIZE)
         result = self._trainer.optimizer.result
         self.n_iter_, self.loss_ = min(result.nit, self.max_iter), float(result.fun)
         outcome = f"after {self.n_iter_} iterations, with the loss {self.loss_:.8f}"

@@ -79,7 +79,8 @@ class Network:
                 self.model.layers.insert(end, nn.Dropout(share, seed=generator.randint(2**31 - 1)))
         self.body = Body(self.model.layers[:-1], dtype)
         self.model.eval()
-        self.body.eval()  # the Trainer turns training on while it fits
+        if architecture.batch_norm or any(architecture.dropout):  # other layers have no modes
+            self.body.eval()  # so that the Trainer turns training on while it fits
 
     def take_up(self) -> None:
         """Copy into the model any array that the user has put in the place of one of its own."""

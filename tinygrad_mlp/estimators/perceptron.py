@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -56,6 +56,13 @@ class Perceptron(ClassifierMixin, EngineEstimator):
     class_weight: Any = None
     warm_start: bool = False
 
+    if TYPE_CHECKING:  # at run time these would become fields
+        coef_: Any = field(init=False)
+        intercept_: Any = field(init=False)
+        _linear: Any = field(init=False)
+        _views: Any = field(init=False)
+        _trainer: Any = field(init=False)
+
     def fit(
         self,
         X: Any,
@@ -68,7 +75,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         if self.warm_start and self.__sklearn_is_fitted__():
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        with self._fitting(True, "eta0"):
+        with self._fitting("eta0"):
             self._check_parameters()
             X, y = self._checked_data(X, y, True)
             check_classification_targets(y)
@@ -84,7 +91,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> Perceptron:
         """Train for one epoch more. The first call needs `classes`: every label to come."""
-        with self._fitting(False, "eta0"):
+        with self._fitting("eta0"):
             self._check_parameters()
             if self.early_stopping:
                 raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False")
@@ -116,20 +123,19 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         """Keep `coef_` as a sparse matrix, which saves memory after an L1 penalty."""
         self._check_fitted()
         self.coef_ = sparse.csr_matrix(self.coef_)
-        self._forget_engine()
+        self._linear = self._views = self._trainer = None
         return self
 
     def densify(self) -> Perceptron:
         """Keep `coef_` as an array again."""
-        self._check_fitted()
-        self.coef_ = dense(self.coef_)
+        self.model_  # noqa: B018 (it takes up the weights)
         return self
 
     @property
     def model_(self) -> nn.Linear:
         """The fitted engine model. `coef_` and `intercept_` are views of its weights."""
         self._check_fitted()
-        if self._linear is None:
+        if self._linear is None:  # it was sparsified
             self._build(float_dtype(self.coef_))
         linear, (coef, intercept) = self._linear, self._views
         if self.coef_ is not coef:
@@ -143,8 +149,13 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         return hasattr(self, "t_")
 
     def __getstate__(self) -> dict[str, Any]:
-        """`coef_` and `intercept_` say it all, and the rest is built again when it is needed."""
+        """`coef_` and `intercept_` say it all, and the rest is built again from them."""
         return {**super().__getstate__(), "_linear": None, "_views": None, "_trainer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state.get("coef_"), np.ndarray):  # now, or threads that predict would race
+            self._build(float_dtype(self.coef_))
 
     def _check_parameters(self) -> None:
         if self.penalty is not None:
@@ -159,11 +170,6 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         check_count("n_iter_no_change", self.n_iter_no_change)
         self._check_flags("fit_intercept", "shuffle", "early_stopping", "warm_start")
 
-    def _forget_engine(self) -> None:
-        self._linear: Any = None
-        self._views: Any = None
-        self._trainer: Any = None
-
     def _build(self, dtype: np.dtype) -> None:
         columns = len(self.classes_) if len(self.classes_) > 2 else 1
         linear = nn.Linear(self.n_features_in_, columns, dtype=dtype, init="zeros")
@@ -176,8 +182,6 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_}: it needs at least two")
         self._build(float_dtype(X))
-        self.coef_: Any
-        self.intercept_: Any
         self.coef_, self.intercept_ = self._views
         self.t_ = 1.0
         if coef is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..kernels import door
 from ..kernels.storage import Array
 from ..training import Callback, Trainer, predict
 from .base import Data
+from .perceptron_rule import Criterion, Rule
 
 if TYPE_CHECKING:
     from .perceptron import Perceptron
@@ -32,8 +33,8 @@ class PerceptronEpochs(Callback):
     ) -> None:
         self.perceptron, self.rows, self.validation, self.seed = perceptron, rows, validation, seed
         self.model = trainer.model
-        self.rule: Any = trainer.optimizer
-        self.criterion: Any = trainer.loss
+        self.rule = cast(Rule, trainer.optimizer)
+        self.criterion = cast(Criterion, trainer.loss)
         period = len(rows) if self.rule.settles_each_row else self.rule.settings.period
         self.stretch = int(min(period, len(rows)))
         self.stretches = -(-len(rows) // self.stretch)

@@ -43,7 +43,7 @@ class Scaled(nn.Module):
     """A Linear whose true weights are `scale * weight`, so that they all decay in one product."""
 
     def __init__(self, linear: nn.Linear, decays: bool) -> None:
-        self.weight, self.bias = linear.weight, linear.bias
+        self.weight, self.bias = linear.parameters()
         self.scale = buffer((), np.float64, 1) if decays else None
 
     def forward(self, x: Any) -> Tensor:

@@ -41,7 +41,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     @available_if(has_epochs)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> MLPRegressor:
         """Train for one epoch more."""
-        with self._fitting(False, "learning_rate_init"):
+        with self._fitting("learning_rate_init"):
             self._partial_fit(X, y, sample_weight)
         return self
 

@@ -1,4 +1,4 @@
-"""Compiled Trainers that small fits borrow.
+"""Spares small fits most of their compiling.
 
 Cross-validation fits one new estimator after another, and compiling for each would take longer than
 training it. A program is tied to its weights' addresses, so the weights go to the program instead.
@@ -11,12 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from ..optim import LBFGS
 from ..training import Trainer
 
 # Together these bound the memory that is kept. A larger fit hardly notices its compilation.
 MAX_SPARES = 8
 MAX_WEIGHTS = 2**15
 MAX_ACTIVATIONS = 2**17
+
+# A step of a model this small runs eagerly in about a twentieth of the time that compiling takes.
+MAX_EAGER_WEIGHTS = 2**17
+PATIENCE = 8
 
 _idle: dict[Hashable, Trainer] = {}  # the least recently used first
 
@@ -48,8 +53,17 @@ def compiled_twin(trainer: Trainer, recipe: Hashable, X: Any, batch_size: int) -
         _idle.pop(oldest, None)
 
 
+def wait_before_compiling(trainer: Trainer, epochs: int) -> None:
+    """In a short fit, compile only for sizes of batch that recur. A stream's sizes may never."""
+    weights = sum(parameter.size for parameter in trainer.optimizer.parameters)
+    waits = epochs < PATIENCE and weights <= MAX_EAGER_WEIGHTS
+    trainer._compiled.train._cache.patience = PATIENCE * waits
+
+
 def _hand_over(source: Trainer, target: Trainer) -> None:
     target.model.load_state_dict(source.model.state_dict())
     target.optimizer.load_state_dict(source.optimizer.state_dict())
+    if isinstance(source.optimizer, LBFGS) and isinstance(target.optimizer, LBFGS):
+        target.optimizer.result = source.optimizer.result
     for name in ("history", "epochs_done", "steps_done", "stop_training"):
         setattr(target, name, copy.copy(getattr(source, name)))
