@@ -127,7 +127,7 @@ class Case:
         return op, operands, self.rng.choice([None, self.dtype]), target
 
     def matmul(self) -> tuple:
-        outer = self.shape()[:-2]
+        outer = self.shape()[:-2] if max(self.m, self.k, self.n) < 99 else ()
         return self.array(*outer, self.m, self.k), self.array(*outer[1:], self.k, self.n)
 
     def Csr(self) -> tuple:

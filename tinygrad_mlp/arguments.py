@@ -41,3 +41,9 @@ def check_float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if dtype is None or np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
     return np.dtype(dtype)
+
+
+def check_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {value!r}")
+    return value

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..arguments import check_choice, check_count, check_number
+from ..arguments import check_choice, check_count, check_number, check_text
 from ..autograd import Tensor, where
 from ..state import Stateful, buffer
 from .optimizer import Optimizer
@@ -138,7 +138,7 @@ class ReduceLROnPlateau(Schedule):
         self.threshold = check_number("threshold", threshold, 0, 1)
         self.cooldown = check_count("cooldown", cooldown, 0)
         self.min_lr = check_number("min_lr", min_lr)
-        self.monitor = monitor
+        self.monitor = check_text("monitor", monitor)
         self.best = buffer((), np.float64, math.inf if mode == "min" else -math.inf)
         self.stalled = buffer((), np.float64)
         self.last_cut = buffer((), np.float64, -math.inf)

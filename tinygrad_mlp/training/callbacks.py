@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..archive import save
-from ..arguments import check_choice, check_count, check_number
+from ..arguments import check_choice, check_count, check_number, check_text
 from ..kernels.storage import Array
 from .divergence import check_weights
 
@@ -40,9 +40,9 @@ class Callback:
 
 def sign_of(monitor: str, mode: str | None) -> int:
     """1 if lower values of `monitor` are better, and -1 if higher ones are."""
+    name = check_text("monitor", monitor).removeprefix("val_")
     if mode is not None:
         return 1 if check_choice("mode", mode, ("min", "max")) == "min" else -1
-    name = monitor.removeprefix("val_")
     if name not in _HIGHER_IS_BETTER + _LOWER_IS_BETTER:
         raise ValueError(f'{monitor!r} is not a built-in figure, so pass mode="min" or mode="max"')
     return -1 if name in _HIGHER_IS_BETTER else 1
