@@ -186,6 +186,10 @@ void define_eager_kernels(py::module_& module) {
   module.def("broadcast_to", broadcast_to);
   module.def("address",
              [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
+  module.def("is_floats", [](py::handle value) {
+    ArrayRef array;
+    return try_array(value, array) && is_float(array.dtype);
+  });
   module.def("can_read", [](py::handle value) {
     ArrayRef array;
     return try_array(value, array);

@@ -123,6 +123,11 @@ class PyProgram {
     attached_[instruction] = matrix;
   }
 
+  void vouch(size_t instruction, bool is_finite) {
+    const Exclusive lock(busy_);
+    program_.vouch(instruction, is_finite);
+  }
+
   bool bind(const py::tuple& sources, py::object order, const py::tuple& sinks, Index first,
             Index steps) {
     const Exclusive lock(busy_);
@@ -241,6 +246,7 @@ void define_program(py::module_& module) {
       .def("add_scatter", &PyProgram::add_scatter)
       .def("add_host", &PyProgram::add_host)
       .def("replace_matrix", &PyProgram::replace_matrix)
+      .def("vouch", &PyProgram::vouch)
       .def("bind", &PyProgram::bind)
       .def("unbind", &PyProgram::unbind)
       .def("run", &PyProgram::run)

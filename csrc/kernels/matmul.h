@@ -97,9 +97,13 @@ class Matmul {
     }
     const Index vectors = ceil_div(width, W);
     int tile_rows = plan_.tile_rows, tile_vectors = plan_.tile_vectors;
-    const bool skips = plan_.may_skip &&
-                       choose_to_skip(rows, depths, vectors, tile_rows, tile_vectors) &&
-                       all_finite(at<T>(b), b.row_stride, depth, width);
+    // For a row or two, a scan of b would cost as much as the product, and a list next to nothing.
+    const bool is_free = instruction_.b_is_finite && !plan_.swapped && rows.size() <= 2 &&
+                         a_.col_stride == 1 && depth >= kMinSkipDepth && vectors >= 4;
+    const bool skips = is_free || (plan_.may_skip &&
+                                   choose_to_skip(rows, depths, vectors, tile_rows, tile_vectors) &&
+                                   ((instruction_.b_is_finite && !plan_.swapped) ||
+                                    all_finite(at<T>(b), b.row_stride, depth, width)));
     const EvenCut panels(vectors, tile_vectors);
     if (ahead_.rows_left) {
       ahead_.rows_per_tile =

@@ -415,7 +415,8 @@ Split usual_split(const Instruction& instruction, int parts) {
   if (instruction.kernel == Kernel::kMatmul) {
     // Threads share the smaller operand. In a layer's update `a` is a transposed batch, and the
     // weights are cut by rows, as the element-wise steps that follow will cut them.
-    const bool is_update = instruction.operands[0].matrix.col_stride != 1 && rows >= 16 * parts;
+    const bool is_update = instruction.operands[0].matrix.col_stride != 1 &&
+                           rows >= std::max<Index>(16 * parts, instruction.depth);
     by_columns = cols > rows && !is_update && (cols >= 32 * parts || rows < parts);
   }
   return by_columns && can_split(instruction, Split::kColumns) ? Split::kColumns : Split::kRows;

@@ -125,7 +125,8 @@ struct Instruction {
   Kernel kernel;
   DType dtype;
   Split split;
-  bool tiled;     // the chain has values to keep in L1 between steps
+  bool b_is_finite;  // of a matmul: the program's owner vouches for it, which spares a scan
+  bool tiled;        // the chain has values to keep in L1 between steps
   bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program
   int parts;      // how many threads share it

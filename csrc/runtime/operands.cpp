@@ -13,7 +13,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   instruction.kernel = kernel;
   instruction.dtype = dtype;
   instruction.split = Split::kRows;
-  instruction.tiled = instruction.flat = false;
+  instruction.b_is_finite = instruction.tiled = instruction.flat = false;
   instruction.parts = 1;
   instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;

@@ -95,3 +95,13 @@ def test_probabilities(passthrough, loss, last, columns, expected):
 def test_a_regression_has_no_probabilities(passthrough):
     with pytest.raises(ValueError, match=r"use tm\.predict"):
         passthrough("mse").predict_proba(LOGITS)
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+def test_a_weight_that_turns_nan_shows_even_where_the_input_is_zero(rows):
+    model, X = tm.nn.Linear(300, 100), np.zeros((rows, 300), np.float32)
+    for _ in range(30):
+        assert not tm.predict(model, X).any()
+    with tm.no_grad():
+        model.weight[7, 3] = np.nan
+    assert np.isnan(tm.predict(model, X)).sum(axis=0).tolist() == [0, 0, 0, rows] + [0] * 96

@@ -26,7 +26,9 @@ class Lowering:
         self.native = NativeProgram()
         self.origins: list[Instruction | str] = []  # of each native instruction
         self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
-        self._inputs = graph.inputs
+        # (native instruction, b) for each matmul by weights that the program does not change
+        self.steady_weights: list[tuple[int, Array]] = []
+        self._inputs, self._written = graph.inputs, graph.write_counts()
         for i, buffer in enumerate(graph.inputs):
             self.native.add_gather(self._array(View.whole(buffer)), graph.label_limits.get(buffer))
             self.origins.append(f"x{i} = gather")
@@ -45,6 +47,9 @@ class Lowering:
     def _add_matmul(self, instruction: Instruction) -> None:
         a, b = map(self._array, instruction.reads[:2])
         (out,) = instruction.outputs
+        weights = instruction.reads[1].buffer
+        if weights.role == "state" and weights not in self._written:
+            self.steady_weights.append((len(self.origins), b))
         if chunks := self.native.depth_chunks(a, b):
             return self._add_chunked_matmul(instruction, a, b, chunks)
         product = None

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..kernels import door
 from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, note_writes, write_key
+from ..kernels.storage import Array, clock, note_writes, write_key, written_since
 from .chains import keep_in_registers, use_compound_ops
 from .fusion import fuse
 from .ir import Graph
@@ -90,7 +91,8 @@ class Runner:
         self._graph = graph = program.graph
         lowered = Lowering(graph, program.memory.allocate())
         self._native, self._origins = lowered.native, lowered.origins
-        self._sparse_inputs = lowered.sparse_inputs
+        self._sparse_inputs, self._steady_weights = lowered.sparse_inputs, lowered.steady_weights
+        self._vouched_at = -1  # by the clock of writes
         self.outputs = lowered.outputs  # the next run overwrites them
         written = [buffer.array for buffer in graph.write_counts()]
         self._written_state = [array for array in written if array is not None]
@@ -99,6 +101,8 @@ class Runner:
     def run(self, inputs: Sequence[Source]) -> None:
         """One step, on inputs of the captured shapes."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
+        if self._vouched_at != clock.now:
+            self._vouch()
         try:
             if not self._native.step(arrays, ()):
                 self._native.step(self._converted(self._arrays(inputs)), ())
@@ -125,6 +129,8 @@ class Runner:
         try:
             bound = self._native.bind(arrays, order, sinks, start, steps)
             while done < steps:
+                if self._vouched_at != clock.now:
+                    self._vouch()
                 if self._write_keys:
                     note_writes(*self._write_keys)
                 if bound:
@@ -153,6 +159,14 @@ class Runner:
         listing = Listing(self._graph)
         texts = [x if isinstance(x, str) else listing.instruction(x) for x in self._origins]
         return Profile(texts, seconds)
+
+    def _vouch(self) -> None:
+        """A matmul skips zeros only beside finite weights. Those are scanned once per change."""
+        now = clock.now
+        for number, weights in self._steady_weights:
+            if written_since(weights, self._vouched_at):
+                self._native.vouch(number, door.all_finite(weights))
+        self._vouched_at = now
 
     def _arrays(self, sources: Sequence[Source]) -> tuple[Array, ...]:
         for number, i in self._sparse_inputs:

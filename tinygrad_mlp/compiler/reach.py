@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -87,6 +88,7 @@ class Reach:
         self.instances: list[tuple[Found, Table, str]] = []  # and the variable for `__dict__`
         self.arrays: list[tuple[Found, bytes]] = []
         self._classes: set[type] = set()
+        self._is_plain = cache(known.is_plain)  # for this capture only, as classes can change
         self._unexplored: deque[Found] = deque()
 
     def add(
@@ -219,7 +221,7 @@ class Reach:
             table = self._fields(found, fields)
             table.path = lambda _: found.path  # the user knows what it wraps by the same name
             self.held += self.follow(table, fields)
-        elif known.is_plain(cls):
+        elif self._is_plain(cls):
             self._add_instance(found)
         else:
             self._pin(found)

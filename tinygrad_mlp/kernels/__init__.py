@@ -15,8 +15,10 @@ __all__ = ["exp", "matmul", "relu", "sigmoid", "softmax", "tanh"]
 
 
 def _as_floats(x: ArrayLike) -> Array:
+    if native.is_floats(x):
+        return x  # type: ignore[return-value]
     array = np.asarray(x)
-    if native.can_read(array) and array.dtype.char in "fd":
+    if native.is_floats(array):
         return array
     if array.dtype.kind not in "fiub":
         raise TypeError(f"the kernels take real numbers, but got an array of dtype {array.dtype}")
