@@ -4,6 +4,9 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
+#include <chrono>
+#include <thread>
+
 #include "../runtime/build.h"
 
 namespace tmlp {
@@ -35,8 +38,24 @@ struct CsrHandle {
 // Below this, about 5 us, giving up the GIL and queueing for it again costs more than it frees.
 constexpr double kCyclesWorthTheGil = 20000;
 
-// Runs `work` without the GIL. The lock is not taken back in a destructor: when the interpreter
-// is exiting, that call ends a daemon thread by unwinding, which a destructor would make fatal.
+// Runs `call`, which may wait for the GIL. If the interpreter is exiting, that wait ends a daemon
+// thread by unwinding it, and our destructors would free Python objects without the GIL. The thread
+// sleeps until the process ends instead.
+template <class F>
+void enter_python(F call) {
+  try {
+    call();
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+inline void take_gil(PyThreadState* state) {
+  enter_python([state] { PyEval_RestoreThread(state); });
+}
+
 template <class F>
 void without_gil(F work) {
   std::exception_ptr error;
@@ -46,7 +65,7 @@ void without_gil(F work) {
   } catch (const std::exception&) {
     error = std::current_exception();
   }
-  PyEval_RestoreThread(state);
+  take_gil(state);
   if (error) std::rethrow_exception(error);
 }
 

@@ -202,13 +202,14 @@ class PyProgram {
   template <class Work>
   void replay(bool release_gil, Work work) {
     const Exclusive lock(busy_);
-    if (!release_gil) return work([this](size_t number) { attached_.at(number)(); });
+    const auto call_host = [this](size_t number) { enter_python([&] { attached_.at(number)(); }); };
+    if (!release_gil) return work(call_host);
     without_gil([&](PyThreadState* state) {
-      work([this, state](size_t number) {
-        PyEval_RestoreThread(state);
+      work([&](size_t number) {
+        take_gil(state);
         std::exception_ptr error;
         try {
-          attached_.at(number)();
+          call_host(number);
         } catch (const std::exception&) {
           error = std::current_exception();
         }

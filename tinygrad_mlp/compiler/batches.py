@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,7 +113,7 @@ class BatchLoop:
         else:
             self.finish_step(replay.run(*replay.guard(*call)))
 
-    def _layout(self, size: int) -> Hashable:
+    def _layout(self, size: int) -> tuple[Any, ...]:
         return size, *self.dtypes, *[(type(source), source.shape[1:]) for source in self.sources]
 
     def _blank_batch(self) -> list[Any]:

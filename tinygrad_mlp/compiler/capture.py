@@ -69,7 +69,7 @@ class Capture:
         operands = tuple([self._view(x) if isinstance(x, np.ndarray) else x for x in inputs])
         if output is not None and not options.get("in_place"):
             self._declare("temporary", output)
-        outputs = () if output is None else (self._view(output),)
+        outputs: tuple[View, ...] = () if output is None else (self._view(output),)
         if options.get("in_place"):
             self._written.add(outputs[0].buffer)
 

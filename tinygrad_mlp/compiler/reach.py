@@ -88,7 +88,8 @@ class Reach:
         self.instances: list[tuple[Found, Table, str]] = []  # and the variable for `__dict__`
         self.arrays: list[tuple[Found, bytes]] = []
         self._classes: set[type] = set()
-        self._is_plain = cache(known.is_plain)  # for this capture only, as classes can change
+        # Remembered for this capture only, as classes can change.
+        self._is_plain: Callable[[Any], bool] = cache(known.is_plain)
         self._unexplored: deque[Found] = deque()
 
     def add(
