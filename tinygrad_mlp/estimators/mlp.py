@@ -273,10 +273,10 @@ class BaseMLP(EngineEstimator):
 
     def _set_up_trainer(self, restart: bool) -> None:
         """Keep the last Trainer, with its compiled steps, if it still does the right thing."""
-        settings = [getattr(self, name) for name in _SOLVERS[self.solver]]
-        recipe = self._loss(), self._network.architecture, self.solver, *settings
+        loss, settings = self._loss(), [getattr(self, name) for name in _SOLVERS[self.solver]]
+        recipe = loss, self._network.architecture, self.solver, *settings
         if self._trainer is None or recipe != self._recipe:
-            self._trainer = Trainer(self._network.body, recipe[0], self._optimizer(), seed=0)
+            self._trainer = Trainer(self._network.body, loss, self._optimizer(), seed=0)
             self._recipe: tuple[Any, ...] = recipe
         elif restart:
             self._trainer.optimizer.load_state_dict(self._optimizer().state_dict())

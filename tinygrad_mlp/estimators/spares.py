@@ -19,7 +19,7 @@ MAX_SPARES = 8
 MAX_WEIGHTS = 2**15
 MAX_ACTIVATIONS = 2**17
 
-# A step of a model this small runs eagerly in about a twentieth of the time that compiling takes.
+# A step of a model this small runs eagerly in a small part of the time that compiling takes.
 MAX_EAGER_WEIGHTS = 2**17
 PATIENCE = 8
 
