@@ -20,29 +20,27 @@ constexpr size_t arity_of(V (*)(Operands...)) {
   return sizeof...(Operands);
 }
 
-// One step on its way through a tile. Bit i of `scalars` says that operand i is a scalar, which
-// then stays in a register; with kAnyOperands, every operand is loaded for every vector.
-template <class T, auto op, unsigned scalars, class = std::make_index_sequence<arity_of(op)>>
+// One step on its way through a tile, with a Source for each operand.
+template <class T, auto op, class Indices, Source... sources>
 class Body;
 
-template <class T, auto op, unsigned scalars, size_t... I>
-class Body<T, op, scalars, std::index_sequence<I...>> {
+template <class T, auto op, size_t... I, Source... sources>
+class Body<T, op, std::index_sequence<I...>, sources...> {
   using V = Vec<T>;
 
  public:
-  static constexpr unsigned kScalars = scalars;
+  static constexpr StepPattern pattern(int number) { return {number, {sources...}}; }
 
   TMLP_INLINE Body(const Cursor<T>* cursors, const Step& step)
       : out_(cursors[step.out]),
         in_{cursors[step.in[I]]...},
-        held_{(is_held(I) ? V::load(in_[I].data) : V::splat(0))...} {}
+        held_{(sources == kScalar ? V::load(in_[I].data) : V::splat(0))...} {}
 
   template <class Load, class Store>
-  TMLP_INLINE void run(Index j, Load load, Store store) const {
-    store(out_.data + j,
-          op((is_held(I)
-                  ? held_[I]
-                  : load(in_[I].data + (scalars == kAnyOperands ? j * in_[I].col_stride : j)))...));
+  TMLP_INLINE V run(Index j, Load load, Store store, const V* earlier) const {
+    const V result = op(operand<I, sources>(j, load, earlier)...);
+    store(out_.data + j, result);
+    return result;
   }
 
   TMLP_INLINE void next_row() {
@@ -51,7 +49,17 @@ class Body<T, op, scalars, std::index_sequence<I...>> {
   }
 
  private:
-  static constexpr bool is_held(size_t i) { return scalars != kAnyOperands && scalars >> i & 1; }
+  template <size_t i, Source source, class Load>
+  TMLP_INLINE V operand(Index j, Load load, const V* earlier) const {
+    if constexpr (source == kAny)
+      return load(in_[i].data + j * in_[i].col_stride);
+    else if constexpr (source == kArray)
+      return load(in_[i].data + j);
+    else if constexpr (source == kScalar)
+      return held_[i];
+    else
+      return earlier[source];
+  }
 
   Cursor<T> out_, in_[sizeof...(I)];
   V held_[sizeof...(I)];
@@ -60,8 +68,11 @@ class Body<T, op, scalars, std::index_sequence<I...>> {
 template <class T, class... Bodies>
 TMLP_INLINE void sweep(Index rows, Index cols, Bodies... bodies) {
   for (Index i = 0; i < rows; ++i) {
-    for_each_vector<T>(cols, [&](Index j, auto load, auto store)
-                                 TMLP_INLINE_LAMBDA { (bodies.run(j, load, store), ...); });
+    for_each_vector<T>(cols, [&](Index j, auto load, auto store) TMLP_INLINE_LAMBDA {
+      Vec<T> results[sizeof...(Bodies)] = {};
+      int step = 0;
+      ((results[step] = bodies.run(j, load, store, results), ++step), ...);
+    });
     (bodies.next_row(), ...);
   }
 }
@@ -87,8 +98,8 @@ struct LoopTable {
     }
   };
 
-  template <auto op, unsigned scalars>
-  using On = Body<T, op, scalars>;
+  template <auto op, Source... sources>
+  using On = Body<T, op, std::make_index_sequence<sizeof...(sources)>, sources...>;
 
   template <class>
   using Name = const char*;
@@ -96,20 +107,25 @@ struct LoopTable {
   // A loop that runs these steps, one after another, on each vector.
   template <class... Bodies>
   constexpr void define_loop(Name<Bodies>... names) {
-    loops[n_loops] = {sizeof...(Bodies), {number_of(names)...}, {Bodies::kScalars...}};
+    loops[n_loops] = {sizeof...(Bodies), {Bodies::pattern(number_of(names))...}};
     functions[n_loops++] = Loop<Bodies...>::function(std::index_sequence_for<Bodies...>());
   }
 
   template <auto op>
   constexpr void define(const char* name, int cycles = 1) {
     ops[n_ops++] = {name, arity_of(op), cycles};
-    define_loop<On<op, kAnyOperands>>(name);
+    define_for_any<op>(name, std::make_index_sequence<arity_of(op)>());
+  }
+
+  template <auto op, size_t... I>
+  constexpr void define_for_any(const char* name, std::index_sequence<I...>) {
+    define_loop<On<op, (static_cast<void>(I), kAny)...>>(name);
   }
 
   template <auto op>
   constexpr void define_with_either_scalar(const char* name) {
-    define_loop<On<op, 0b01>>(name);
-    define_loop<On<op, 0b10>>(name);
+    define_loop<On<op, kScalar, kArray>>(name);
+    define_loop<On<op, kArray, kScalar>>(name);
   }
 
   constexpr int number_of(const char* name) const {
@@ -173,18 +189,26 @@ struct LoopTable {
     define_with_either_scalar<O::add>("add");
     define_with_either_scalar<O::sub>("sub");
     define_with_either_scalar<O::mul>("mul");
-    using MulAdd = On<O::mul_add, 0b001>;
-    using Descend = On<O::descend, 0b010>;
-    using Blend = On<O::blend, 0b0101>;
-    using BlendProduct = On<O::blend_product, 0b00101>;
-    using DescendScaled = On<O::descend_scaled, 0b10010>;
+    using MulAdd = On<O::mul_add, kScalar, kArray, kArray>;
+    using Blend = On<O::blend, kScalar, kArray, kScalar, kArray>;
+    using BlendProduct = On<O::blend_product, kScalar, kArray, kScalar, kArray, kArray>;
     define_loop<MulAdd>(kMulAdd);
-    define_loop<Descend>(kDescend);
+    define_loop<On<O::descend, kArray, kScalar, kArray>>(kDescend);
     define_loop<Blend>(kBlend);
-    // An optimizer's steps in one loop: its loads and stores hide behind its root and its division.
-    define_loop<MulAdd, Descend>(kMulAdd, kDescend);
-    define_loop<BlendProduct, DescendScaled>(kBlendProduct, kDescendScaled);
-    define_loop<Blend, BlendProduct, DescendScaled>(kBlend, kBlendProduct, kDescendScaled);
+
+    // The runs of steps that optimizers make. In one loop, their loads and stores overlap with
+    // their roots and divisions. Longer runs come later, and are tried first.
+    define_loop<MulAdd, On<O::descend, kArray, kScalar, kFirst>>(kMulAdd, kDescend);
+    define_loop<BlendProduct, On<O::descend_scaled, kArray, kScalar, kArray, kFirst, kScalar>>(
+        kBlendProduct, kDescendScaled);
+    define_loop<MulAdd, On<O::mul_add, kScalar, kFirst, kArray>,
+                On<O::descend, kArray, kScalar, kSecond>>(kMulAdd, kMulAdd, kDescend);
+    define_loop<Blend, BlendProduct,
+                On<O::descend_scaled, kArray, kScalar, kFirst, kSecond, kScalar>>(
+        kBlend, kBlendProduct, kDescendScaled);
+    define_loop<On<O::mul, kArray, kScalar>, Blend, BlendProduct,
+                On<O::descend_scaled, kFirst, kScalar, kSecond, kThird, kScalar>>(
+        "mul", kBlend, kBlendProduct, kDescendScaled);
   }
 };
 

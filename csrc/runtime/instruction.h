@@ -155,12 +155,18 @@ struct OpInfo {
   int cycles;  // for one vector
 };
 
-constexpr unsigned kAnyOperands = ~0u;
+// Where a loop finds an operand. The results of its own earlier steps stay in vector registers.
+enum Source { kFirst, kSecond, kThird, kScalar, kArray, kAny };
 
-// A loop built for certain steps in a row. Bit i of a step's `scalars` is whether operand i is one.
+struct StepPattern {
+  int op;
+  Source sources[kMaxArity];
+};
+
+// A loop that was built for certain steps in a row.
 struct LoopInfo {
-  int n_steps, ops[3];
-  unsigned scalars[3];
+  int n_steps;
+  StepPattern steps[4];
 };
 
 // The kernels of one instruction set and one float type.

@@ -124,14 +124,14 @@ class Lowering {
 
 void choose_loops(Instruction& instruction) {
   const KernelTable& table = kernels_for(instruction.dtype);
-  const auto scalars_of = [&](const Step& step) {
-    unsigned scalars = 0;
-    for (int i = 0; i < table.ops[step.op].arity; ++i) {
-      const Place place = instruction.operands[step.in[i]].place;
-      if (place == Place::kColumn) return kAnyOperands;
-      scalars |= (place == Place::kScalar || place == Place::kConstant) << i;
+  const auto source_of = [&](const Step* steps, int step, int operand) {
+    for (int earlier = step - 1; earlier >= 0; --earlier) {
+      if (steps[earlier].out == operand) return static_cast<Source>(earlier);
     }
-    return scalars;
+    const Place place = instruction.operands[operand].place;
+    return place == Place::kScalar || place == Place::kConstant ? kScalar
+           : place == Place::kColumn                            ? kAny
+                                                                : kArray;
   };
   const auto is_flat = [&](int k) {
     const Operand& x = instruction.operands[k];
@@ -149,7 +149,10 @@ void choose_loops(Instruction& instruction) {
       const LoopInfo& loop = table.loops[number];
       bool fits = s + loop.n_steps <= instruction.n_steps;
       for (int i = 0; fits && i < loop.n_steps; ++i) {
-        fits = steps[i].op == loop.ops[i] && scalars_of(steps[i]) == loop.scalars[i];
+        fits = steps[i].op == loop.steps[i].op;
+        for (int k = 0; fits && k < table.ops[steps[i].op].arity; ++k) {
+          fits = source_of(steps, i, steps[i].in[k]) == loop.steps[i].sources[k];
+        }
       }
       if (!fits) continue;
       steps->op = static_cast<uint8_t>(number);

@@ -200,6 +200,7 @@ CASES = {
     "min": reduction("min", np.min),
     "argmax": reduction("argmax", np.argmax) + reduction("argmin", np.argmin),
     "softmax": along("softmax", special.softmax),
+    "huber": [Case(lambda x: elementwise.huber(x, 1.1), lambda x: special.huber(1.1, x))],
     "standardize": [
         Case(
             lambda x, a=axes: array_ops.standardize(x, a, 0.1),

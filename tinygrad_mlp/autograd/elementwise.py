@@ -153,6 +153,19 @@ binary_cross_entropy = _op(
     on_arrays=_binary_cross_entropy,
 )
 
+
+def _huber(error: Array, delta: float) -> Array:
+    slope = kernel("minimum", kernel("maximum", error, -delta), delta)
+    return kernel("mul", slope, kernel("sub", error, kernel("mul", 0.5, slope)))
+
+
+huber = _op(
+    "huber",
+    None,
+    Local("x, clipped to delta", lambda out, x, delta: minimum(maximum(x, -delta), delta)),
+    on_arrays=_huber,
+)
+
 # Choices
 
 maximum = _op(

@@ -15,6 +15,7 @@ from ..autograd import (
     as_tensor,
     binary_cross_entropy_rows,
     cross_entropy_rows,
+    elementwise,
     logits_of,
     maximum,
     one_hot,
@@ -48,10 +49,7 @@ def huber(
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line of that slope beyond it."""
     delta = check_number("delta", delta, ends="()")
-    error = _error(output, target)
-    slope = error.detach().clip(-delta, delta)
-    values = where(error.abs() <= delta, 0.5 * (error * error), slope * (error - 0.5 * slope))
-    return reduce_loss(values, reduction, sample_weight)
+    return reduce_loss(elementwise.huber(_error(output, target), delta), reduction, sample_weight)
 
 
 def cross_entropy(
