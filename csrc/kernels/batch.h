@@ -38,10 +38,12 @@ void run_gather(const Instruction& instruction, Range rows, Range columns, Index
   const int64_t* order = instruction.order + position;
   const Index last_row = instruction.source_rows - 1, remaining = instruction.order_size - position;
   const auto row = [&](Index i) { return offset(source, clamp(order[i], 0, last_row), 0); };
-  // Shuffled rows defeat the hardware's prefetcher. A small batch is asked for a step early. A
-  // large one would push the weights out of L2, so it is asked for a few rows early.
+  // Shuffled rows defeat the hardware's prefetcher. A small batch is asked for a step or more
+  // early. A large one would push the weights out of L2, so it is asked for a few rows early.
   const Index row_bytes = source.col_stride == 1 ? cols * source.item_size : 1;
-  const Index lead = rows.size() * row_bytes <= 64 << 10 ? instruction.rows : 2;
+  const Index lead = rows.size() * row_bytes <= 64 << 10
+                         ? round_up(least(16, (32 << 10) / row_bytes + 1), instruction.rows)
+                         : 2;
   for (Index i = rows.begin; i < rows.end; ++i) {
     if (i + lead < remaining) {
       const char* next = row(i + lead).data;

@@ -24,10 +24,10 @@ TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer
 // a matmul's result, if the steps read one.
 template <class T>
 void run_chain(const Instruction& instruction, Index outer, Range rows, Range cols, char* scratch,
-               Cursor<T> product = {}) {
+               T* product = nullptr, Index product_pitch = 0) {
   constexpr Index kTile = kTileBytes / sizeof(T);
   if (instruction.flat && cols.size() == instruction.cols &&
-      (!product.data || product.row_stride == instruction.cols)) {
+      (!product || product_pitch == instruction.cols)) {
     cols = {rows.begin * instruction.cols, rows.end * instruction.cols};
     rows = {0, 1};
   }
@@ -36,8 +36,8 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   constexpr Index W = Vec<T>::lanes;
   // Rows shorter than a vector are packed, so that steps between registers fill their lanes.
   const Index pitch = tile_cols < W ? tile_cols : round_up(tile_cols, W);
-  const bool packed = pitch == instruction.cols && cols.size() == pitch &&
-                      (!product.data || product.row_stride == pitch);
+  const bool packed =
+      pitch == instruction.cols && cols.size() == pitch && (!product || product_pitch == pitch);
   const Index row_room = packed ? pitch : most(pitch, W);
   const Index tile_rows = tiled && rows.size() * row_room > kTile ? kTile / row_room : rows.size();
 
@@ -50,20 +50,21 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
         const Operand& operand = instruction.operands[k];
         if (operand.place == Place::kDirect) {
           const Matrix m = matrix_at(instruction, k, outer);
-          cursors[k] = {at<T>(m, i) + j, m.row_stride, 1};
+          cursors[k] = {at<T>(m, i) + j, m.row_stride, 1, false};
         } else if (operand.place == Place::kRegister) {
-          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), pitch, 1};
+          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), pitch, 1,
+                        pitch >= W || height == 1};
         } else if (operand.place == Place::kColumn) {
-          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), W, 0};
+          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), W, 0, false};
           copy_block(offset(matrix_at(instruction, k, outer), i, 0), height, W, cursors[k].data, W);
         } else if (operand.place == Place::kProduct) {
-          cursors[k] = product;
-          cursors[k].data += (i - rows.begin) * product.row_stride + (j - cols.begin);
+          cursors[k] = {product + (i - rows.begin) * product_pitch + (j - cols.begin),
+                        product_pitch, 1, false};
         } else if (operand.place != Place::kStaged && i == rows.begin && j == cols.begin) {
           T* vector =
               reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
           Vec<T>::splat(scalar_of<T>(instruction, k, outer)).store(vector);
-          cursors[k] = {vector, 0, 0};
+          cursors[k] = {vector, 0, 0, false};
         }
       }
 

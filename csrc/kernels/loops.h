@@ -13,6 +13,9 @@ template <class T>
 struct Cursor {
   T* data;
   Index row_stride, col_stride;
+  // Whether a row may be stored past its end. A later load can take its value from a whole store
+  // that is still under way, but must wait for a masked one.
+  bool roomy;
 };
 
 template <class V, class... Operands>
@@ -39,7 +42,7 @@ class Body<T, op, std::index_sequence<I...>, sources...> {
   template <class Load, class Store>
   TMLP_INLINE V run(Index j, Load load, Store store, const V* earlier) const {
     const V result = op(operand<I, sources>(j, load, earlier)...);
-    store(out_.data + j, result);
+    out_.roomy ? result.store(out_.data + j) : store(out_.data + j, result);
     return result;
   }
 

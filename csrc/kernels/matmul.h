@@ -197,14 +197,17 @@ class Matmul {
   // Runs the chain on sums that have left the registers.
   void finish(Range rows, Range cols, const Matrix& band) {
     const bool kept = instruction_.operands[2].place != Place::kProduct;
-    Cursor<T> product{kept ? nullptr : at<T>(band), band.row_stride, 1};
-    if (!plan_.swapped) return run_chain(instruction_, outer_, rows, cols, scratch_, product);
+    if (!plan_.swapped) {
+      return run_chain(instruction_, outer_, rows, cols, scratch_, kept ? nullptr : at<T>(band),
+                       band.row_stride);
+    }
     const Matrix upright =
         kept ? offset(matrix_at(instruction_, 2, outer_), top_ + cols.begin, rows.begin)
              : matrix_of(scratch(kSwappedBandOffset), rows.size());
     copy_block(transposed(band), cols.size(), rows.size(), at<T>(upright), upright.row_stride);
-    if (!kept) product = {at<T>(upright), upright.row_stride, 1};
-    if (instruction_.n_steps) run_chain(instruction_, outer_, cols, rows, scratch_, product);
+    if (instruction_.n_steps == 0) return;
+    run_chain(instruction_, outer_, cols, rows, scratch_, kept ? nullptr : at<T>(upright),
+              upright.row_stride);
   }
 
   const Instruction& instruction_;

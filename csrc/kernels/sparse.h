@@ -151,7 +151,7 @@ void run_transposed_sparse_matmul(const Instruction& instruction, Range rows, ch
       const Range down{i, least(rows.end, i + height)},
           across{j, least(instruction.cols, j + width)};
       multiply_transposed<T>(instruction, down, across, matrix_of(sums, pitch));
-      run_chain<T>(instruction, 0, down, across, scratch, {sums, pitch, 1});
+      run_chain<T>(instruction, 0, down, across, scratch, sums, pitch);
     }
   }
 }

@@ -53,7 +53,7 @@ class PerceptronEpochs(Callback):
 
     def on_train_begin(self, trainer: Trainer) -> None:
         self.rule.restart()
-        self.criterion.totals._array[...] = 0
+        self.criterion.totals[...] = 0.0
         self.settled_at, trainer.rows_done = trainer.steps_done, 0
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
@@ -82,7 +82,7 @@ class PerceptronEpochs(Callback):
         self._settle(trainer)  # Ctrl-C may have come in the middle of a stretch
         for columns, arrays in self.kept:
             for parameter, values in zip(self.rule.parameters, arrays, strict=True):
-                parameter._array[..., columns] = values
+                parameter.data[..., columns] = values
 
     def _settle(self, trainer: Trainer) -> None:
         rows, self.settled_at = trainer.steps_done - self.settled_at, trainer.steps_done
@@ -92,7 +92,7 @@ class PerceptronEpochs(Callback):
     def _losses(self) -> Array:
         totals, weight = self.criterion.totals._array, self.rule.parameters[0]._array
         losses = totals[0] / len(self.rows)
-        totals[...] = 0
+        self.criterion.totals[...] = 0.0
         settings = self.rule.settings
         if settings.l2:
             losses += 0.5 * settings.l2 * np.einsum("ij,ij->j", weight, weight)

@@ -85,7 +85,7 @@ class Criterion:
 
     def weigh(self, own: Array, other: float) -> None:
         """Set how much a mistake counts on a row of the column's own class, and on any other."""
-        self.own_gain._array[...], self.other_gain._array[...] = -own, other
+        self.own_gain[...], self.other_gain[...] = -own, other
 
 
 class Rule(optim.Optimizer):
