@@ -9,7 +9,7 @@ import numpy as np
 
 from ..kernels import door
 from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, clock, note_writes, write_key, written_since
+from ..kernels.storage import Array, clock, note_writes, write_key
 from .chains import keep_in_registers, use_compound_ops
 from .fusion import fuse
 from .ir import Graph
@@ -92,7 +92,8 @@ class Runner:
         lowered = Lowering(graph, program.memory.allocate())
         self._native, self._origins = lowered.native, lowered.origins
         self._sparse_inputs, self._steady_weights = lowered.sparse_inputs, lowered.steady_weights
-        self._vouched_at = -1  # by the clock of writes
+        self._called_at = -1  # by the clock of writes, like the next
+        self._vouched_at: int | None = None
         self.outputs = lowered.outputs  # the next run overwrites them
         written = [buffer.array for buffer in graph.write_counts()]
         self._written_state = [array for array in written if array is not None]
@@ -161,12 +162,15 @@ class Runner:
         return Profile(texts, seconds)
 
     def _vouch(self) -> None:
-        """A matmul skips zeros only beside finite weights. Those are scanned once per change."""
-        now = clock.now
-        for number, weights in self._steady_weights:
-            if written_since(weights, self._vouched_at):
-                self._native.vouch(number, door.all_finite(weights))
-        self._vouched_at = now
+        """A matmul skips zeros only beside finite weights, and may be told that they are.
+
+        They are scanned once two calls have seen no write between them, as in inference.
+        """
+        now, is_steady = clock.now, self._called_at == clock.now
+        if is_steady or self._vouched_at is not None:
+            for number, weights in self._steady_weights:
+                self._native.vouch(number, is_steady and door.all_finite(weights))
+        self._called_at, self._vouched_at = now, now if is_steady else None
 
     def _arrays(self, sources: Sequence[Source]) -> tuple[Array, ...]:
         for number, i in self._sparse_inputs:

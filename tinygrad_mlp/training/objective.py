@@ -87,7 +87,7 @@ class Objective:
         rest = iter(columns)
         readers = self.other_readers + self.class_readers
         found = {metric.rows: list(islice(rest, metric.width)) for metric in readers}
-        if (one_hot := next(rest, None)) is not None and one_hot.all():
+        if (one_hot := next(rest, None)) is not None and np.count_nonzero(one_hot) == one_hot.size:
             found |= {
                 metric.rows: list(islice(rest, metric.width)) for metric in self.class_readers
             }
