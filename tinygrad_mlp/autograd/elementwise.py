@@ -168,13 +168,13 @@ huber = _op(
 
 # Choices
 
-maximum = _op(
+maximum: Op = _op(
     "maximum",
     None,
     Local("a > b, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, a > b)),
     Local("b > a, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, b > a)),
 )
-minimum = _op(
+minimum: Op = _op(
     "minimum",
     None,
     Local("a < b, or 0.5 if equal", lambda out, a, b: where(a == b, 0.5, a < b)),
