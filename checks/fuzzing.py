@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -31,18 +32,27 @@ def fuzz(run_case: Callable[[random.Random, Counter], None]) -> Counter:
     faulthandler.enable()
     warnings.simplefilter("ignore")
     descriptor, note = tempfile.mkstemp(prefix="fuzz-")
-    print(f"From case {options.first}. After a failure, {note} has the case's number.", flush=True)
+    print(f"From case {options.first}. After a crash, {note} has the case's number.", flush=True)
 
     tally: Counter = Counter()
+    faults = set()
     deadline = time.monotonic() + options.seconds
     for case in itertools.islice(itertools.count(options.first), options.cases):
         os.pwrite(descriptor, b"%d\n" % case, 0)
         faulthandler.dump_traceback_later(SECONDS_FOR_A_CASE, exit=True)
-        run_case(random.Random(case), tally)
+        try:
+            run_case(random.Random(case), tally)
+        except Exception as error:
+            place = str(traceback.extract_tb(error.__traceback__)[-1])
+            if place not in faults:
+                faults.add(place)
+                print(f"Case {case}:", traceback.format_exc(limit=-4), flush=True)
         tally["cases"] += 1
         if time.monotonic() > deadline:
             break
     faulthandler.cancel_dump_traceback_later()
     os.remove(note)
     print(*(f"{count:12,} {name}" for name, count in sorted(tally.items())), sep="\n")
+    if faults:
+        sys.exit(f"Exceptions that are not clean came from {len(faults)} places.")
     return tally

@@ -20,7 +20,7 @@ def check_number(
     name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
 ) -> float:
     """`value` as a float, if it lies between `low` and `high`. `ends` says which are included."""
-    if isinstance(value, Real):
+    if isinstance(value, Real) and not (type(value) is int and value.bit_length() > 1023):
         number = float(value)
         above = number >= low if ends[0] == "[" else number > low
         below = number <= high if ends[1] == "]" else number < high

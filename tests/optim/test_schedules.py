@@ -98,6 +98,8 @@ def test_a_rate_set_by_hand_carries_on():
 def test_bad_arguments_are_named():
     with pytest.raises(TypeError, match="has a learning rate"):
         optim.StepLR("adam", 3)
+    with pytest.raises(ValueError, match="gamma must be a number"):
+        optim.StepLR(sgd(), 3, gamma=10**400)
     with pytest.raises(TypeError, match="monitor must be a string, not 3"):
         optim.ReduceLROnPlateau(sgd(), monitor=3)
     with pytest.raises(ValueError, match="'epoch', 'step', not 'batch'"):
