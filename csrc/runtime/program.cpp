@@ -16,8 +16,8 @@ using Seconds = std::chrono::duration<double>;
 
 // The clock is read between bursts of steps, about every 25 us.
 constexpr double kCyclesPerBurst = 100000;
-// A longer step, about 150 us, gains from threads however far apart they are.
-constexpr double kMostPacedCycles = 600000;
+// A longer step, about 400 us, gains from threads however far apart they are.
+constexpr double kMostPacedCycles = 1500000;
 
 void run_calls(const void* job, int thread, const Context& context) {
   for (const Call& call : static_cast<const Stage*>(job)->calls[thread]) {

@@ -14,7 +14,7 @@ namespace {
 // Between the costs on neighbouring cores and on distant ones, which are up to five times higher.
 constexpr double kMeetingCycles = 700, kRemoteLineCycles = 9;
 // The hardware prefetches past the end of each run that a thread writes, into its neighbour's.
-constexpr double kLinesLostPerRun = 2;
+constexpr double kLinesLostPerRun = 10;
 // Each thread sets an instruction up again.
 constexpr double kSharingCycles = 80;
 
@@ -74,7 +74,10 @@ class Chooser {
       for (int k = 0; k < instruction.n_operands; ++k) {
         const Cut& cut = option.cuts.emplace_back(instruction, instruction.operands[k]);
         if (parts > 1 && instruction.operands[k].written) {
-          option.cycles += cut.runs() * kLinesLostPerRun * kRemoteLineCycles;
+          const Operand& operand = instruction.operands[k];
+          const double own_lines =
+              static_cast<double>(operand.end - operand.begin) / kCacheLine / parts;
+          option.cycles += std::min(cut.runs() * kLinesLostPerRun, own_lines) * kRemoteLineCycles;
         }
       }
     };
