@@ -10,6 +10,7 @@
 #include <string>
 
 #include "../../csrc/runtime/build.h"
+#include "../../csrc/runtime/distribute.h"
 
 namespace tmlp {
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "../runtime/cpu.h"
+#include "../runtime/distribute.h"
 #include "../runtime/pool.h"
 #include "../runtime/shuffle.h"
 #include "arrays.h"

@@ -46,6 +46,44 @@ Operand& add_operand(Instruction& instruction, const Argument& argument, bool wr
   return operand;
 }
 
+void require_shape(const ArrayRef& array, const Shape& shape, const char* what) {
+  if (array.shape() == shape) return;
+  throw std::invalid_argument(std::string(what) + " has shape " + array.shape().text() +
+                              ", but must have shape " + shape.text());
+}
+
+Operand& add_rows(Instruction& instruction, const ArrayRef& array, DType dtype, const Shape& shape,
+                  bool written, const char* what) {
+  require_shape(array, shape, what);
+  if (array.dtype != dtype) throw WrongType(std::string(what) + " has the wrong dtype");
+  Rows view;
+  if (!view_as_rows(array, view) || view.matrix.col_stride != 1) {
+    throw std::invalid_argument(std::string(what) + " must have contiguous rows");
+  }
+  Operand& operand = add_operand(instruction, Argument::of(array), written);
+  operand.matrix = view.matrix;
+  return operand;
+}
+
+Matrix last_two_axes(const ArrayRef& array) {
+  const int rows = array.ndim - 2, cols = array.ndim - 1;
+  return {array.data, array.sizes[rows] > 1 ? array.stride(rows) : 1,
+          array.sizes[cols] > 1 ? array.stride(cols) : 1, array.dtype,
+          static_cast<uint8_t>(array.item_size)};
+}
+
+Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_axis, Split col_axis,
+                    bool written) {
+  Operand& operand = add_operand(instruction, Argument::of(array), written);
+  operand.matrix = last_two_axes(array);
+  operand.row_axis = row_axis, operand.col_axis = col_axis;
+  return operand;
+}
+
+double vectors_in(const Instruction& instruction, Index rows, Index cols) {
+  return static_cast<double>(rows) * cols / kernels_for(instruction.dtype).lanes;
+}
+
 void walk_outer_axes(Instruction& instruction, Walk& walk, int count) {
   for (int axis = 0; axis < count; ++axis) {
     if (walk.shape.size[axis] == 1) continue;

@@ -12,6 +12,20 @@ void begin_instruction(Instruction&, Kernel kernel, DType dtype, Index rows, Ind
 // Appends an operand, and returns it. An array gets its span, and strides of zero.
 Operand& add_operand(Instruction&, const Argument& argument, bool written);
 
+void require_shape(const ArrayRef& array, const Shape& shape, const char* what);
+
+// Appends an array of one or two axes, of which the second must be contiguous.
+Operand& add_rows(Instruction& instruction, const ArrayRef& array, DType dtype, const Shape& shape,
+                  bool written, const char* what);
+
+// The last two axes as they lie. An axis of size 1 counts as contiguous.
+Matrix last_two_axes(const ArrayRef& array);
+
+Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_axis, Split col_axis,
+                    bool written = false);
+
+double vectors_in(const Instruction& instruction, Index rows, Index cols);
+
 // The axes of a broadcast shape that an instruction walks: outer ones, then rows, then columns.
 // Each is named by its axis in `shape`, or by -1 if it has size 1.
 struct Walk {

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <optional>
 
-#include "build.h"
 #include "cpu.h"
+#include "distribute.h"
 #include "pool.h"
 
 namespace tmlp {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "build.h"
 #include "cpu.h"
 #include "cut.h"
+#include "distribute.h"
 #include "splits.h"
 
 namespace tmlp {

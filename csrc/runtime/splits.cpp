@@ -4,9 +4,9 @@
 #include <limits>
 #include <vector>
 
-#include "build.h"
 #include "cpu.h"
 #include "cut.h"
+#include "distribute.h"
 
 namespace tmlp {
 namespace {

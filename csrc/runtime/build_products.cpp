@@ -1,0 +1,221 @@
+// The builders of dense and sparse matrix products.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu.h"
+#include "distribute.h"
+#include "operands.h"
+#include "share.h"
+
+namespace tmlp {
+namespace {
+
+// Recognises the epilogues that a tile can apply in registers.
+void choose_finish(Instruction& instruction, Place product) {
+  static const int add = find_op("add"), relu = find_op("relu"),
+                   gate = find_op("where(gt(_,_),_,_)"), descend = find_op("sub(_,mul(_,_))");
+  constexpr uint8_t kSum = 2;
+  const auto place = [&](int operand) { return instruction.operands[operand].place; };
+  const auto finish = [&](Finish kind, uint8_t out, uint8_t other, uint8_t scalar) {
+    const bool scalar_fits =
+        !scalar || place(scalar) == Place::kScalar || place(scalar) == Place::kConstant;
+    if (place(out) == Place::kDirect && other > kSum && place(other) == Place::kDirect &&
+        scalar_fits) {
+      instruction.plan.finish = kind;
+      instruction.plan.out = out, instruction.plan.other = other, instruction.plan.scalar = scalar;
+    }
+  };
+  instruction.plan.finish = instruction.n_steps ? Finish::kChain : Finish::kStore;
+  instruction.plan.out = kSum;
+  if (instruction.n_steps == 0 || instruction.n_steps > 2 || product != Place::kProduct) return;
+
+  const Step &first = instruction.steps[0], &last = instruction.steps[instruction.n_steps - 1];
+  if (first.op == add && (first.in[0] == kSum || first.in[1] == kSum)) {
+    const uint8_t other = first.in[first.in[0] == kSum];
+    if (instruction.n_steps == 1) finish(Finish::kAdd, first.out, other, 0);
+    if (last.op == relu && last.in[0] == first.out && place(first.out) == Place::kRegister) {
+      finish(Finish::kAddRelu, last.out, other, 0);
+    }
+  } else if (instruction.n_steps == 1 && first.op == gate && first.in[2] == kSum) {
+    const Operand& otherwise = instruction.operands[first.in[3]];
+    if (otherwise.place == Place::kConstant && otherwise.value == 0 &&
+        !std::signbit(otherwise.value)) {
+      finish(Finish::kGate, first.out, first.in[0], first.in[1]);
+    }
+  } else if (instruction.n_steps == 1 && first.op == descend &&
+             (first.in[1] == kSum || first.in[2] == kSum)) {
+    finish(Finish::kDescend, first.out, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
+  }
+}
+
+Matrix vector_of(const ArrayRef& array) {
+  require(array.ndim == 1, "the arrays of a CSR matrix must be vectors");
+  return {array.data, array.stride(0), 0, array.dtype, static_cast<uint8_t>(array.item_size)};
+}
+
+}  // namespace
+
+Shape product_shape(const ArrayRef& a, const ArrayRef& b) {
+  if (a.ndim < 2 || b.ndim < 2 || a.sizes[a.ndim - 1] != b.sizes[b.ndim - 2]) {
+    throw std::invalid_argument("matmul cannot multiply shapes " + a.shape().text() + " and " +
+                                b.shape().text() + ": it needs (..., m, k) and (..., k, n)");
+  }
+  if (a.dtype != b.dtype || !is_float(a.dtype))
+    throw WrongType("matmul needs two arrays of float32, or two of float64");
+  Shape shape(a.sizes, a.ndim - 2);
+  shape.broadcast_with(b.sizes, b.ndim - 2);
+  shape.size[shape.ndim++] = a.sizes[a.ndim - 2];
+  shape.size[shape.ndim++] = b.sizes[b.ndim - 1];
+  return shape;
+}
+
+void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
+                  const Argument& product, const Chain& epilogue) {
+  const Shape shape = product_shape(a, b);
+  const int ndim = shape.ndim;
+  begin_instruction(instruction, Kernel::kMatmul, a.dtype, shape.size[ndim - 2],
+                    shape.size[ndim - 1], a.sizes[a.ndim - 1]);
+  Walk walk{shape};
+  walk.row = ndim - 2, walk.col = ndim - 1;
+  walk_outer_axes(instruction, walk, ndim - 2);
+  const auto add = [&](const ArrayRef& array, Split row_axis, Split col_axis,
+                       bool written) -> Operand& {
+    Operand& operand = add_factor(instruction, array, row_axis, col_axis, written);
+    for (int i = 0; i < instruction.n_outer; ++i) {
+      operand.outer_strides[i] = broadcast_stride(array, ndim, walk.outer[i]);
+    }
+    return operand;
+  };
+  add(a, Split::kRows, Split::kDepth, false);
+  add(b, Split::kDepth, Split::kColumns, false);
+  if (product.place == Place::kDirect) {
+    require_shape(product.array, shape, "the product");
+    if (product.array.dtype != a.dtype) throw WrongType("the product has the wrong dtype");
+    require(add(product.array, Split::kRows, Split::kColumns, true).matrix.col_stride == 1 ||
+                product.array.count() == 0,
+            "the product must have contiguous rows");
+  } else {
+    require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
+    add_operand(instruction, product, false);
+  }
+  if (epilogue.n_steps) add_chain(instruction, walk, epilogue);
+  if (product.place == Place::kDirect &&
+      instruction.operands[2].matrix.row_stride != instruction.cols)
+    instruction.flat = false;
+  choose_finish(instruction, product.place);
+  choose_loops(instruction);
+  instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
+  distribute(instruction, 1, usual_split(instruction, 1));
+}
+
+int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads) {
+  constexpr Index kMaxChunks = 8;
+  if (product_shape(a, b).ndim != 2 || a.count() == 0 || b.count() == 0) return 0;
+  const Index m = a.sizes[0], depth = a.sizes[1], n = b.sizes[1];
+  const Index chunks = ceil_div(depth, chunk_of(depth));
+  if (threads == 1 || chunks % threads != 0 || chunks > kMaxChunks ||
+      last_two_axes(b).col_stride != 1)
+    return 0;
+  // If `a` is not a batch of rows, the depth is the batch, and each thread has its own half of
+  // that. Exchanging the sums must then be much less traffic than exchanging the halves.
+  const bool pays =
+      last_two_axes(a).col_stride == 1
+          ? keeps_weight_rows(m, depth, n * b.item_size, threads, l2_cache_bytes())
+          : 1.5 * m * n * chunks <= static_cast<double>(depth) * (m + n) && n <= 2 * depth;
+  return pays ? static_cast<int>(chunks) : 0;
+}
+
+void build_chunked_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
+                          const ArrayRef& sums) {
+  require(product_shape(a, b).ndim == 2 && a.count() > 0 && b.count() > 0,
+          "chunks need matrices that are not empty");
+  begin_instruction(instruction, Kernel::kMatmul, a.dtype, a.sizes[0], b.sizes[1], a.sizes[1]);
+  instruction.split = Split::kDepth;
+  instruction.plan.out = 2;
+  add_factor(instruction, a, Split::kRows, Split::kDepth);
+  add_factor(instruction, b, Split::kDepth, Split::kColumns);
+  const Index chunks = ceil_div(instruction.depth, chunk_of(instruction.depth));
+  require(chunks <= kMaxOperands, "the depth has too many chunks");
+  add_rows(instruction, sums, a.dtype, {chunks * instruction.rows, instruction.cols}, true,
+           "the sums")
+      .row_axis = Split::kOuter;
+  distribute(instruction, 1, usual_split(instruction, 1));
+}
+
+Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
+             Index cols) {
+  Csr csr{vector_of(row_starts),
+          vector_of(columns),
+          vector_of(values),
+          row_starts.sizes[0] - 1,
+          cols,
+          std::min(columns.sizes[0], values.sizes[0])};
+  require(csr.rows >= 0 && cols >= 0, "the CSR matrix is malformed");
+  for (const DType dtype : {row_starts.dtype, columns.dtype}) {
+    if (dtype != DType::kI32 && dtype != DType::kI64)
+      throw WrongType("CSR indices must be int32 or int64");
+  }
+  const auto index = [](const Matrix& m, Index i) -> Index {
+    const char* item = m.data + i * m.row_stride * m.item_size;
+    return m.item_size == 4 ? *reinterpret_cast<const int32_t*>(item)
+                            : *reinterpret_cast<const int64_t*>(item);
+  };
+  Index previous = 0;
+  for (Index row = 0; row <= csr.rows; ++row) {
+    const Index start = index(csr.row_starts, row);
+    require(start >= previous && start <= csr.nonzeros, "the CSR matrix's indptr is malformed");
+    previous = start;
+  }
+  for (Index entry = 0; entry < previous; ++entry) {
+    const Index column = index(csr.columns, entry);
+    require(column >= 0 && column < cols, "the CSR matrix has a column index out of range");
+  }
+  return csr;
+}
+
+void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows,
+                         const ArrayRef& b, bool transpose, const Argument& product,
+                         const Chain& epilogue) {
+  require(rows.ndim == 1, "the row numbers must be a vector");
+  Shape left{rows.sizes[0], csr.cols};
+  if (transpose) std::swap(left.size[0], left.size[1]);
+  if (b.ndim != 2 || b.sizes[0] != left.size[1]) {
+    throw std::invalid_argument("matmul cannot multiply shapes " + left.text() + " and " +
+                                b.shape().text());
+  }
+  const Shape shape{left.size[0], b.sizes[1]};
+  begin_instruction(instruction, transpose ? Kernel::kSparseMatmulT : Kernel::kSparseMatmul,
+                    b.dtype, shape.size[0], shape.size[1], left.size[1]);
+  instruction.csr = &csr;
+  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").row_axis =
+      transpose ? Split::kDepth : Split::kRows;
+  add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").row_axis = Split::kDepth;
+  const bool is_stored = product.place == Place::kDirect;
+  if (is_stored) {
+    add_rows(instruction, product.array, b.dtype, shape, true, "the product");
+  } else {
+    require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
+    add_operand(instruction, product, false);
+  }
+  if (epilogue.n_steps) {
+    require(transpose, "only a transposed sparse product can be followed by steps");
+    Walk walk{shape};
+    walk.row = 0, walk.col = 1;
+    add_chain(instruction, walk, epilogue);
+    if (is_stored) choose_finish(instruction, Place::kProduct);
+    require(!is_stored || (instruction.plan.finish == Finish::kDescend &&
+                           instruction.plan.out == instruction.plan.other),
+            "a sparse product with a workspace can only be followed by w = w - rate * product");
+    choose_loops(instruction);
+  }
+  const double entries =
+      static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0];
+  if (instruction.plan.finish == Finish::kDescend) {
+    instruction.cycles = 50;  // its step does not go over every row
+  } else {
+    instruction.cycles += vectors_in(instruction, instruction.rows, instruction.cols);
+  }
+  instruction.cycles += entries * (4 + 4 * vectors_in(instruction, 1, instruction.cols));
+}
+
+}  // namespace tmlp
