@@ -344,3 +344,14 @@ def test_partial_fit_checks_its_classes(cls):
     for parameters in ({"early_stopping": True}, {"class_weight": "balanced"}):
         with pytest.raises(ValueError, match="partial_fit"):
             cls(**parameters).partial_fit(X, Y, classes=[0, 1, 2])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_nan_written_into_coefs_shows_even_where_the_input_is_zero():
+    X = np.eye(40)
+    model = MLPRegressor(max_iter=1, random_state=0).fit(X, np.arange(40))
+    weights = model.coefs_[0]
+    for _ in range(30):
+        assert np.isfinite(model.predict(X[:1])).all()
+    weights[7, 3] = np.nan
+    assert np.isnan(model.predict(X[:1])).all()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..kernels import door
 from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
-from ..kernels.storage import Array, padded_zeros
+from ..kernels.storage import Array, is_exposed, padded_zeros
 from .ir import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
 from .memory import Workspace
 
@@ -48,7 +48,7 @@ class Lowering:
         a, b = map(self._array, instruction.reads[:2])
         (out,) = instruction.outputs
         weights = instruction.reads[1].buffer
-        if weights.role == "state" and weights not in self._written:
+        if weights.role == "state" and weights not in self._written and not is_exposed(b):
             self.steady_weights.append((len(self.origins), b))
         if chunks := self.native.depth_chunks(a, b):
             return self._add_chunked_matmul(instruction, a, b, chunks)

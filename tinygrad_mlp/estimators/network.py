@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
-from ..kernels.storage import Array
+from ..kernels.storage import Array, expose
 from ..state import buffer
 from .base import assign
 
@@ -63,7 +63,7 @@ class Network:
             "coefs_": [layer.weight for layer in linears],
             "intercepts_": [layer.bias for layer in linears],
         }
-        self.weights = self._arrays()
+        self.weights = self._exposed_arrays()
 
         gain = 2 if architecture.activation == "logistic" else 6
         for weight, bias in zip(*self.weights.values(), strict=True):
@@ -96,10 +96,13 @@ class Network:
     def _arrays(self) -> dict[str, list[Array]]:
         return {name: [p._array for p in group] for name, group in self.parameters.items()}
 
+    def _exposed_arrays(self) -> dict[str, list[Array]]:
+        return {name: [*map(expose, arrays)] for name, arrays in self._arrays().items()}
+
     def __getstate__(self) -> dict[str, Any]:
         self.take_up()
         return vars(self) | {"weights": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.weights = self._arrays()
+        self.weights = self._exposed_arrays()

@@ -17,7 +17,7 @@ from sklearn.utils.validation import assert_all_finite
 
 from .. import nn
 from ..arguments import check_choice, check_count, check_number
-from ..kernels.storage import Array
+from ..kernels.storage import Array, expose
 from ..training import Trainer, predict
 from . import labels
 from .base import Data, EngineEstimator, assign, dense, float_dtype, row_weights
@@ -176,7 +176,8 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         if hasattr(self, "feature_names_in_"):
             linear.feature_names = self.feature_names_in_.tolist()
         weight, bias = linear.parameters()
-        self._linear, self._views, self._trainer = linear, (weight._array.T, bias._array), None
+        self._linear, self._trainer = linear, None
+        self._views = expose(weight._array.T), expose(bias._array)
 
     def _start(self, X: Any, coef: Any, intercept: Any) -> None:
         if len(self.classes_) < 2:

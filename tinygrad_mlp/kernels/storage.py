@@ -15,6 +15,7 @@ CACHE_LINE = 64
 
 _ticks = itertools.count(1)
 _last_write: dict[int, int] = {}
+_exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class clock:
@@ -55,6 +56,16 @@ def note_writes(*keys: int) -> None:
 def written_since(array: Array, time: int) -> bool:
     """Whether the storage of `array` was written in place after `clock.now` read `time`."""
     return _last_write.get(id(owner(array)), 0) > time
+
+
+def expose(array: Array) -> Array:
+    """Declare that users get `array` itself, and so may write to it with no stamp."""
+    _exposed[id(owner(array))] = owner(array)
+    return array
+
+
+def is_exposed(array: Array) -> bool:
+    return id(owner(array)) in _exposed
 
 
 def row_pitch(columns: int, itemsize: int) -> int:
