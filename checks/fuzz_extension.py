@@ -237,7 +237,7 @@ class Case:
         for name in rng.choices(BUILDERS, k=rng.randrange(1, 6)):
             self.call(program, name)
         for x in rng.sample(self.made, min(len(self.made), rng.randrange(3))):
-            if x.ndim and x.dtype.char in "fd?qi" and x.size < 50_000:
+            if x.ndim and x.dtype.char in "fd?qi" and x[:1].size < 999:
                 before = self.tally["add_scatter"]
                 self.call(program, "add_scatter", x)
                 if self.tally["add_scatter"] > before:

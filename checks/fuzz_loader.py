@@ -94,7 +94,8 @@ def run_case(files: list[bytes], path: Path, rng: random.Random, tally: Counter)
         tally["refused"] += 1
         return
     tally["loaded"] += 1
-    with contextlib.suppress(ValueError, TypeError, tm.DivergenceError):  # it may be nonsense now
+    # It may be nonsense now, such as a model with every parameter frozen.
+    with contextlib.suppress(ValueError, TypeError, RuntimeError, tm.DivergenceError):
         if isinstance(loaded, tm.Trainer):
             loaded.fit(X, y, max_steps=1, validation_split=0.25, verbose=False)
         else:
