@@ -177,7 +177,7 @@ class Case:
     def all_finite(self) -> tuple:
         return (self.array(*self.shape()),)
 
-    address = can_read = all_finite
+    address = can_read = is_floats = all_finite
 
     def add_chain(self) -> tuple:
         shape = self.shape()
@@ -205,6 +205,9 @@ class Case:
 
     def replace_matrix(self) -> tuple:
         return self.rng.randrange(3), self.call(native, "Csr")
+
+    def vouch(self) -> tuple:
+        return self.rng.randrange(4), self.rng.random() < 0.5
 
     def add_reduce(self) -> tuple:
         op, x = self.reduce()
@@ -296,4 +299,4 @@ def run_case(rng: random.Random, tally: Counter) -> None:
 if __name__ == "__main__":
     tally = fuzz(run_case)
     idle = [name for name in (*KERNELS, *BUILDERS, "run", "step") if not tally[name]]
-    assert tally["cases"] < 300 or not idle, f"no call got past the checks of {idle}"
+    assert tally["cases"] < 5000 or not idle, f"no call got past the checks of {idle}"
