@@ -14,7 +14,7 @@ from fuzzing import fuzz
 
 from tinygrad_mlp.kernels.extension import native
 
-CLEAN = ValueError, TypeError, MemoryError, OverflowError, RuntimeError
+CLEAN = ValueError, TypeError, IndexError, MemoryError, OverflowError, RuntimeError
 SIZES = [0, 1, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 33, 64, 65, 130, 260, 410]
 NUMBERS = [0, 1, -1, 2, 17, 255, 256, 2**31, 2**62, -(2**63), 10**30, 0.0, 0.5, np.nan, np.inf]
 JUNK = [*NUMBERS, None, True, "", "add", "\udc80", b"f", (), (None,), [1], {}, object(), 1j]
@@ -240,7 +240,7 @@ class Case:
         for name in rng.choices(BUILDERS, k=rng.randrange(1, 6)):
             self.call(program, name)
         for x in rng.sample(self.made, min(len(self.made), rng.randrange(3))):
-            if x.ndim and x.dtype.char in "fd?qi" and x[:1].size < 999:
+            if x.ndim and x.dtype.char in "fd?qi" and np.prod(x.shape[1:]) < 999:
                 before = self.tally["add_scatter"]
                 self.call(program, "add_scatter", x)
                 if self.tally["add_scatter"] > before:

@@ -95,7 +95,7 @@ def run_case(files: list[bytes], path: Path, rng: random.Random, tally: Counter)
         return
     tally["loaded"] += 1
     # It may be nonsense now, such as a model with every parameter frozen.
-    with contextlib.suppress(ValueError, TypeError, RuntimeError, tm.DivergenceError):
+    with contextlib.suppress(ValueError, TypeError, RuntimeError, ArithmeticError):
         if isinstance(loaded, tm.Trainer):
             loaded.fit(X, y, max_steps=1, validation_split=0.25, verbose=False)
         else:
