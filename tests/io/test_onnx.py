@@ -20,7 +20,11 @@ def path(tmp_path):
 
 def run(path, *inputs):
     onnx.checker.check_model(path, full_check=True)
-    session = onnxruntime.InferenceSession(path)
+    # Older releases fuse a float64 SiLU into a kernel that they have only for float32.
+    is_double = inputs[0].dtype == np.float64
+    session = onnxruntime.InferenceSession(
+        path, disabled_optimizers=["QuickGeluFusion"] if is_double else []
+    )
     return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
 
 
