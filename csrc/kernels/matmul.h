@@ -149,8 +149,13 @@ class Matmul {
 
     uint16_t list[kMaxChunk + 16];
     const int last_lanes = static_cast<int>(width - (vectors - 1) * W);
-    for (Index top = rows.begin; top < rows.end; top += kBandRows) {
-      const Index bottom = least(rows.end, top + kBandRows);
+    // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
+    // that this does not take the weights that the second is updating.
+    const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
+                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
+    for (Index done = 0; done < rows.size(); done += kBandRows) {
+      const Index band = least(kBandRows, rows.size() - done);
+      const Index top = upwards ? rows.end - done - band : rows.begin + done, bottom = top + band;
       Matrix a = offset(a_, top, depths.begin);
       if (plan_.pack_a || (skips && a.col_stride != 1)) {
         copy_block(a, bottom - top, depth, scratch(kPackedAOffset), scratch_pitch<T>(depth));
@@ -159,9 +164,10 @@ class Matmul {
       strip.a_row_stride = a.row_stride;
       strip.a_depth_stride = a.col_stride;
       const EvenCut strips(bottom - top, tile_rows);
-      Index i = top, unfinished = top;
+      Index next = top, unfinished = top;
       for (int piece = 0; piece < strips.pieces; ++piece) {
         const int height = strips.size + (piece < strips.larger);
+        const Index i = upwards && !interprets ? top + bottom - next - height : next;
         strip.a = at<T>(a, i - top);
         if (skips) {
           strip.depths = list;
@@ -175,11 +181,11 @@ class Matmul {
         if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
         tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
                                panels.pieces - panels.larger, last_lanes);
-        i += height;
-        const bool fills_tile = (i - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
-        if (interprets && (i == bottom || (fills_tile && !plan_.swapped))) {
-          finish({unfinished, i}, cols, out);
-          unfinished = i;
+        next += height;
+        const bool fills_tile = (next - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
+        if (interprets && (next == bottom || (fills_tile && !plan_.swapped))) {
+          finish({unfinished, next}, cols, out);
+          unfinished = next;
         }
       }
     }
