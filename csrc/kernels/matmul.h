@@ -74,119 +74,150 @@ class Matmul {
     if (b_.row_stride == 1) ahead_ = {first, height * item, b_.col_stride * item, width};
   }
 
-  // Whether skipping zeros pays for its lists. If `a` is nearly empty, lower tiles skip more.
-  bool choose_to_skip(Range rows, Range depths, Index vectors, int& height, int& width) const {
-    const Matrix block = offset(a_, rows.begin, depths.begin);
-    const auto share = [&](int strip) {
-      return needed_share<T>(block, rows.size(), depths.size(), strip);
-    };
-    const double tall_share = share(height);
-    if (tall_share > 0.88) return false;
-    const int widest = static_cast<int>(least(vectors, kVectorRegisters / 4));
-    const int lowest = static_cast<int>(least(tallest_tile(widest), 3));
-    if (lowest < height && share(lowest) < 0.75 * tall_share) height = lowest, width = widest;
-    return true;
-  }
-
-  void run_block(Range rows, Range cols, Range depths) {
-    const Index width = cols.size(), depth = depths.size(), pitch = scratch_pitch<T>(width);
-    Matrix b = offset(b_, depths.begin, cols.begin);
-    if (plan_.pack_b) {
-      copy_block(b, depth, width, scratch(kPackedBOffset), pitch);
-      b = matrix_of(scratch(kPackedBOffset), pitch);
-    }
-    const Index vectors = ceil_div(width, W);
-    int tile_rows = plan_.tile_rows, tile_vectors = plan_.tile_vectors;
-    // For a row or two, a scan of b would cost as much as the product, and a list next to nothing.
-    const bool is_free = instruction_.b_is_finite && !plan_.swapped && rows.size() <= 2 &&
-                         a_.col_stride == 1 && depth >= kMinSkipDepth && vectors >= 4;
-    const bool skips = is_free || (plan_.may_skip &&
-                                   choose_to_skip(rows, depths, vectors, tile_rows, tile_vectors) &&
-                                   ((instruction_.b_is_finite && !plan_.swapped) ||
-                                    all_finite(at<T>(b), b.row_stride, depth, width)));
-    const EvenCut panels(vectors, tile_vectors);
-    if (ahead_.rows_left) {
-      ahead_.rows_per_tile =
-          ceil_div(ahead_.rows_left, ceil_div(rows.size(), tile_rows) * panels.pieces);
-    }
-
-    const bool apart = instruction_.split == Split::kDepth;
-    top_ = apart ? depths.begin / plan_.chunk * instruction_.rows : 0;
-    const bool first = apart || depths.begin == 0, last = apart || depths.end == instruction_.depth;
-    const bool in_registers = plan_.finish != Finish::kChain && !plan_.swapped;
-    const bool interprets = last && !in_registers;
-    Matrix partial = offset(matrix_of(scratch(kPartialOffset), pitch), -rows.begin, 0);
-    Matrix out = partial, other = partial;
+  // One block of b, and what all the strips that meet it have in common.
+  struct Block {
+    Range rows, cols, depths;
+    Index vectors;
+    int tile_rows, tile_vectors;
+    bool skips;       // strips list their depths that are not zero
+    bool last;        // the sums are complete after this block
+    bool interprets;  // and then go through the interpreter
+    bool banded;      // from a band of scratch, whose rows count from the first that is unfinished
+    Matrix partial, out, other;  // by the product's rows
     Strip<T> strip;
-    strip.b = at<T>(b);
-    strip.b_pitch = b.row_stride;
-    strip.depths = kDepths.every;
-    strip.n_depths = depth;
-    strip.finish = last && in_registers ? plan_.finish : Finish::kStore;
-    strip.scalar = 0;
-    strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
-    strip.n_streams = 0;
-    if (last && in_registers) {
-      out = offset(matrix_at(instruction_, plan_.out, outer_), top_, cols.begin);
-      if (plan_.other) other = offset(matrix_at(instruction_, plan_.other, outer_), 0, cols.begin);
-      if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
-    }
-    // The chain reads the product where the program wants it, or else from a band of scratch.
-    const bool banded =
-        interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
-    if (banded) {
-      out = matrix_of(scratch(kBandOffset),
-                      (instruction_.flat || width < W) && !plan_.swapped ? width : pitch);
-    } else if (interprets) {
-      out = offset(matrix_at(instruction_, 2, outer_), 0, cols.begin);
-    }
-    // Adding zero turns -0 into 0, the one difference that skipping could make.
-    if (first) partial = matrix_of(kZeros, 0);
-    const bool adds_partial = instruction_.depth >= kMinSkipDepth;
-    strip.partial_pitch = partial.row_stride;
-    strip.other_pitch = other.row_stride;
-    strip.out_pitch = out.row_stride;
+  };
 
-    uint16_t list[kMaxChunk + 16];
-    const int last_lanes = static_cast<int>(width - (vectors - 1) * W);
+  TMLP_INLINE void run_block(Range rows, Range cols, Range depths) {
+    Block block;
+    block.rows = rows, block.cols = cols, block.depths = depths;
+    block.vectors = ceil_div(cols.size(), W);
+    block.tile_rows = plan_.tile_rows, block.tile_vectors = plan_.tile_vectors;
+    Matrix b = offset(b_, depths.begin, cols.begin);
+    if (plan_.pack_b) b = packed(b, depths.size(), cols.size(), kPackedBOffset);
+    block.skips = choose_to_skip(block, b);
+    block.strip.b = at<T>(b);
+    block.strip.b_pitch = b.row_stride;
+    block.strip.depths = kDepths.every;
+    block.strip.n_depths = depths.size();
+    block.strip.n_streams = 0;
+    route_sums(block);
+
+    const EvenCut panels(block.vectors, block.tile_vectors);
+    block.strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
+    if (block.strip.ahead) {
+      const Index tiles = ceil_div(rows.size(), block.tile_rows) * panels.pieces;
+      ahead_.rows_per_tile = ceil_div(ahead_.rows_left, tiles);
+    }
     // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
     // that this does not take the weights that the second is updating.
     const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
                          rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
     for (Index done = 0; done < rows.size(); done += kBandRows) {
-      const Index band = least(kBandRows, rows.size() - done);
-      const Index top = upwards ? rows.end - done - band : rows.begin + done, bottom = top + band;
-      Matrix a = offset(a_, top, depths.begin);
-      if (plan_.pack_a || (skips && a.col_stride != 1)) {
-        copy_block(a, bottom - top, depth, scratch(kPackedAOffset), scratch_pitch<T>(depth));
-        a = matrix_of(scratch(kPackedAOffset), scratch_pitch<T>(depth));
+      const Index height = least(kBandRows, rows.size() - done);
+      const Index top = upwards ? rows.end - done - height : rows.begin + done;
+      run_band(block, panels, {top, top + height}, upwards && !block.interprets);
+    }
+  }
+
+  Matrix packed(const Matrix& source, Index rows, Index cols, Index scratch_offset) const {
+    copy_block(source, rows, cols, scratch(scratch_offset), scratch_pitch<T>(cols));
+    return matrix_of(scratch(scratch_offset), scratch_pitch<T>(cols));
+  }
+
+  // Whether skipping zeros is safe, and pays for its lists. If `a` is nearly empty, lower tiles
+  // skip more, and the block gets those.
+  TMLP_INLINE bool choose_to_skip(Block& block, const Matrix& b) const {
+    const Index rows = block.rows.size(), depth = block.depths.size();
+    const bool b_is_finite = instruction_.b_is_finite && !plan_.swapped;
+    // For a row or two, a scan of b would cost as much as the product, and a list next to nothing.
+    if (b_is_finite && rows <= 2)
+      return a_.col_stride == 1 && depth >= kMinSkipDepth && block.vectors >= 4;
+    if (!plan_.may_skip) return false;
+
+    const Matrix a = offset(a_, block.rows.begin, block.depths.begin);
+    const double tall_share = needed_share<T>(a, rows, depth, block.tile_rows);
+    if (tall_share > 0.88) return false;
+    if (!b_is_finite && !all_finite(at<T>(b), b.row_stride, depth, block.cols.size())) return false;
+    const int widest = static_cast<int>(least(block.vectors, kVectorRegisters / 4));
+    const int lowest = static_cast<int>(least(tallest_tile(widest), 3));
+    if (lowest < block.tile_rows && needed_share<T>(a, rows, depth, lowest) < 0.75 * tall_share) {
+      block.tile_rows = lowest, block.tile_vectors = widest;
+    }
+    return true;
+  }
+
+  // Decides what the tiles add their sums to, what they do to them, and where they put them.
+  TMLP_INLINE void route_sums(Block& block) {
+    const Index width = block.cols.size(), pitch = scratch_pitch<T>(width);
+    const bool apart = instruction_.split == Split::kDepth;
+    const bool in_registers = plan_.finish != Finish::kChain && !plan_.swapped;
+    const auto operand = [&](int k, Index top) {
+      return offset(matrix_at(instruction_, k, outer_), top, block.cols.begin);
+    };
+    top_ = apart ? block.depths.begin / plan_.chunk * instruction_.rows : 0;
+    block.last = apart || block.depths.end == instruction_.depth;
+    block.interprets = block.last && !in_registers;
+    block.banded =
+        block.interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
+    block.partial = offset(matrix_of(scratch(kPartialOffset), pitch), -block.rows.begin, 0);
+    block.out = block.other = block.partial;
+    Strip<T>& strip = block.strip;
+    strip.finish = Finish::kStore;
+    strip.scalar = 0;
+    if (block.banded) {
+      const bool is_packed = (instruction_.flat || width < W) && !plan_.swapped;
+      block.out = matrix_of(scratch(kBandOffset), is_packed ? width : pitch);
+    } else if (block.interprets) {
+      block.out = operand(2, 0);
+    } else if (block.last) {
+      strip.finish = plan_.finish;
+      block.out = operand(plan_.out, top_);
+      if (plan_.other) block.other = operand(plan_.other, 0);
+      if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
+    }
+    // Adding zero turns -0 into 0, the one difference that skipping could make.
+    if (apart || block.depths.begin == 0) block.partial = matrix_of(kZeros, 0);
+    strip.partial_pitch = block.partial.row_stride;
+    strip.other_pitch = block.other.row_stride;
+    strip.out_pitch = block.out.row_stride;
+  }
+
+  TMLP_INLINE void run_band(Block& block, const EvenCut& panels, Range band, bool upwards) {
+    const Index width = block.cols.size(), depth = block.depths.size();
+    const int last_lanes = static_cast<int>(width - (block.vectors - 1) * W);
+    Matrix a = offset(a_, band.begin, block.depths.begin);
+    if (plan_.pack_a || (block.skips && a.col_stride != 1))
+      a = packed(a, band.size(), depth, kPackedAOffset);
+    Strip<T>& strip = block.strip;
+    strip.a_row_stride = a.row_stride;
+    strip.a_depth_stride = a.col_stride;
+
+    uint16_t list[kMaxChunk + 16];
+    const EvenCut strips(band.size(), block.tile_rows);
+    Index next = band.begin, unfinished = band.begin;
+    for (int piece = 0; piece < strips.pieces; ++piece) {
+      const int height = strips.size + (piece < strips.larger);
+      const Index i = upwards ? band.begin + band.end - next - height : next;
+      strip.a = at<T>(a, i - band.begin);
+      if (block.skips) {
+        strip.depths = list;
+        strip.n_depths = list_nonzero_columns(strip.a, a.row_stride, height, depth, list);
       }
-      strip.a_row_stride = a.row_stride;
-      strip.a_depth_stride = a.col_stride;
-      const EvenCut strips(bottom - top, tile_rows);
-      Index next = top, unfinished = top;
-      for (int piece = 0; piece < strips.pieces; ++piece) {
-        const int height = strips.size + (piece < strips.larger);
-        const Index i = upwards && !interprets ? top + bottom - next - height : next;
-        strip.a = at<T>(a, i - top);
-        if (skips) {
-          strip.depths = list;
-          strip.n_depths = list_nonzero_columns(strip.a, a.row_stride, height, depth, list);
-        }
-        strip.partial = adds_partial ? at<T>(partial, i) : nullptr;
-        strip.other = at<T>(other, i);
-        if (last && plan_.prefetch_epilogue) list_streams(strip, i, cols.begin);
-        strip.out = at<T>(out, banded ? i - unfinished : i);
-        const auto& tiles = kTiles<T>.function[height - 1];
-        if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
-        tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
-                               panels.pieces - panels.larger, last_lanes);
-        next += height;
-        const bool fills_tile = (next - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
-        if (interprets && (next == bottom || (fills_tile && !plan_.swapped))) {
-          finish({unfinished, next}, cols, out);
-          unfinished = next;
-        }
+      strip.partial = instruction_.depth >= kMinSkipDepth ? at<T>(block.partial, i) : nullptr;
+      strip.other = at<T>(block.other, i);
+      strip.out = at<T>(block.out, block.banded ? i - unfinished : i);
+      if (block.last && plan_.prefetch_epilogue) list_streams(strip, i, block.cols.begin);
+
+      const auto& tiles = kTiles<T>.function[height - 1];
+      if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
+      tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
+                             panels.pieces - panels.larger, last_lanes);
+
+      next += height;
+      const bool fills_tile = (next - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
+      if (block.interprets && (next == band.end || (fills_tile && !plan_.swapped))) {
+        finish({unfinished, next}, block.cols, block.out);
+        unfinished = next;
       }
     }
   }
