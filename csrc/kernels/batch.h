@@ -48,7 +48,7 @@ void run_gather(const Instruction& instruction, Range rows, Range columns, Index
     if (i + lead < remaining) {
       const char* next = row(i + lead).data;
       prefetch_bytes(next, row_bytes);
-      TMLP_PREFETCH(next + row_bytes - 1);
+      if (row_bytes > 8) TMLP_PREFETCH(next + row_bytes - 1);  // a row may straddle one more line
     }
     copy_rows<T>(row(i), 1, cols, offset(out, i, 0));
   }

@@ -100,6 +100,15 @@ void check_range(const Rows& values, const int64_t* order, Index first, Index co
                  const char* what) {
   const Matrix& m = values.matrix;
   if (m.dtype != DType::kI64) throw WrongType(std::string(what) + "s must be int64");
+  // A straight pass, which the compiler vectorises, clears nearly all data many times sooner.
+  if (values.cols == 1 && m.row_stride == 1 && limit > 0 && (!order || values.rows <= 4 * count)) {
+    const auto* all = reinterpret_cast<const uint64_t*>(m.data);
+    uint64_t signs = 0;
+    for (Index i = order ? 0 : first, end = order ? values.rows : first + count; i < end; ++i) {
+      signs |= all[i] | (static_cast<uint64_t>(limit - 1) - all[i]);
+    }
+    if (signs >> 63 == 0) return;
+  }
   for (Index col = 0; col < values.cols; ++col) {
     const int64_t* column = reinterpret_cast<const int64_t*>(m.data) + col * m.col_stride;
     for (Index i = first; i < first + count; ++i) {

@@ -123,13 +123,13 @@ class Contention {
     lost_ += lost;
     if (lost_ < kWindow / 3) return;
     const bool again = now - alone_until_ < 5 * kWindow;
-    pause_ = again ? std::min<Clock::duration>(2 * pause_, kLongestPause) : kShortestPause;
+    pause_ = again ? std::min<Clock::duration>(4 * pause_, kLongestPause) : kShortestPause;
     alone_until_ = now + pause_;
     lost_ = {};
   }
 
  private:
-  static constexpr Clock::duration kWindow = 24ms, kShortestPause = 5ms, kLongestPause = 640ms;
+  static constexpr Clock::duration kWindow = 15ms, kShortestPause = 15ms, kLongestPause = 960ms;
   Clock::time_point window_start_, alone_until_;
   Clock::duration lost_{}, pause_ = kShortestPause;
 };

@@ -102,7 +102,7 @@ class Runner:
     def run(self, inputs: Sequence[Source]) -> None:
         """One step, on inputs of the captured shapes."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
-        if self._vouched_at != clock.now:
+        if self._vouched_at != clock.now and self._steady_weights:
             self._vouch()
         try:
             if not self._native.step(arrays, ()):
@@ -130,7 +130,7 @@ class Runner:
         try:
             bound = self._native.bind(arrays, order, sinks, start, steps)
             while done < steps:
-                if self._vouched_at != clock.now:
+                if self._vouched_at != clock.now and self._steady_weights:
                     self._vouch()
                 if self._write_keys:
                     note_writes(*self._write_keys)

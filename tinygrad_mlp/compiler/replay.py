@@ -136,14 +136,17 @@ class Replay:
             result = wrap(runner.outputs[0].copy())
             self._idle.append(runner)
             return result
-        arrays = [x.view() if i in self._lent else x.copy() for i, x in enumerate(runner.outputs)]
+        if lent := self._lent:
+            arrays = [x.view() if i in lent else x.copy() for i, x in enumerate(runner.outputs)]
+        else:
+            arrays = [*map(np.ndarray.copy, runner.outputs)]
         self._idle.append(runner)
         made = as_tensors(arrays, self._logits)
         if self._has_effects:
             for target, source in self._copied_back:
                 np.copyto(inputs[target], arrays[source])
                 note_writes(write_key(inputs[target]))
-            for tensor, (slot, recipe) in zip(tensors, self._effects, strict=True):
+            for tensor, (slot, recipe) in zip(tensors, self._effects):  # noqa: B905 (`strict` is slow)
                 setattr(tensor, slot, recipe(made))
         return self.build(made)
 

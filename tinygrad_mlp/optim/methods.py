@@ -1,7 +1,7 @@
 """SGD, Adam, AdamW and RMSprop, with PyTorch's formulas.
 
-The order of the operations matters for speed: the compiler keeps `w -= lr * g`, `a * b + c * d` and
-`w -= a * m / (sqrt(v) + e)` in registers, inside the matmul that makes the gradient.
+Each line of an update is one kernel call, in place. Written with Tensor operators it would compile
+to the same program, but an eager step would make a temporary for every product.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,9 +20,31 @@ def zeros_for(parameter: Tensor, *names: str) -> State:
     return {name: buffer(parameter.shape, parameter.dtype) for name in names}
 
 
-def set_to_sum(target: Tensor, a: Tensor, b: Tensor) -> None:
-    """`target[...] = a + b`, without the temporary and the copy that cost an eager step dearly."""
-    door.update(target._array, "add", a._array, b._array)
+def descend(w: Tensor, lr: Tensor, g: Tensor) -> None:
+    """w -= lr * g"""
+    door.update(w._array, "sub(_,mul(_,_))", w._array, lr._array, g._array)
+
+
+def descend_scaled(w: Tensor, lr: Tensor, g: Tensor, v: Tensor, eps: Tensor | float) -> None:
+    """w -= lr * g / (sqrt(v) + eps)"""
+    operands = lr._array, g._array, v._array, eps._array if isinstance(eps, Tensor) else eps
+    door.update(w._array, "sub(_,div(mul(_,_),add(sqrt(_),_)))", w._array, *operands)
+
+
+def accumulate(v: Tensor, momentum: float, g: Tensor) -> None:
+    """v = momentum * v + g"""
+    door.update(v._array, "add(mul(_,_),_)", momentum, v._array, g._array)
+
+
+def average(m: Tensor, keep: float, g: Tensor) -> None:
+    """m = keep * m + (1 - keep) * g"""
+    door.update(m._array, "add(mul(_,_),mul(_,_))", keep, m._array, 1 - keep, g._array)
+
+
+def average_square(v: Tensor, keep: float, g: Tensor) -> None:
+    """v = keep * v + (1 - keep) * g * g"""
+    operands = keep, v._array, 1 - keep, g._array, g._array
+    door.update(v._array, "add(mul(_,_),mul(_,mul(_,_)))", *operands)
 
 
 class SGD(Optimizer):
@@ -54,9 +76,9 @@ class SGD(Optimizer):
             g = self.weight_decay * w + g
         if self.momentum:
             v = state["velocity"]
-            set_to_sum(v, self.momentum * v, g)
+            accumulate(v, self.momentum, g)
             g = self.momentum * v + g if self.nesterov else v
-        w -= lr * g
+        descend(w, lr, g)
 
 
 class Adam(Optimizer):
@@ -105,9 +127,9 @@ class Adam(Optimizer):
         """The update without weight decay."""
         beta1, beta2 = self.betas
         m, v = state["mean"], state["mean_square"]
-        set_to_sum(m, beta1 * m, (1 - beta1) * g)
-        set_to_sum(v, beta2 * v, (1 - beta2) * (g * g))
-        w -= lr * m / (v.sqrt() + eps)
+        average(m, beta1, g)
+        average_square(v, beta2, g)
+        descend_scaled(w, lr, m, v, eps)
 
 
 class AdamW(Adam):
@@ -166,10 +188,10 @@ class RMSprop(Optimizer):
         if self.weight_decay:
             g = self.weight_decay * w + g
         v = state["mean_square"]
-        set_to_sum(v, self.alpha * v, (1 - self.alpha) * (g * g))
+        average_square(v, self.alpha, g)
         if self.momentum:
             velocity = state["velocity"]
-            set_to_sum(velocity, self.momentum * velocity, g / (v.sqrt() + self.eps))
-            w -= lr * velocity
+            accumulate(velocity, self.momentum, g / (v.sqrt() + self.eps))
+            descend(w, lr, velocity)
         else:
-            w -= lr * g / (v.sqrt() + self.eps)
+            descend_scaled(w, lr, g, v, self.eps)
