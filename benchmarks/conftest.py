@@ -22,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--seed", type=int, help="of the random configurations (default: the saved run's, or fresh)"
     )
+    add("--calm", type=float, help="replay rounds that a core round trip over this many ns touched")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
     earlier = json.loads(options.against.read_text()) if options.against else None
     if options.seed is None:
         options.seed = earlier["seed"] if earlier else secrets.randbelow(10**6)
-    config.stash[_SESSION] = Session(earlier)
+    config.stash[_SESSION] = Session(earlier, options.calm)
     config.stash[_SESSION].record["seed"] = options.seed
     options.benchmark_quiet = True  # our report has the peers, and replaces its table
 

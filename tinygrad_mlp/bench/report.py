@@ -159,6 +159,13 @@ def _figure_table(figures: Sequence[Record]) -> str:
     )
 
 
+def _was_far(case: Record, trips: Sequence[float]) -> bool:
+    """By the round trips around each round if those were watched, else by the one at the end."""
+    if case["spoilt_rounds"] is not None:
+        return bool(case["spoilt_rounds"])
+    return bool(trips) and not case["state"]["round_trip_ns"] <= 4 * trips[0]  # NaN: it timed out
+
+
 def _conditions(record: Record) -> str:
     machine, cases, peaks = record["machine"], record["cases"], _peaks(record)
     notes = [
@@ -188,11 +195,11 @@ def _conditions(record: Record) -> str:
         "The peers' times are from an earlier run, so this one is for tuning only, in": sorted(
             {case["group"] for case in cases if case["peers_are_earlier"]}
         ),
-        "A slow spell (under 80% of the best peak, or 4x the best round trip) touched": [
+        "A slow spell (under 80% of the best peak, or a long round trip) touched": [
             case["id"]
             for case in cases
             if case["state"]["peak_gflops"] < 0.8 * peaks[case["state"]["kernels"]]
-            or (trips and not case["state"]["round_trip_ns"] <= 4 * trips[0])  # NaN: it timed out
+            or _was_far(case, trips)
         ],
     }
     notes += [f"**{text}: {', '.join(names)}.**" for text, names in warnings.items() if names]
