@@ -68,8 +68,8 @@ def elementwise(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
 
     One operand: copy, neg, abs, sign, sqrt, exp, expm1, log, log1p, sin, cos, tanh, sigmoid, relu,
     softplus, normal_cdf. Two: add, sub, mul, div, pow, maximum, minimum, chain, and lt, le, gt, ge,
-    eq, ne, and, or, which give booleans. Three: where. A few formulas, such as "sub(_,mul(_,_))", are
-    ops too, with the bits of their parts: `native.ops` lists them.
+    eq, ne, and, or, which give booleans. Three: where. A few formulas, such as "sub(_,mul(_,_))",
+    are ops too, with the bits of their parts: `native.ops` lists them.
 
     The result has the widest float dtype among the arrays, or `dtype` (a float) if given; numbers,
     integers and booleans never widen it. With no float at all, an op that is exact on integers
