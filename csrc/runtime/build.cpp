@@ -63,6 +63,13 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
   }
   add_chain(instruction, walk, chain);
   choose_loops(instruction);
+  // Only an array that is written bounds the shape. Without one, there is nothing to do.
+  const auto is_result = [](const Operand& x) { return x.written && x.place != Place::kRegister; };
+  if (std::none_of(instruction.operands, instruction.operands + instruction.n_operands,
+                   is_result)) {
+    instruction.rows = instruction.outer_count = 0;
+    instruction.cycles = 0;
+  }
 }
 
 bool can_reduce(Kernel kernel, const ArrayRef& x) {

@@ -175,3 +175,9 @@ def test_subnormals_flush_only_inside_kernels(dtype):
     tiny = np.full(20, np.finfo(dtype).tiny, dtype)
     assert (door.elementwise("mul", tiny, 0.25) == 0).all()
     assert (tiny * dtype(0.25) > 0).all()
+
+
+def test_a_chain_that_stores_nothing_ends_at_once(dtype):
+    program = native.Program()
+    program.add_chain(dtype, (2**20, 2**40), (np.ones((), dtype), 0), (("exp", 1, 0),))
+    assert program.step((), ())
