@@ -93,6 +93,17 @@ TMLP_INLINE typename V::Scalar first_lane(V v) {
   return lanes[0];
 }
 
+// The position of the lowest bit that is set. There must be one.
+TMLP_INLINE size_t lowest_bit(uint64_t bits) {
+#if defined(__GNUC__)
+  return static_cast<unsigned>(__builtin_ctzll(bits));
+#else
+  size_t position = 0;
+  while (!(bits >> position & 1)) ++position;
+  return position;
+#endif
+}
+
 inline void prefetch_bytes(const void* data, Index bytes) {
   for (Index i = 0; i < bytes; i += kCacheLine) TMLP_PREFETCH(static_cast<const char*>(data) + i);
 }

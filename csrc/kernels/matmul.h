@@ -2,7 +2,7 @@
 // A layer-sized product is the case of one block, read where it lies.
 #pragma once
 
-#include "matmul_zeros.h"
+#include "matmul_plan.h"
 
 namespace tmlp {
 namespace {
@@ -22,7 +22,6 @@ struct EvenCut {
 template <class T>
 class Matmul {
   static constexpr int W = Vec<T>::lanes;
-  alignas(kCacheLine) static constexpr T kZeros[kMaxBlockRowBytes / sizeof(T)] = {};
 
  public:
   Matmul(const Instruction& instruction, Index outer, char* scratch)
@@ -43,7 +42,10 @@ class Matmul {
       cols = first;
     }
     for (Index i = rows.begin; i < rows.end; i += plan_.block_rows) {
+      const Range down{i, least(rows.end, i + plan_.block_rows)};
+      sparse_rows_ = plan_.may_skip ? choose_sparse_tile(down, depths) : 0;
       for (Index j = cols.begin; j < cols.end; j += plan_.block_cols) {
+        a_is_kept_ = plan_.keeps_a && j > cols.begin;
         Index k = depths.begin;
         do {  // once even for a depth of 0, whose sums are zeros
           const Range chunk{k, least(depths.end, k + plan_.chunk)};
@@ -53,8 +55,7 @@ class Matmul {
             aim_at({wraps ? depths.begin : k, depths.end},
                    {j + wraps * plan_.block_cols, cols.end});
           }
-          run_block({i, least(rows.end, i + plan_.block_rows)},
-                    {j, least(cols.end, j + plan_.block_cols)}, chunk);
+          run_block(down, {j, least(cols.end, j + plan_.block_cols)}, chunk);
         } while (k < depths.end);
       }
     }
@@ -74,12 +75,21 @@ class Matmul {
     if (b_.row_stride == 1) ahead_ = {first, height * item, b_.col_stride * item, width};
   }
 
+  // The height of the tile that skips zeros, or 0 if that does not pay.
+  int choose_sparse_tile(Range rows, Range depths) const {
+    double shares[kMaxSparseRows], least_cost = 1;
+    sample_density<T>(offset(a_, rows.begin, depths.begin), rows.size(), depths.size(), shares);
+    int best = 0;
+    for (int i = 0; i < kMaxSparseRows; ++i) {
+      const double cost = plan_.skip_prices[i].fixed + plan_.skip_prices[i].when_dense * shares[i];
+      if (cost < least_cost) least_cost = cost, best = i + 1;
+    }
+    return best;
+  }
+
   // One block of b, and what all the strips that meet it have in common.
   struct Block {
     Range rows, cols, depths;
-    Index vectors;
-    int tile_rows, tile_vectors;
-    bool skips;       // strips list their depths that are not zero
     bool last;        // the sums are complete after this block
     bool interprets;  // and then go through the interpreter
     bool banded;      // from a band of scratch, whose rows count from the first that is unfinished
@@ -90,60 +100,59 @@ class Matmul {
   TMLP_INLINE void run_block(Range rows, Range cols, Range depths) {
     Block block;
     block.rows = rows, block.cols = cols, block.depths = depths;
-    block.vectors = ceil_div(cols.size(), W);
-    block.tile_rows = plan_.tile_rows, block.tile_vectors = plan_.tile_vectors;
     Matrix b = offset(b_, depths.begin, cols.begin);
-    if (plan_.pack_b) b = packed(b, depths.size(), cols.size(), kPackedBOffset);
-    block.skips = choose_to_skip(block, b);
+    if (plan_.pack_b || (sparse_rows_ && !plan_.b_suits_slices)) {
+      const Index pitch = scratch_pitch<T>(cols.size());
+      copy_block(b, depths.size(), cols.size(), scratch(kPackedBOffset), pitch);
+      b = matrix_of(scratch(kPackedBOffset), pitch);
+    }
     block.strip.b = at<T>(b);
     block.strip.b_pitch = b.row_stride;
-    block.strip.depths = kDepths.every;
-    block.strip.n_depths = depths.size();
+    block.strip.depth = depths.size();
     block.strip.n_streams = 0;
     route_sums(block);
 
-    const EvenCut panels(block.vectors, block.tile_vectors);
+    const int widest = sparse_rows_ ? widest_sparse_tile(sparse_rows_) : plan_.tile_vectors;
+    const EvenCut panels(ceil_div(cols.size(), W), widest);
     block.strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
     if (block.strip.ahead) {
-      const Index tiles = ceil_div(rows.size(), block.tile_rows) * panels.pieces;
-      ahead_.rows_per_tile = ceil_div(ahead_.rows_left, tiles);
+      const Index strips = ceil_div(rows.size(), sparse_rows_ ? sparse_rows_ : plan_.tile_rows);
+      const Index slices = sparse_rows_ ? ceil_div(depths.size(), kSliceDepth) : 1;
+      ahead_.spread_over(strips * panels.pieces * slices);
     }
     // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
     // that this does not take the weights that the second is updating.
     const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
                          rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
-    for (Index done = 0; done < rows.size(); done += kBandRows) {
-      const Index height = least(kBandRows, rows.size() - done);
+    Index band_rows = kBandRows;
+    if (sparse_rows_)
+      band_rows = round_up(ceil_div(rows.size(), ceil_div(rows.size(), kSparseBandRows)), 2);
+    for (Index done = 0; done < rows.size(); done += band_rows) {
+      const Index height = least(band_rows, rows.size() - done);
       const Index top = upwards ? rows.end - done - height : rows.begin + done;
-      run_band(block, panels, {top, top + height}, upwards && !block.interprets);
+      if (sparse_rows_) {
+        const Index even = top + height - height % sparse_rows_;
+        if (even > top) run_sparse_band(block, panels, {top, even}, sparse_rows_, upwards);
+        if (even < top + height) run_sparse_band(block, panels, {even, even + 1}, 1, upwards);
+      } else {
+        run_band(block, panels, {top, top + height}, upwards && !block.interprets);
+      }
     }
   }
 
-  Matrix packed(const Matrix& source, Index rows, Index cols, Index scratch_offset) const {
-    copy_block(source, rows, cols, scratch(scratch_offset), scratch_pitch<T>(cols));
-    return matrix_of(scratch(scratch_offset), scratch_pitch<T>(cols));
-  }
-
-  // Whether skipping zeros is safe, and pays for its lists. If `a` is nearly empty, lower tiles
-  // skip more, and the block gets those.
-  TMLP_INLINE bool choose_to_skip(Block& block, const Matrix& b) const {
-    const Index rows = block.rows.size(), depth = block.depths.size();
-    const bool b_is_finite = instruction_.b_is_finite && !plan_.swapped;
-    // For a row or two, a scan of b would cost as much as the product, and a list next to nothing.
-    if (b_is_finite && rows <= 2)
-      return a_.col_stride == 1 && depth >= kMinSkipDepth && block.vectors >= 4;
-    if (!plan_.may_skip) return false;
-
-    const Matrix a = offset(a_, block.rows.begin, block.depths.begin);
-    const double tall_share = needed_share<T>(a, rows, depth, block.tile_rows);
-    if (tall_share > 0.88) return false;
-    if (!b_is_finite && !all_finite(at<T>(b), b.row_stride, depth, block.cols.size())) return false;
-    const int widest = static_cast<int>(least(block.vectors, kVectorRegisters / 4));
-    const int lowest = static_cast<int>(least(tallest_tile(widest), 3));
-    if (lowest < block.tile_rows && needed_share<T>(a, rows, depth, lowest) < 0.75 * tall_share) {
-      block.tile_rows = lowest, block.tile_vectors = widest;
+  // A band of `a` with contiguous rows.
+  Matrix packed_a(const Block& block, Range band) const {
+    const Index pitch = scratch_pitch<T>(least(plan_.chunk, instruction_.depth));
+    T* place = scratch(kPackedAOffset);
+    if (plan_.keeps_a) {
+      const Index chunk = block.depths.begin / plan_.chunk;
+      place += (chunk * block.rows.size() + band.begin - block.rows.begin) * pitch;
     }
-    return true;
+    if (!a_is_kept_) {
+      copy_block(offset(a_, band.begin, block.depths.begin), band.size(), block.depths.size(),
+                 place, pitch);
+    }
+    return matrix_of(place, pitch);
   }
 
   // Decides what the tiles add their sums to, what they do to them, and where they put them.
@@ -175,38 +184,36 @@ class Matmul {
       if (plan_.other) block.other = operand(plan_.other, 0);
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
-    // Adding zero turns -0 into 0, the one difference that skipping could make.
-    if (apart || block.depths.begin == 0) block.partial = matrix_of(kZeros, 0);
+    if (apart || block.depths.begin == 0) block.partial.data = nullptr;
     strip.partial_pitch = block.partial.row_stride;
     strip.other_pitch = block.other.row_stride;
     strip.out_pitch = block.out.row_stride;
   }
 
+  // Points the strip at the product's row `i`, but for its `a` and its `out`.
+  TMLP_INLINE void start_strip(Block& block, Index i) const {
+    block.strip.partial = block.partial.data ? at<T>(block.partial, i) : nullptr;
+    block.strip.other = at<T>(block.other, i);
+    if (block.last && plan_.prefetch_epilogue) list_streams(block.strip, i, block.cols.begin);
+  }
+
   TMLP_INLINE void run_band(Block& block, const EvenCut& panels, Range band, bool upwards) {
-    const Index width = block.cols.size(), depth = block.depths.size();
-    const int last_lanes = static_cast<int>(width - (block.vectors - 1) * W);
-    Matrix a = offset(a_, band.begin, block.depths.begin);
-    if (plan_.pack_a || (block.skips && a.col_stride != 1))
-      a = packed(a, band.size(), depth, kPackedAOffset);
+    const Index width = block.cols.size();
+    const int last_lanes = static_cast<int>((width - 1) % W + 1);
+    const Matrix a =
+        plan_.pack_a ? packed_a(block, band) : offset(a_, band.begin, block.depths.begin);
     Strip<T>& strip = block.strip;
     strip.a_row_stride = a.row_stride;
     strip.a_depth_stride = a.col_stride;
 
-    uint16_t list[kMaxChunk + 16];
-    const EvenCut strips(band.size(), block.tile_rows);
+    const EvenCut strips(band.size(), plan_.tile_rows);
     Index next = band.begin, unfinished = band.begin;
     for (int piece = 0; piece < strips.pieces; ++piece) {
       const int height = strips.size + (piece < strips.larger);
       const Index i = upwards ? band.begin + band.end - next - height : next;
+      start_strip(block, i);
       strip.a = at<T>(a, i - band.begin);
-      if (block.skips) {
-        strip.depths = list;
-        strip.n_depths = list_nonzero_columns(strip.a, a.row_stride, height, depth, list);
-      }
-      strip.partial = instruction_.depth >= kMinSkipDepth ? at<T>(block.partial, i) : nullptr;
-      strip.other = at<T>(block.other, i);
       strip.out = at<T>(block.out, block.banded ? i - unfinished : i);
-      if (block.last && plan_.prefetch_epilogue) list_streams(strip, i, block.cols.begin);
 
       const auto& tiles = kTiles<T>.function[height - 1];
       if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
@@ -219,6 +226,38 @@ class Matmul {
         finish({unfinished, next}, block.cols, block.out);
         unfinished = next;
       }
+    }
+  }
+
+  void run_sparse_band(Block& block, const EvenCut& panels, Range rows, int height, bool upwards) {
+    const Index depth = block.depths.size();
+    const Matrix a =
+        a_.col_stride == 1 ? offset(a_, rows.begin, block.depths.begin) : packed_a(block, rows);
+    SparseBand<T> band;
+    band.strips = rows.size() / height;
+    band.upwards = upwards, band.b_is_finite = instruction_.b_is_finite;
+    band.waiting = scratch(kSwappedBandOffset);
+    find_nonzeros(a, height, depth, band);
+    Strip<T>& strip = block.strip;
+    start_strip(block, rows.begin);
+    strip.a = at<T>(a);
+    strip.a_row_stride = a.row_stride;
+
+    const Index room = sparse_run_width<T>(depth);
+    for (Index piece = 0, column = 0; piece < panels.pieces;) {
+      const int vectors = panels.size + (piece < panels.larger);
+      const Index alike = (piece < panels.larger ? panels.larger : panels.pieces) - piece;
+      const Index tiles = clamp(room / (vectors * W), 1, alike);
+      const Index width = least(tiles * vectors * W, block.cols.size() - column);
+      const Matrix sums = block.banded ? matrix_of(scratch(kBandOffset), round_up(width, W))
+                                       : offset(block.out, rows.begin, column);
+      strip.out = at<T>(sums) - column;
+      strip.out_pitch = sums.row_stride;
+      kSparseTiles<T>.function[height - 1][vectors - 1](strip, band, column, tiles,
+                                                        static_cast<int>((width - 1) % W + 1));
+      const Index left = block.cols.begin + column;
+      if (block.interprets) finish(rows, {left, left + width}, sums);
+      piece += tiles, column += width;
     }
   }
 
@@ -253,6 +292,9 @@ class Matmul {
   char* const scratch_;
   Matrix a_, b_;
   Prefetcher ahead_;
+  int sparse_rows_ =
+      0;  // of the tile that skips zeros, or 0 if this block of rows has the dense one
+  bool a_is_kept_ = false;  // packed for an earlier block of columns
   Index top_ = 0;  // the row at which the current chunk's sums begin, if they are kept apart
 };
 

@@ -2,24 +2,25 @@
 #pragma once
 
 #include "chain.h"
-#include "matmul_tile.h"
+#include "matmul_zeros.h"
 
 namespace tmlp {
 namespace {
 
-constexpr Index kMinSkipDepth = 16;
 constexpr Index kBandRows = 48;  // a multiple of the common tile heights and of every vector
 constexpr Index kMaxBlockRowBytes = 4096;
 
 // The scratch memory of a matmul, after that of its chain.
 constexpr Index kBandBytes = kBandRows * (kMaxBlockRowBytes + kCacheLine);
+static_assert(kSparseBandRows * kMaxSliceRowBytes <= kBandBytes);
 constexpr Index kMaxBlockBytes = 512 << 10;
-constexpr Index kPackedAOffset = kChainScratchBytes;
-constexpr Index kBandOffset = kPackedAOffset + kBandBytes;
+constexpr Index kPartialBytes = 3 << 20;
+constexpr Index kBandOffset = kChainScratchBytes;
 constexpr Index kSwappedBandOffset = kBandOffset + kBandBytes;
 constexpr Index kPackedBOffset = kSwappedBandOffset + kBandBytes;
 constexpr Index kPartialOffset = kPackedBOffset + kMaxBlockBytes + 2 * kMaxChunk * kCacheLine;
-constexpr Index kPartialBytes = kScratchBytes - kPartialOffset;
+constexpr Index kPackedAOffset = kPartialOffset + kPartialBytes;
+constexpr Index kPackedABytes = kScratchBytes - kPackedAOffset;
 
 // An odd number of cache lines, so that a column spreads over all the cache's sets.
 template <class T>
@@ -67,6 +68,35 @@ double transpose_cycles(Index rows, Index cols) {
   return 30.0 + 2.8 * round_up(rows, W) * ceil_div(cols, W);
 }
 
+// What the product would cost with its zeros skipped, as a share of `dense_cycles`.
+template <class T>
+void price_skipping(Instruction& instruction, const Matrix& a, Index m, Index n, Index depth,
+                    double dense_cycles) {
+  MatmulPlan& plan = instruction.plan;
+  plan.may_skip = false;
+  if (plan.swapped || depth < 4 || (a.col_stride != 1 && a.row_stride != 1)) return;
+  const Index vectors = ceil_div(n, Vec<T>::lanes);
+  const Index slices =
+      ceil_div(depth, plan.chunk) * ceil_div(least(depth, plan.chunk), kSliceDepth);
+  double setting_up = 200 + (4.0 * slices + 0.02 * depth * sizeof(T)) * m;
+  if (!instruction.b_is_finite) setting_up += (0.6 + sizeof(Vec<T>) / 60.0) * depth * vectors;
+  if (!plan.pack_b && !plan.b_suits_slices) setting_up += 1.5 * depth * vectors;
+  if (a.col_stride != 1 && !plan.pack_a) setting_up += transpose_cycles<T>(m, depth);
+  for (int rows = 1; rows <= kMaxSparseRows; ++rows) {
+    const Index panels = ceil_div(vectors, widest_sparse_tile(rows));
+    const double tiles = static_cast<double>(ceil_div(m, rows)) * panels;
+    const double sums = static_cast<double>(rows) * vectors / panels;
+    const double step = rows == 1 ? 0.55 * sums + 1.3 : 0.5 * sums + 0.2;
+    SkipPrice& price = plan.skip_prices[rows - 1];
+    // The end of a strip's depths is mispredicted once for each run of tiles.
+    const double runs = ceil_div(m, rows) * ceil_div(n, sparse_run_width<T>(depth));
+    price.fixed = (setting_up + ((10 + 1.2 * sums) * tiles + 18 * runs) * slices) / dense_cycles;
+    price.when_dense = (step > 4.3 ? step : 4.3) * tiles * depth / dense_cycles;
+    // To look for fewer than a sixth of non-zeros is seldom worth the sample.
+    plan.may_skip |= price.fixed + price.when_dense / 6 < 1;
+  }
+}
+
 template <class T>
 void plan_matmul(Instruction& instruction, Index l2_bytes) {
   constexpr Index W = Vec<T>::lanes;
@@ -78,6 +108,7 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   plan.chunk = chunk_of(instruction.depth);
 
   TileChoice tile = choose_tile<T>(m, n, depth);
+  const double product_cycles = tile.cycles;
   if (b.col_stride != 1) tile.cycles += transpose_cycles<T>(depth, n);
   plan.swapped = false;
   if (m > 1 && (n < 2 * W || b.col_stride != 1)) {
@@ -117,11 +148,18 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   plan.prefetch_b = depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
   plan.prefetch_epilogue =
       !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
-  plan.may_skip = depth >= kMinSkipDepth && m >= 24 && n >= 4 * W && m * n * depth >= 8192 * W &&
-                  (a.col_stride == 1 || a.row_stride == 1);
   // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.
   const bool a_thrashes = a.col_stride * sizeof(T) % 512 == 0 ? depth >= 32 : depth > 256;
   plan.pack_a = a.col_stride != 1 && a_thrashes && n > panel;
+  // A packed `a` is kept for the later blocks of columns, if enough of its rows fit.
+  const Index packed_row = ceil_div(instruction.depth, plan.chunk) * scratch_pitch<T>(plan.chunk);
+  const Index kept_rows = kPackedABytes / sizeof(T) / most(packed_row, 1);
+  plan.keeps_a = a.col_stride != 1 && n > plan.block_cols && kept_rows >= least(m, 4 * kBandRows);
+  if (plan.keeps_a) plan.block_rows = least(plan.block_rows, kept_rows);
+  plan.block_rows = ceil_div(m, ceil_div(m, plan.block_rows));
+
+  plan.b_suits_slices = !straddles && !shares_sets;
+  price_skipping<T>(instruction, a, m, n, depth, product_cycles);
 }
 
 }  // namespace

@@ -19,11 +19,18 @@ constexpr bool tile_fits(int rows, int vectors) {
 // while the sums of the block before it are being made.
 struct Prefetcher {
   const char* row = nullptr;
-  Index row_bytes = 0, pitch_bytes = 0, rows_left = 0, rows_per_tile = 0;
+  Index row_bytes = 0, pitch_bytes = 0, rows_left = 0;
+  Index lines_per_tile = 0, done_bytes = 0;
 
-  void advance() {
-    for (Index n = least(rows_left, rows_per_tile); n > 0; --n, --rows_left, row += pitch_bytes) {
-      prefetch_bytes(row, row_bytes);
+  void spread_over(Index tiles) {
+    lines_per_tile = ceil_div(rows_left * ceil_div(row_bytes, kCacheLine), tiles);
+  }
+
+  TMLP_INLINE void advance() {
+    for (Index n = lines_per_tile; n > 0 && rows_left > 0; --n) {
+      TMLP_PREFETCH(row + done_bytes);
+      done_bytes += kCacheLine;
+      if (done_bytes >= row_bytes) done_bytes = 0, row += pitch_bytes, --rows_left;
     }
   }
 };
@@ -34,9 +41,7 @@ struct Strip {
   const T* a;
   Index a_row_stride, a_depth_stride;
   const T* b;
-  Index b_pitch;
-  const uint16_t* depths;  // the depths at which some row of the strip is not zero
-  Index n_depths;
+  Index b_pitch, depth;
   const T* partial;  // the sums of earlier chunks of the depth, or null
   Index partial_pitch;
   Finish finish;
@@ -51,19 +56,82 @@ struct Strip {
   Matrix streams[kMaxStreams];  // what the epilogue will need from beyond L2, at the strip's start
 };
 
+template <class T, int R, int C>
+TMLP_INLINE void prefetch_streams(const Strip<T>& s, Index row, Index column) {
+  for (int i = 0; i < s.n_streams; ++i) {
+    const T* first = at<T>(s.streams[i], row) + column;
+    for (int r = 0; r < R; ++r, first += s.streams[i].row_stride)
+      prefetch_bytes(first, sizeof(Vec<T>) * C);
+  }
+}
+
+// Vector `c` of the C in a row of b. Without fast tail loads, a ragged b is packed, with room to
+// read whole vectors.
+template <int C, class T>
+TMLP_INLINE Vec<T> load_b(const T* row, int c, typename Vec<T>::Tail tail) {
+  row += c * Vec<T>::lanes;
+  return kFastTailLoads && c == C - 1 ? Vec<T>::load(row, tail) : Vec<T>::load(row);
+}
+
+// Adds the earlier chunks to a tile's sums, applies the finish, and stores them.
+template <class T, int R, int C>
+TMLP_INLINE void finish_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row, Index column,
+                             int last_lanes) {
+  using V = Vec<T>;
+  using O = Ops<T>;
+  constexpr int W = V::lanes;
+  const auto tail = V::tail(last_lanes);
+  const auto combine = [&](const T* p, Index pitch, auto op) TMLP_INLINE_LAMBDA {
+    p += row * pitch + column;
+    TMLP_UNROLL
+    for (int r = 0; r < R; ++r, p += pitch) {
+      TMLP_UNROLL
+      for (int c = 0; c < C; ++c) {
+        sums[r][c] = op(sums[r][c], c == C - 1 ? V::load(p + c * W, tail) : V::load(p + c * W));
+      }
+    }
+  };
+  if (s.partial) {
+    combine(s.partial, s.partial_pitch, [](V sum, V x) { return x + sum; });
+  } else {  // Adding zero turns -0 into 0, the one difference that skipping zeros could make.
+    TMLP_UNROLL
+    for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = sums[i / C][i % C] + V::splat(0);
+  }
+  if (s.finish == Finish::kAdd) {
+    combine(s.other, s.other_pitch, [](V sum, V x) { return sum + x; });
+  } else if (s.finish == Finish::kAddRelu) {
+    combine(s.other, s.other_pitch, [](V sum, V x) { return O::relu(sum + x); });
+  } else if (s.finish == Finish::kGate) {
+    const V edge = V::splat(s.scalar);
+    combine(s.other, s.other_pitch, [&](V sum, V x) { return O::gate(x, edge, sum, V::splat(0)); });
+  } else if (s.finish == Finish::kDescend) {
+    const V rate = V::splat(s.scalar);
+    combine(s.other, s.other_pitch, [&](V sum, V x) { return O::descend(x, rate, sum); });
+  }
+  const Index out_pitch = s.out_pitch;
+  T* out = s.out + row * out_pitch + column;
+  TMLP_UNROLL
+  for (int r = 0; r < R; ++r, out += out_pitch) {
+    TMLP_UNROLL
+    for (int c = 0; c < C - 1; ++c) sums[r][c].store(out + c * W);
+    if (last_lanes == W) {  // a whole store is faster, and later loads can use it
+      sums[r][C - 1].store(out + (C - 1) * W);
+    } else {
+      sums[r][C - 1].store(out + (C - 1) * W, tail);
+    }
+  }
+}
+
 // A run of tiles along the strip. `last_lanes` is how much of the very last vector exists.
 template <class T, int R, int C>
 void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
   using V = Vec<T>;
   constexpr int W = V::lanes;
   for (; tiles > 0; --tiles, column += C * W) {
-    const auto tail = V::tail(tiles == 1 ? last_lanes : W);
+    const int lanes = tiles == 1 ? last_lanes : W;
+    const auto tail = V::tail(lanes);
     if (s.ahead) s.ahead->advance();
-    for (int i = 0; i < s.n_streams; ++i) {
-      const T* row = at<T>(s.streams[i]) + column;
-      for (int r = 0; r < R; ++r, row += s.streams[i].row_stride)
-        prefetch_bytes(row, sizeof(V) * C);
-    }
+    prefetch_streams<T, R, C>(s, 0, column);
 
     V sums[R][C];
     const T* rows[R];
@@ -73,74 +141,33 @@ void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
       TMLP_UNROLL
       for (int c = 0; c < C; ++c) sums[r][c] = V::splat(0);
     }
-    const T* const b = s.b + column;
+    const T* b_row = s.b + column;
     const Index a_stride = s.a_depth_stride, b_pitch = s.b_pitch;
-    for (const uint16_t *depth = s.depths, *end = depth + s.n_depths; depth != end; ++depth) {
-      const Index a_offset = *depth * a_stride;
-      const T* b_row = b + *depth * b_pitch;
-      // Without fast tail loads, a ragged b is packed, with room to read whole vectors.
-      const auto load_b = [&](int c) {
-        return kFastTailLoads && c == C - 1 ? V::load(b_row + c * W, tail) : V::load(b_row + c * W);
-      };
+    for (Index left = s.depth, k = 0; left > 0; --left, k += a_stride, b_row += b_pitch) {
       if constexpr (C <= R) {
         V held[C];
         TMLP_UNROLL
-        for (int c = 0; c < C; ++c) held[c] = load_b(c);
+        for (int c = 0; c < C; ++c) held[c] = load_b<C>(b_row, c, tail);
         TMLP_UNROLL
         for (int r = 0; r < R; ++r) {
-          const V x = V::splat(rows[r][a_offset]);
+          const V x = V::splat(rows[r][k]);
           TMLP_UNROLL
           for (int c = 0; c < C; ++c) sums[r][c] = V::fma(x, held[c], sums[r][c]);
         }
       } else {
         V held[R];
         TMLP_UNROLL
-        for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][a_offset]);
+        for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][k]);
         TMLP_UNROLL
         for (int c = 0; c < C; ++c) {
-          V x = load_b(c);
+          V x = load_b<C>(b_row, c, tail);
           TMLP_KEEP_IN_REGISTER(x);
           TMLP_UNROLL
           for (int r = 0; r < R; ++r) sums[r][c] = V::fma(held[r], x, sums[r][c]);
         }
       }
     }
-
-    const auto combine = [&](const T* p, Index pitch, auto op) TMLP_INLINE_LAMBDA {
-      p += column;
-      TMLP_UNROLL
-      for (int r = 0; r < R; ++r, p += pitch) {
-        TMLP_UNROLL
-        for (int c = 0; c < C; ++c) {
-          sums[r][c] = op(sums[r][c], c == C - 1 ? V::load(p + c * W, tail) : V::load(p + c * W));
-        }
-      }
-    };
-    using O = Ops<T>;
-    const V scalar = V::splat(s.scalar);
-    if (s.partial) combine(s.partial, s.partial_pitch, [](V sum, V x) { return x + sum; });
-    if (s.finish == Finish::kAdd) {
-      combine(s.other, s.other_pitch, [](V sum, V x) { return sum + x; });
-    } else if (s.finish == Finish::kAddRelu) {
-      combine(s.other, s.other_pitch, [](V sum, V x) { return O::relu(sum + x); });
-    } else if (s.finish == Finish::kGate) {
-      combine(s.other, s.other_pitch,
-              [&](V sum, V x) { return O::gate(x, scalar, sum, V::splat(0)); });
-    } else if (s.finish == Finish::kDescend) {
-      combine(s.other, s.other_pitch, [&](V sum, V x) { return O::descend(x, scalar, sum); });
-    }
-    T* out = s.out + column;
-    const Index out_pitch = s.out_pitch;
-    TMLP_UNROLL
-    for (int r = 0; r < R; ++r, out += out_pitch) {
-      TMLP_UNROLL
-      for (int c = 0; c < C - 1; ++c) sums[r][c].store(out + c * W);
-      if (tiles > 1 || last_lanes == W) {  // a whole store is faster, and later loads can use it
-        sums[r][C - 1].store(out + (C - 1) * W);
-      } else {
-        sums[r][C - 1].store(out + (C - 1) * W, tail);
-      }
-    }
+    finish_tile(s, sums, 0, column, lanes);
   }
 }
 

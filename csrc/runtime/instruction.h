@@ -16,7 +16,7 @@ constexpr int kMaxArity = 5;
 constexpr int kMaxRegisters = 24;
 constexpr int kMaxOperands = 72;
 constexpr int kMaxSteps = 256;
-constexpr Index kScratchBytes = 4 << 20;
+constexpr Index kScratchBytes = 12 << 20;  // most products touch a small part of it
 
 enum class DType : uint8_t {
   kF32,
@@ -87,12 +87,20 @@ enum class Finish : uint8_t {
   kChain,    // anything else: the interpreter runs the steps
 };
 
+// The cost of a matmul that skips zeros, over that of one that does not, is `fixed` plus
+// `when_dense` times the share of the depth that remains.
+struct SkipPrice {
+  double fixed, when_dense;
+};
+
 // How a matmul is cut up. No choice here changes a bit of the result.
 struct MatmulPlan {
   Finish finish;
   uint8_t out, other, scalar;  // the operands of `finish`
   bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
-  bool pack_a, pack_b, may_skip, prefetch_b, prefetch_epilogue;
+  bool pack_a, keeps_a, pack_b, prefetch_b, prefetch_epilogue;
+  bool may_skip, b_suits_slices;  // the zeros of `a`; and whether b can then stay where it lies
+  SkipPrice skip_prices[2];       // for tiles of one row and of two
   int tile_rows, tile_vectors;
   Index chunk, block_rows, block_cols;
 };

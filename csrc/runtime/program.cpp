@@ -49,6 +49,12 @@ void Program::replace_matrix(size_t instruction, const Csr& csr) {
   code_[instruction].csr = &csr;
 }
 
+void Program::vouch(size_t number, bool is_finite) {
+  Instruction& instruction = code_.at(number);
+  instruction.b_is_finite = is_finite;
+  distribute(instruction, instruction.parts, instruction.split);  // its plan goes by that
+}
+
 bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
                    const std::vector<ArrayRef>& sinks, Index first, Index steps) {
   steps_ = done_ = 0;

@@ -21,3 +21,10 @@
 #else
 #define TMLP_KEEP_IN_REGISTER(vector) static_cast<void>(vector)
 #endif
+
+// Stops the compiler from folding a sum into each address that uses it, which takes more decoding.
+#if defined(__GNUC__)
+#define TMLP_KEEP_POINTER(pointer) asm("" : "+r"(pointer))
+#else
+#define TMLP_KEEP_POINTER(pointer) static_cast<void>(pointer)
+#endif

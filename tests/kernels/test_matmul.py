@@ -94,15 +94,49 @@ def test_every_element_of_the_output_is_written(dtype, inner):
     assert (out == inner).all()
 
 
+def with_zeros(rng, shape, density, alike, dtype):
+    """Runs of `alike` rows have their zeros in the same places, as neighbouring pixels do."""
+    kept = np.repeat(rng.random(shape) < density, alike, axis=0)[: shape[0]]
+    return (rng.normal(size=shape) * kept).astype(dtype)
+
+
+EPILOGUES = [
+    (("add", 2, 0, 1), ("relu", 1, 2)),
+    (("sub(_,mul(_,_))", 1, 1, 3, 0),),
+    (("mul", 2, 0, 1), ("tanh", 1, 2)),
+]
+
+
+@pytest.mark.parametrize("alike", [1, 8])
+@pytest.mark.parametrize("steps", EPILOGUES)
+def test_skipping_zeros_changes_no_bit(dtype, alike, steps):
+    def finished(a, b, start):
+        out, program = padded(start), native.Program()
+        program.add_matmul(a, b, None, (None, out, 0, 0.5), steps)
+        program.step((), ())
+        return out.tobytes()
+
+    rng = np.random.default_rng(5)
+    for m, k, n in [(301, 8, 300), (33, 65, 129), (1, 784, 128), (259, 900, 700), (2, 64, 1500)]:
+        a = with_zeros(rng, (m, k), rng.uniform(0.05, 0.5), alike, dtype)
+        b, start = rng.normal(size=(k, n)).astype(dtype), rng.normal(size=(m, n)).astype(dtype)
+        expected = finished(LAYOUTS[-1](a), b, start)  # with no contiguous axis, nothing is skipped
+        for left, right in itertools.product(LAYOUTS[:3], repeat=2):
+            assert finished(left(a), right(b), start) == expected
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_skipping_zeros_hides_nothing(dtype, poison):
-    a, b = np.zeros((128, 300), dtype), np.ones((300, 130), dtype)
-    a[:, 0] = 1
-    a[5, 77] = poison
-    b[200, 129] = poison
-    result = kernels.matmul(a, b)
-    with np.errstate(invalid="ignore"):
-        np.testing.assert_array_equal(result, np.einsum("ik,kj->ij", a, b))
+@pytest.mark.parametrize("alike", [1, 8])
+def test_skipping_zeros_hides_nothing(dtype, poison, alike):
+    rng = np.random.default_rng(6)
+    for place in [(0, 0), (63, 64), (64, 200), (299, 209), (200, 129)]:
+        a, b = (
+            abs(np.sign(with_zeros(rng, (129, 300), 0.1, alike, dtype))),
+            np.ones((300, 210), dtype),
+        )
+        a[5, 77] = b[place] = poison
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(kernels.matmul(a, b), np.einsum("ik,kj->ij", a, b))
 
 
 def test_a_long_sum_does_not_stall(dtype):
