@@ -7,6 +7,7 @@
 
 #include "../runtime/cpu.h"
 #include "../runtime/pool.h"
+#include "../runtime/share.h"
 #include "arrays.h"
 
 namespace tmlp {
@@ -36,8 +37,9 @@ class ChainReader {
  private:
   static Step read_step(const py::tuple& fields) {
     require(fields.size() >= 2, "a step needs an op and a destination");
-    Step step{static_cast<uint8_t>(op_of(fields[0])), fields[1].cast<uint8_t>(), {}, false};
-    const size_t arity = kernels_for(DType::kF32).ops[step.op].arity;
+    const int op = py::str("sum_chunks").equal(fields[0]) ? kSumChunks : op_of(fields[0]);
+    Step step{static_cast<uint8_t>(op), fields[1].cast<uint8_t>(), {}, false};
+    const size_t arity = operand_count(op);
     require(fields.size() == arity + 2, "a step has the wrong number of operands");
     for (size_t i = 0; i < arity; ++i) step.in[i] = fields[i + 2].cast<uint8_t>();
     return step;
@@ -238,6 +240,7 @@ void define_program(py::module_& module) {
                   [](py::handle a, py::handle b) {
                     return depth_chunks(array_of(a), array_of(b), num_threads());
                   })
+      .def_static("chunks_in", [](uint32_t rows) { return ceil_div(rows, chunk_of(rows)); })
       .def("add_chunked_matmul", &PyProgram::add_chunked_matmul)
       .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
       .def("add_reduce", &PyProgram::add_reduce)

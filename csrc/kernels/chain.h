@@ -20,11 +20,29 @@ TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer
   return element<T>(matrix_at(instruction, operand, outer));
 }
 
+// Adds each of the `rows` of `x` to the row of `sums` for its chunk, which its first row begins.
+template <class T>
+TMLP_NOINLINE void sum_chunks(Cursor<T> x, Range rows, Index cols, Index chunk,
+                              const Matrix& sums) {
+  for (Index i = rows.begin, number = i / chunk; i < rows.end; ++number) {
+    const Index count = least(rows.end, (number + 1) * chunk) - i;
+    const bool begins = i == number * chunk;
+    T* const totals = at<T>(sums, number);
+    for_each_vector<T>(cols, [&](Index j, auto load, auto store) TMLP_INLINE_LAMBDA {
+      const T* term = x.data + j * x.col_stride;
+      Vec<T> total = (begins ? Vec<T>::splat(0) : load(totals + j)) + load(term);
+      for (Index left = count; --left;) total = total + load(term += x.row_stride);
+      store(totals + j, total);
+    });
+    i += count, x.data += count * x.row_stride;
+  }
+}
+
 // Runs the steps on a block of the instruction's rows and columns. `product` holds that block of
-// a matmul's result, if the steps read one.
+// a matmul's result, if it is not stored; or what its `done` first steps have made of it.
 template <class T>
 void run_chain(const Instruction& instruction, Index outer, Range rows, Range cols, char* scratch,
-               T* product = nullptr, Index product_pitch = 0) {
+               T* product = nullptr, Index product_pitch = 0, int done = 0) {
   constexpr Index kTile = kTileBytes / sizeof(T);
   if (instruction.flat && cols.size() == instruction.cols &&
       (!product || product_pitch == instruction.cols)) {
@@ -32,8 +50,10 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
     rows = {0, 1};
   }
   const bool tiled = instruction.tiled;
-  const Index tile_cols = tiled ? least(cols.size(), kTile) : cols.size();
   constexpr Index W = Vec<T>::lanes;
+  Index tile_cols = cols.size();
+  if (tiled && tile_cols > kTile)
+    tile_cols = round_up(ceil_div(tile_cols, ceil_div(tile_cols, kTile)), W);
   // Rows shorter than a vector are packed, so that steps between registers fill their lanes.
   const Index pitch = tile_cols < W ? tile_cols : round_up(tile_cols, W);
   const bool packed =
@@ -41,41 +61,54 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   const Index row_room = packed ? pitch : most(pitch, W);
   const Index tile_rows = tiled && rows.size() * row_room > kTile ? kTile / row_room : rows.size();
 
+  // Registers and scalars stay where they are from tile to tile. The other operands are listed.
   Cursor<T> cursors[kMaxOperands];
-  const int first = instruction.kernel == Kernel::kChain ? 0 : 2;
+  struct {
+    int operand;
+    Matrix block;
+  } moving[kMaxOperands], columns[kMaxRegisters];
+  int n_moving = 0, n_columns = 0;
+  const int given = !product ? -1 : done ? instruction.steps[done - 1].out : 2;
+  for (int k = instruction.kernel == Kernel::kChain ? 0 : 2; k < instruction.n_operands; ++k) {
+    const Operand& operand = instruction.operands[k];
+    T* const slot = reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes);
+    if (k == given || operand.place == Place::kDirect) {
+      const Matrix block = k == given
+                               ? matrix_of(product, product_pitch)
+                               : offset(matrix_at(instruction, k, outer), rows.begin, cols.begin);
+      moving[n_moving++] = {k, block};
+      cursors[k] = {nullptr, block.row_stride, 1, false};
+    } else if (operand.place == Place::kRegister) {
+      cursors[k] = {slot, pitch, 1, pitch >= W || rows.size() == 1};
+    } else if (operand.place == Place::kColumn) {
+      columns[n_columns++] = {k, matrix_at(instruction, k, outer)};
+      cursors[k] = {slot, W, 0, false};
+    } else if (operand.place == Place::kScalar || operand.place == Place::kConstant) {
+      T* vector = reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
+      Vec<T>::splat(scalar_of<T>(instruction, k, outer)).store(vector);
+      cursors[k] = {vector, 0, 0, false};
+    }
+  }
   for (Index i = rows.begin; i < rows.end; i += tile_rows) {
+    const Index height = least(tile_rows, rows.end - i);
+    for (int n = 0; n < n_columns; ++n)
+      copy_block(offset(columns[n].block, i, 0), height, W, cursors[columns[n].operand].data, W);
     for (Index j = cols.begin; j < cols.end; j += tile_cols) {
-      const Index height = least(tile_rows, rows.end - i), width = least(tile_cols, cols.end - j);
-      for (int k = first; k < instruction.n_operands; ++k) {
-        const Operand& operand = instruction.operands[k];
-        if (operand.place == Place::kDirect) {
-          const Matrix m = matrix_at(instruction, k, outer);
-          cursors[k] = {at<T>(m, i) + j, m.row_stride, 1, false};
-        } else if (operand.place == Place::kRegister) {
-          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), pitch, 1,
-                        pitch >= W || height == 1};
-        } else if (operand.place == Place::kColumn) {
-          cursors[k] = {reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes), W, 0, false};
-          copy_block(offset(matrix_at(instruction, k, outer), i, 0), height, W, cursors[k].data, W);
-        } else if (operand.place == Place::kProduct) {
-          cursors[k] = {product + (i - rows.begin) * product_pitch + (j - cols.begin),
-                        product_pitch, 1, false};
-        } else if (operand.place != Place::kStaged && i == rows.begin && j == cols.begin) {
-          T* vector =
-              reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
-          Vec<T>::splat(scalar_of<T>(instruction, k, outer)).store(vector);
-          cursors[k] = {vector, 0, 0, false};
-        }
-      }
+      const Index width = least(tile_cols, cols.end - j);
+      for (int n = 0; n < n_moving; ++n)
+        cursors[moving[n].operand].data = at<T>(moving[n].block, i - rows.begin) + (j - cols.begin);
 
-      for (int s = 0; s < instruction.n_steps; ++s) {
+      for (int s = done; s < instruction.n_steps; ++s) {
         const Step& step = instruction.steps[s];
         if (step.op == kLoad) {
           const Matrix from = offset(matrix_at(instruction, step.in[0], outer), i, j);
           copy_block(from, height, width, cursors[step.out].data, cursors[step.out].row_stride);
         } else if (step.op == kStore) {
           const Matrix to = offset(matrix_at(instruction, step.out, outer), i, j);
-          store_block(cursors[step.in[0]].data, pitch, height, width, to);
+          store_block(cursors[step.in[0]].data, cursors[step.in[0]].row_stride, height, width, to);
+        } else if (step.op == kSumChunks) {
+          sum_chunks(cursors[step.in[0]], {i, i + height}, width, chunk_of(instruction.rows),
+                     offset(instruction.operands[step.out].matrix, 0, j));
         } else {
           const bool flat = packed && step.flat;
           kLoops<T>.functions[step.op](cursors, &step, flat ? 1 : height,

@@ -126,9 +126,10 @@ struct LoopTable {
   }
 
   template <auto op>
-  constexpr void define_with_either_scalar(const char* name) {
+  constexpr void define_with_each_source(const char* name) {
     define_loop<On<op, kScalar, kArray>>(name);
     define_loop<On<op, kArray, kScalar>>(name);
+    define_loop<On<op, kArray, kArray>>(name);
   }
 
   constexpr int number_of(const char* name) const {
@@ -179,6 +180,8 @@ struct LoopTable {
     constexpr const char* kBlend = "add(mul(_,_),mul(_,_))";
     constexpr const char* kBlendProduct = "add(mul(_,_),mul(_,mul(_,_)))";
     constexpr const char* kDescendScaled = "sub(_,div(mul(_,_),add(sqrt(_),_)))";
+    constexpr const char* kGateMul = "where(gt(_,_),_,mul(_,_))";
+    constexpr const char* kChainGate = "chain(_,where(gt(_,_),_,_))";
     define<O::mul_add>(kMulAdd, 2);
     define<O::descend>(kDescend, 2);
     define<O::blend>(kBlend, 2);
@@ -187,17 +190,25 @@ struct LoopTable {
     define<O::gate>("where(gt(_,_),_,_)", 2);
     define<O::chain_descend>("chain(_,sub(_,mul(_,_)))", 2);
     define<O::chain_mul_sub>("chain(_,mul(_,sub(_,_)))", 2);
+    define<O::gate_mul>(kGateMul, 2);
+    define<O::chain_gate>(kChainGate, 2);
+    define<O::bell>("mul(exp(mul(_,mul(_,_))),_)", 8);
+    define<O::product_rule>("add(chain(_,_),chain(chain(_,_),_))", 3);
+    define<O::project>("mul(sub(sub(_,_),mul(_,_)),_)", 3);
 
     // A load costs as much as the arithmetic, so these keep their scalars in registers.
-    define_with_either_scalar<O::add>("add");
-    define_with_either_scalar<O::sub>("sub");
-    define_with_either_scalar<O::mul>("mul");
+    define_with_each_source<O::add>("add");
+    define_with_each_source<O::sub>("sub");
+    define_with_each_source<O::mul>("mul");
     using MulAdd = On<O::mul_add, kScalar, kArray, kArray>;
     using Blend = On<O::blend, kScalar, kArray, kScalar, kArray>;
     using BlendProduct = On<O::blend_product, kScalar, kArray, kScalar, kArray, kArray>;
     define_loop<MulAdd>(kMulAdd);
     define_loop<On<O::descend, kArray, kScalar, kArray>>(kDescend);
     define_loop<Blend>(kBlend);
+    define_loop<On<O::gate_mul, kArray, kScalar, kArray, kScalar, kArray>>(kGateMul);
+    define_loop<On<O::chain_gate, kArray, kArray, kScalar, kScalar, kScalar>>(kChainGate);
+    define_loop<On<O::chain, kArray, kArray>>("chain");
 
     // The runs of steps that optimizers make. In one loop, their loads and stores overlap with
     // their roots and divisions. Longer runs come later, and are tried first.

@@ -123,7 +123,8 @@ class Matmul {
     // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
     // that this does not take the weights that the second is updating.
     const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
-                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
+                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1 &&
+                         !instruction_.sums_chunks;
     Index band_rows = kBandRows;
     if (sparse_rows_)
       band_rows = round_up(ceil_div(rows.size(), ceil_div(rows.size(), kSparseBandRows)), 2);
@@ -159,15 +160,15 @@ class Matmul {
   TMLP_INLINE void route_sums(Block& block) {
     const Index width = block.cols.size(), pitch = scratch_pitch<T>(width);
     const bool apart = instruction_.split == Split::kDepth;
-    const bool in_registers = plan_.finish != Finish::kChain && !plan_.swapped;
+    const int target = plan_.swapped ? 2 : plan_.out;
     const auto operand = [&](int k, Index top) {
       return offset(matrix_at(instruction_, k, outer_), top, block.cols.begin);
     };
     top_ = apart ? block.depths.begin / plan_.chunk * instruction_.rows : 0;
     block.last = apart || block.depths.end == instruction_.depth;
-    block.interprets = block.last && !in_registers;
-    block.banded =
-        block.interprets && (plan_.swapped || instruction_.operands[2].place == Place::kProduct);
+    block.interprets = block.last && (plan_.swapped || plan_.finished_steps < instruction_.n_steps);
+    block.banded = block.interprets &&
+                   (plan_.swapped || instruction_.operands[target].place != Place::kDirect);
     block.partial = offset(matrix_of(scratch(kPartialOffset), pitch), -block.rows.begin, 0);
     block.out = block.other = block.partial;
     Strip<T>& strip = block.strip;
@@ -176,11 +177,11 @@ class Matmul {
     if (block.banded) {
       const bool is_packed = (instruction_.flat || width < W) && !plan_.swapped;
       block.out = matrix_of(scratch(kBandOffset), is_packed ? width : pitch);
-    } else if (block.interprets) {
-      block.out = operand(2, 0);
     } else if (block.last) {
+      block.out = operand(target, top_);
+    }
+    if (block.last && !plan_.swapped) {
       strip.finish = plan_.finish;
-      block.out = operand(plan_.out, top_);
       if (plan_.other) block.other = operand(plan_.other, 0);
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
@@ -272,11 +273,12 @@ class Matmul {
 
   // Runs the chain on sums that have left the registers.
   void finish(Range rows, Range cols, const Matrix& band) {
-    const bool kept = instruction_.operands[2].place != Place::kProduct;
     if (!plan_.swapped) {
-      return run_chain(instruction_, outer_, rows, cols, scratch_, kept ? nullptr : at<T>(band),
-                       band.row_stride);
+      const bool is_stored = instruction_.operands[plan_.out].place == Place::kDirect;
+      return run_chain(instruction_, outer_, rows, cols, scratch_,
+                       is_stored ? nullptr : at<T>(band), band.row_stride, plan_.finished_steps);
     }
+    const bool kept = instruction_.operands[2].place != Place::kProduct;
     const Matrix upright =
         kept ? offset(matrix_at(instruction_, 2, outer_), top_ + cols.begin, rows.begin)
              : matrix_of(scratch(kSwappedBandOffset), rows.size());

@@ -86,7 +86,7 @@ void price_skipping(Instruction& instruction, const Matrix& a, Index m, Index n,
     const Index panels = ceil_div(vectors, widest_sparse_tile(rows));
     const double tiles = static_cast<double>(ceil_div(m, rows)) * panels;
     const double sums = static_cast<double>(rows) * vectors / panels;
-    const double step = rows == 1 ? 0.55 * sums + 1.3 : 0.5 * sums + 0.2;
+    const double step = rows == 1 ? 0.52 * sums + 1 : 0.5 * sums + 0.2;
     SkipPrice& price = plan.skip_prices[rows - 1];
     // The end of a strip's depths is mispredicted once for each run of tiles.
     const double runs = ceil_div(m, rows) * ceil_div(n, sparse_run_width<T>(depth));

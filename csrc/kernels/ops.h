@@ -50,6 +50,13 @@ struct Ops : Math<T> {
   static TMLP_INLINE V gate(V a, V b, V c, V d) { return V::select(b < a, c, d); }
   static TMLP_INLINE V chain_descend(V a, V b, V c, V d) { return chain(a, descend(b, c, d)); }
   static TMLP_INLINE V chain_mul_sub(V a, V b, V c, V d) { return chain(a, b * (c - d)); }
+  static TMLP_INLINE V gate_mul(V a, V b, V c, V d, V e) { return gate(a, b, c, d * e); }
+  static TMLP_INLINE V chain_gate(V a, V b, V c, V d, V e) { return chain(a, gate(b, c, d, e)); }
+  static TMLP_INLINE V bell(V a, V b, V c, V d) { return Math<T>::exp(a * (b * c)) * d; }
+  static TMLP_INLINE V product_rule(V a, V b, V c, V d, V e) {
+    return chain(a, b) + chain(chain(c, d), e);
+  }
+  static TMLP_INLINE V project(V a, V b, V c, V d, V e) { return (a - b - c * d) * e; }
 };
 
 }  // namespace

@@ -15,7 +15,11 @@ int find_op(std::string_view name) {
   throw std::invalid_argument("there is no element-wise op named '" + std::string(name) + "'");
 }
 
+int operand_count(int op) { return op >= kSumChunks ? 1 : kBaseline.f32.ops[op].arity; }
+
 void build_chain(Instruction& instruction, DType dtype, const Shape& shape, const Chain& chain) {
+  const bool keeps_rows = std::any_of(chain.steps, chain.steps + chain.n_steps,
+                                      [](const Step& step) { return step.op == kSumChunks; });
   // Runs of axes along which every array is evenly spaced count as one axis.
   int axes[kMaxAxes], count = 0;
   Index sizes[kMaxAxes], first_size = 1;
@@ -31,7 +35,8 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
                                            broadcast_stride(x.array, shape.ndim, axes[count - 1]) ==
                                                broadcast_stride(x.array, shape.ndim, axis) * size);
     };
-    if (count == 0 || !std::all_of(chain.arguments, chain.arguments + chain.n_arguments, follows)) {
+    if (count == 0 || keeps_rows ||
+        !std::all_of(chain.arguments, chain.arguments + chain.n_arguments, follows)) {
       sizes[count++] = 1;
     }
     axes[count - 1] = axis;

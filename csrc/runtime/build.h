@@ -31,6 +31,8 @@ struct Chain {
 
 // The index of an op in KernelTable::ops. Throws if there is none of that name.
 int find_op(std::string_view name);
+// How many operands a step reads, given such an index, kSumChunks, kLoad or kStore.
+int operand_count(int op);
 
 void build_chain(Instruction&, DType dtype, const Shape& shape, const Chain& chain);
 

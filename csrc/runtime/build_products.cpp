@@ -16,35 +16,42 @@ void choose_finish(Instruction& instruction, Place product) {
                    gate = find_op("where(gt(_,_),_,_)"), descend = find_op("sub(_,mul(_,_))");
   constexpr uint8_t kSum = 2;
   const auto place = [&](int operand) { return instruction.operands[operand].place; };
-  const auto finish = [&](Finish kind, uint8_t out, uint8_t other, uint8_t scalar) {
+  MatmulPlan& plan = instruction.plan;
+  const int n_steps = instruction.n_steps;
+  const auto finish = [&](Finish kind, int steps, uint8_t other, uint8_t scalar) {
+    const uint8_t out = instruction.steps[steps - 1].out;
+    const bool out_fits =
+        place(out) == Place::kDirect || (place(out) == Place::kRegister && steps < n_steps);
     const bool scalar_fits =
         !scalar || place(scalar) == Place::kScalar || place(scalar) == Place::kConstant;
-    if (place(out) == Place::kDirect && other > kSum && place(other) == Place::kDirect &&
-        scalar_fits) {
-      instruction.plan.finish = kind;
-      instruction.plan.out = out, instruction.plan.other = other, instruction.plan.scalar = scalar;
+    if (out_fits && other > kSum && place(other) == Place::kDirect && scalar_fits) {
+      plan.finish = kind, plan.finished_steps = static_cast<uint8_t>(steps);
+      plan.out = out, plan.other = other, plan.scalar = scalar;
     }
   };
-  instruction.plan.finish = instruction.n_steps ? Finish::kChain : Finish::kStore;
-  instruction.plan.out = kSum;
-  if (instruction.n_steps == 0 || instruction.n_steps > 2 || product != Place::kProduct) return;
+  plan.out = kSum;
+  if (n_steps == 0 || product != Place::kProduct) return;
+  const auto reads_sum = [&](const Step& step) {
+    return std::count(step.in, step.in + operand_count(step.op), kSum) > 0;
+  };
+  const Step &first = instruction.steps[0], &last = instruction.steps[n_steps - 1];
+  if (std::any_of(&first + 1, &last + 1, reads_sum)) return;
 
-  const Step &first = instruction.steps[0], &last = instruction.steps[instruction.n_steps - 1];
-  if (first.op == add && (first.in[0] == kSum || first.in[1] == kSum)) {
+  if (first.op == add && reads_sum(first)) {
     const uint8_t other = first.in[first.in[0] == kSum];
-    if (instruction.n_steps == 1) finish(Finish::kAdd, first.out, other, 0);
-    if (last.op == relu && last.in[0] == first.out && place(first.out) == Place::kRegister) {
-      finish(Finish::kAddRelu, last.out, other, 0);
+    finish(Finish::kAdd, 1, other, 0);
+    if (n_steps == 2 && last.op == relu && last.in[0] == first.out &&
+        place(first.out) == Place::kRegister) {
+      finish(Finish::kAddRelu, 2, other, 0);
     }
-  } else if (instruction.n_steps == 1 && first.op == gate && first.in[2] == kSum) {
+  } else if (first.op == gate && first.in[2] == kSum) {
     const Operand& otherwise = instruction.operands[first.in[3]];
     if (otherwise.place == Place::kConstant && otherwise.value == 0 &&
         !std::signbit(otherwise.value)) {
-      finish(Finish::kGate, first.out, first.in[0], first.in[1]);
+      finish(Finish::kGate, 1, first.in[0], first.in[1]);
     }
-  } else if (instruction.n_steps == 1 && first.op == descend &&
-             (first.in[1] == kSum || first.in[2] == kSum)) {
-    finish(Finish::kDescend, first.out, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
+  } else if (n_steps == 1 && first.op == descend && (first.in[1] == kSum || first.in[2] == kSum)) {
+    finish(Finish::kDescend, 1, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
   }
 }
 
@@ -104,7 +111,8 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
     instruction.flat = false;
   choose_finish(instruction, product.place);
   choose_loops(instruction);
-  instruction.epilogue_cycles = instruction.plan.finish == Finish::kChain ? instruction.cycles : 0;
+  if (instruction.plan.finished_steps < instruction.n_steps)
+    instruction.epilogue_cycles = instruction.cycles;
   distribute(instruction, 1, usual_split(instruction, 1));
 }
 

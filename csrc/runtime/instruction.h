@@ -43,13 +43,14 @@ struct Matrix {
 
 enum class Place : uint8_t {
   kAbsent,
-  kDirect,    // an array of the instruction's dtype with contiguous rows, used where it lies
-  kStaged,    // any other array: a chain's load and store steps move it through a register
-  kScalar,    // one element of an array, broadcast
-  kColumn,    // one element for each row, which register `slot` holds as one vector a row
-  kConstant,  // `value`, broadcast
-  kRegister,  // tile number `slot` of the scratch memory
-  kProduct,   // a matmul's result that never reaches memory
+  kDirect,     // an array of the instruction's dtype with contiguous rows, used where it lies
+  kStaged,     // any other array: a chain's load and store steps move it through a register
+  kScalar,     // one element of an array, broadcast
+  kColumn,     // one element for each row, which register `slot` holds as one vector a row
+  kConstant,   // `value`, broadcast
+  kRegister,   // tile number `slot` of the scratch memory
+  kProduct,    // a matmul's result that never reaches memory
+  kChunkSums,  // an array with a row for each chunk of the instruction's rows
 };
 
 // The axes of an instruction, one of which is split among threads. Only a matmul that leaves the
@@ -69,22 +70,26 @@ struct Operand {
 };
 
 constexpr int kLoad = 254, kStore = 255;
+// Row c of its result is the sum of chunk c of the operand's rows, as a matmul by ones would make
+// it.
+constexpr int kSumChunks = 253;
 
 // operands[out] = op(operands[in[0]], ...). `op` is an index into KernelTable::ops, or one of the
-// two above. In a finished instruction it may name a special loop, for this step and the next few.
+// three above. In a finished instruction it may name a special loop, for this step and the next
+// few.
 struct Step {
   uint8_t op, out, in[kMaxArity];
   bool flat;  // if the registers are packed, its rows run as one long row
 };
 
-// The chains that a matmul applies while its sums are still in registers.
+// The steps that a matmul applies while its sums are still in registers.
 enum class Finish : uint8_t {
   kStore,    // out = sum
   kAdd,      // out = sum + other
   kAddRelu,  // out = relu(sum + other)
   kGate,     // out = where(other > scalar, sum, 0)
   kDescend,  // out = other - scalar * sum
-  kChain,    // anything else: the interpreter runs the steps
+
 };
 
 // The cost of a matmul that skips zeros, over that of one that does not, is `fixed` plus
@@ -97,6 +102,7 @@ struct SkipPrice {
 struct MatmulPlan {
   Finish finish;
   uint8_t out, other, scalar;  // the operands of `finish`
+  uint8_t finished_steps;      // how many steps it stands for. The interpreter runs the rest
   bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
   bool pack_a, keeps_a, pack_b, prefetch_b, prefetch_epilogue;
   bool may_skip, b_suits_slices;  // the zeros of `a`; and whether b can then stay where it lies
@@ -134,6 +140,7 @@ struct Instruction {
   DType dtype;
   Split split;
   bool b_is_finite;  // of a matmul: the program's owner vouches for it, which spares a scan
+  bool sums_chunks;  // so each chunk of rows must go through the chain in order, on one thread
   bool tiled;        // the chain has values to keep in L1 between steps
   bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program

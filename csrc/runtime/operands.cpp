@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "cpu.h"
+#include "share.h"
 
 namespace tmlp {
 
@@ -13,7 +14,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   instruction.kernel = kernel;
   instruction.dtype = dtype;
   instruction.split = Split::kRows;
-  instruction.b_is_finite = instruction.tiled = instruction.flat = false;
+  instruction.b_is_finite = instruction.sums_chunks = instruction.tiled = instruction.flat = false;
   instruction.parts = 1;
   instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
@@ -119,6 +120,19 @@ void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& arr
   if (m.col_stride != 1 || m.row_stride != instruction.cols) instruction.flat = false;
 }
 
+// The result of a kSumChunks step.
+void add_chunk_sums(Instruction& instruction, const Walk& walk, const Argument& sums) {
+  const Index rows = instruction.rows, cols = instruction.cols;
+  require(sums.place == Place::kDirect && walk.shape == Shape{rows, cols},
+          "only the rows of a matrix can be summed in a chain, and only into an array");
+  Operand& operand = add_rows(instruction, sums.array, instruction.dtype,
+                              {ceil_div(rows, chunk_of(rows)), cols}, true, "the sums");
+  operand.place = Place::kChunkSums;
+  operand.row_axis = Split::kOuter;
+  instruction.sums_chunks = true;
+  instruction.flat = false;
+}
+
 class Lowering {
  public:
   explicit Lowering(Instruction& instruction) : instruction_(instruction) {}
@@ -211,16 +225,19 @@ void choose_loops(Instruction& instruction) {
 void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   const KernelTable& table = kernels_for(instruction.dtype);
   require(chain.n_arguments <= kMaxOperands, "the chain has too many operands");
-  bool written[kMaxOperands] = {};
+  bool written[kMaxOperands] = {}, holds_sums[kMaxOperands] = {};
+  int uses[kMaxOperands] = {};
   double cycles_per_vector = 0;
   for (int s = 0; s < chain.n_steps; ++s) {
     const Step& step = chain.steps[s];
-    require(step.op < table.n_ops && step.out < chain.n_arguments, "a step is malformed");
-    for (int i = 0; i < table.ops[step.op].arity; ++i) {
+    const bool sums = step.op == kSumChunks;
+    require((step.op < table.n_ops || sums) && step.out < chain.n_arguments, "a step is malformed");
+    for (int i = 0; i < operand_count(step.op); ++i) {
       require(step.in[i] < chain.n_arguments, "a step reads an operand that does not exist");
+      ++uses[step.in[i]];
     }
-    written[step.out] = true;
-    cycles_per_vector += table.ops[step.op].cycles;
+    written[step.out] = true, holds_sums[step.out] |= sums, ++uses[step.out];
+    cycles_per_vector += sums ? 2 : table.ops[step.op].cycles;
   }
 
   uint8_t operand_of[kMaxOperands];
@@ -230,13 +247,18 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
     const Argument& argument = chain.arguments[k];
     require(argument.place == Place::kDirect || argument.place == Place::kRegister || !written[k],
             "a step writes to a constant");
+    operand_of[k] = static_cast<uint8_t>(instruction.n_operands);
+    if (holds_sums[k]) {
+      require(uses[k] == 1, "no other step can use the sums of a chain");
+      add_chunk_sums(instruction, walk, argument);
+      continue;
+    }
     if (argument.place == Place::kProduct) {
       require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain,
               "there is no product to read");
       operand_of[k] = 2;
       continue;
     }
-    operand_of[k] = static_cast<uint8_t>(instruction.n_operands);
     Operand& operand = add_operand(instruction, argument, written[k]);
     if (argument.place == Place::kDirect) {
       place_array(instruction, walk, argument.array, operand);
@@ -262,7 +284,7 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   Lowering lowering(instruction);
   for (int s = 0; s < chain.n_steps; ++s) {
     Step step = chain.steps[s];
-    const int arity = table.ops[step.op].arity;
+    const int arity = operand_count(step.op);
     step.out = operand_of[step.out];
     for (int i = 0; i < arity; ++i) step.in[i] = operand_of[step.in[i]];
     lowering.add(step, arity);

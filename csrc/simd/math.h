@@ -90,12 +90,19 @@ struct Math {
   // fraction.
   static TMLP_INLINE V round(V x) { return x + of(C::rounder) - of(C::rounder); }
 
+  // A long one is split into its even and odd terms, so that two multiply-adds are under way at
+  // once.
   template <int N>
   static TMLP_INLINE V polynomial(V x, const T (&coefficients)[N]) {
-    V sum = of(coefficients[0]);
+    constexpr int kChains = N > 8 ? 2 : 1;
+    const V step = kChains == 2 ? x * x : x;
+    V sums[kChains];
     TMLP_UNROLL
-    for (int i = 1; i < N; ++i) sum = V::fma(sum, x, of(coefficients[i]));
-    return sum;
+    for (int i = 0; i < N; ++i) {
+      V& sum = sums[(N - 1 - i) % kChains];
+      sum = i < kChains ? of(coefficients[i]) : V::fma(sum, step, of(coefficients[i]));
+    }
+    return kChains == 2 ? V::fma(sums[kChains - 1], x, sums[0]) : sums[0];
   }
 
   // x * 2^n for an integer n, in two halves so that neither leaves the exponent's range.
@@ -142,17 +149,21 @@ struct Math {
     return (e / (e + of(2))) | sign_bit(x);
   }
 
-  // For finite x > 0. With x = 2^e m and m in [sqrt(1/2), sqrt(2)], log(m) = 2 atanh(s), where
-  // s = (m - 1) / (m + 1). Within 2 ulp.
+  // log(2^e (1 + f)), for 1 + f in [sqrt(1/2), sqrt(2)]. log(1 + f) = 2 atanh(f / (2 + f)).
+  static TMLP_INLINE V reduced_log(V e, V f) {
+    const V s = f / (f + of(2)), z = s * s;
+    const V log_m = V::fma(s, z * polynomial(z, C::log) - f, f);
+    return V::fma(e, of(C::ln2[0]), V::fma(e, of(C::ln2[1]), log_m));
+  }
+
+  // For finite x > 0. Within 2 ulp.
   static TMLP_INLINE V finite_log(V x) {
     V e = (x.shift_right(C::mantissa_bits) | of(C::rounder)) - of(C::rounder + C::exponent_bias);
     V m = (x ^ (x & of(-INFINITY))) | of(1);
     const auto large = of(1.4142135623730951) < m;
     e = V::select(large, e + of(1), e);
     m = V::select(large, m * of(0.5), m);
-    const V f = m - of(1), s = f / (m + of(1)), z = s * s;
-    const V log_m = V::fma(s, z * polynomial(z, C::log) - f, f);
-    return V::fma(e, of(C::ln2[0]), V::fma(e, of(C::ln2[1]), log_m));
+    return reduced_log(e, m - of(1));
   }
 
   static TMLP_INLINE V log(V x) {
@@ -167,7 +178,12 @@ struct Math {
   }
 
   // Within 4 ulp.
-  static TMLP_INLINE V softplus(V x) { return V::max(of(0), x) + log1p(exp(neg(abs(x)))); }
+  static TMLP_INLINE V softplus(V x) {
+    const V tail = exp(x | of(-0.0));
+    const auto large = of(0.4142135623730951) < tail;
+    const V f = V::select(large, V::fma(tail, of(0.5), of(-0.5)), tail);
+    return V::max(of(0), x) + reduced_log(V::select(large, of(1), of(0)), f);
+  }
 
   // The lower tail is exp(-x^2 / 2) t P(t - 5/8), with t = 4 / (4 + |x|). The absolute error is
   // under 2 ulp of 1; the relative error of the tail grows as x^2 / 2 ulp.

@@ -55,6 +55,14 @@ def unary(name, numpy, **options):
     return [Case(method, numpy, shape, **options) for shape in [(2, 3), (), (0, 2)]]
 
 
+def leaky_relu(slope):
+    return Case(lambda x: x.leaky_relu(slope), lambda x: np.where(x > 0, x, slope * x))
+
+
+def elu(alpha):
+    return Case(lambda x: x.elu(alpha), lambda x: np.where(x > 0, x, alpha * np.expm1(x)))
+
+
 def binary(ours, numpy=None, **options):
     numpy = numpy or ours
     shapes = [[(2, 3), (2, 3)], [(2, 1), (3,)], [(), (3,)], [(0, 2), (1, 2)]]
@@ -128,8 +136,9 @@ CASES = {
     "sigmoid": unary("sigmoid", special.expit) + unary("silu", lambda x: x * special.expit(x)),
     "softplus": unary("softplus", lambda x: np.logaddexp(x, 0)),
     "normal_cdf": unary("gelu", lambda x: x * special.ndtr(x)),
-    "leaky_relu": unary("leaky_relu", lambda x: np.where(x > 0, x, 0.01 * x)),
-    "elu": [Case(lambda x: x.elu(0.7), lambda x: np.where(x > 0, x, 0.7 * np.expm1(x)))],
+    "expm1": [Case(elementwise.expm1, np.expm1)],
+    "leaky_relu": [leaky_relu(0.01), leaky_relu(0)],
+    "elu": [elu(0.7), elu(0)],
     "binary_cross_entropy": [
         Case(binary_cross_entropy_rows, lambda z, t: np.logaddexp(z, 0) - z * t, (2, 3), (2, 3))
     ],
@@ -138,6 +147,8 @@ CASES = {
     "where": [
         *binary(lambda a, b: tm.where(a > b, a, b), np.maximum),
         Case(lambda x: x.clip(-1, 1.2), None),
+        leaky_relu(-0.5),
+        elu(-2),
         Case(lambda x, top: x.clip(None, top), None, (2, 3), (3,)),
     ],
     "lt": binary(operator.lt)[:-1],

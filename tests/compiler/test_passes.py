@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from tinygrad_mlp import get_num_threads, set_num_threads
 from tinygrad_mlp.compiler.program import PASSES, Program
 from tinygrad_mlp.compiler.tape import Tape
 from tinygrad_mlp.kernels import door
@@ -31,7 +32,8 @@ def training_step(state, x, labels):
     door.update(m, "copy", op("add", op("mul", m, 0.9), op("mul", 0.1, g2)))
     door.update(v, "copy", op("add", op("mul", 0.9, v), op("mul", op("mul", g2, g2), 0.1)))
     door.update(w2, "sub", w2, op("div", op("mul", 0.01, m), op("add", op("sqrt", v), 1e-8)))
-    return [losses, probabilities, door.reduce("sum", op("mul", w1, w1), (1,))]
+    spread = door.reduce("sum", op("mul", hidden, g), (0,))
+    return [losses, probabilities, spread, door.reduce("sum", op("mul", w1, w1), (1,))]
 
 
 def make_state(inputs, hidden, classes, dtype):
@@ -75,7 +77,15 @@ PIPELINES["none"] = ()
 @pytest.mark.parametrize("pipeline", PIPELINES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1, 2), (4, 2, 8, 2), (200, 30, 100, 3), (8, 500, 270, 10), (70, 900, 130, 40)]
+    "sizes",
+    [
+        (1, 1, 1, 2),
+        (4, 2, 8, 2),
+        (200, 30, 100, 3),
+        (8, 500, 270, 10),
+        (70, 900, 130, 40),
+        (301, 9, 130, 4),
+    ],
 )
 def test_passes_never_change_a_bit(pipeline, dtype, sizes):
     batch, inputs, hidden, classes = sizes
@@ -89,14 +99,37 @@ def test_passes_never_change_a_bit(pipeline, dtype, sizes):
 
 
 def test_each_pass_changes_the_listing_and_the_end_is_short():
-    program = compiled(training_step, make_state(30, 20, 3, "f"), make_batch(0, 8, 30, 3, "f"))
+    program = compiled(training_step, make_state(30, 200, 3, "f"), make_batch(0, 180, 30, 3, "f"))
     listings = [listing for _, listing in program.stages()]
     assert len(set(listings)) == len(PASSES) + 1
     assert listings[-1] == str(program)
     kernels = [instruction.kernel for instruction in program.graph.code]
-    assert kernels == ["matmul", "matmul", "softmax", "chain", *["matmul"] * 4, "reduce"]
+    assert kernels == ["matmul", "matmul", "softmax", "chain", *["matmul"] * 4, "chain", "reduce"]
     stored = {view.buffer for view in program.graph.views()} - program.graph.registers
-    assert not any(b.role == "temporary" and b.shape in [(30, 20), (20, 3)] for b in stored)
+    assert not any(b.role == "temporary" and b.shape in [(30, 200), (200, 3)] for b in stored)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
+@pytest.mark.parametrize("shape", [(129, 300), (1100, 33), (4096, 40), (257, 2100)])
+@pytest.mark.parametrize("density", [1, 0.1])
+def test_columns_are_summed_in_passing(threads, shape, density):
+    def sums(state, x, a):
+        made = [op("mul", x, x), op("sin", door.matmul(a, state[0])), op("add", x[::-1], 1.0)]
+        made.append(op("mul", door.matmul(state[1], state[0]), x[:, :1]))
+        return [door.reduce("sum", terms, (0,)) for terms in made]
+
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=shape), rng.normal(size=(70, shape[1]))
+    a = rng.normal(size=(shape[0], 70)) * (rng.random((shape[0], 70)) < density)
+    state, before = [w, np.asfortranarray(a)], get_num_threads()
+    set_num_threads(threads)
+    try:
+        program = compiled(sums, state, [x, a])
+        assert str(program).count("sum_chunks") == 4
+        assert_same_bits(replayed(program.runner(), [x, a]), sums(state, x, a))
+    finally:
+        set_num_threads(before)
+    np.testing.assert_allclose(sums(state, x, a)[0], (x * x).sum(0))
 
 
 def random_code(seed, state, x):

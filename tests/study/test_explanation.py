@@ -113,7 +113,7 @@ def test_a_broadcast_is_summed():
         (lambda w: w.mean(), "mean(w)", "y.grad / n, for each of the n terms"),
         (lambda w: w**-1.5, "w ** (-1.5)", "(-1.5) * w ** ((-1.5) - 1)"),
         (lambda w: tm.maximum(w, 2), "maximum(w, 2)", "w > 2, or 0.5 if equal"),
-        (lambda w: w.leaky_relu(0.5), "leaky_relu(w, 0.5)", "1 if w > 0 else 0.5"),
+        (lambda w: w.leaky_relu(0.5), "leaky_relu(w, 0.5)", "1 if y > 0 else 0.5"),
         (lambda w: w.reshape(4), "reshape(w, (4,))", "y.grad.reshape(w.shape)"),
         (lambda w: tm.concatenate([w, w]), "concatenate(w, w)", "its part of y.grad"),
         (

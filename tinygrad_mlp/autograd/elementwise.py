@@ -93,6 +93,7 @@ def _raise(base: Any, exponent: Any) -> Any:
 # Functions of one number
 
 exp = _fallible_op("exp", math.exp, Local("out", lambda out, x: out))
+expm1 = _op("expm1", None, Local("exp(x)", lambda out, x: exp(x)))
 log: Op = _fallible_op("log", math.log, Local("1 / x", lambda out, x: div(1.0, x)))
 log1p = _fallible_op("log1p", math.log1p, Local("1 / (1 + x)", lambda out, x: div(1.0, 1.0 + x)))
 sqrt = _fallible_op("sqrt", math.sqrt, Local("0.5 / out", lambda out, x: div(0.5, out)))
@@ -108,7 +109,7 @@ root = _op(
     on_arrays=sqrt.on_arrays,
 )
 
-# Activations
+# Activations. A rule in terms of `out`, which the next layer keeps anyway, spares storing x.
 
 relu = _op("relu", lambda x: 0.0 if x <= 0 else x, Local("out > 0", lambda out, x: out > 0))
 tanh = _op("tanh", math.tanh, Local("1 - out * out", lambda out, x: 1.0 - out * out))
@@ -117,7 +118,7 @@ sigmoid = _fallible_op(
     lambda x: 1.0 / (1.0 + math.exp(-x)),
     Local("out * (1 - out)", lambda out, x: out * (1.0 - out)),
 )
-softplus = _op("softplus", None, Local("sigmoid(x)", lambda out, x: sigmoid(x)))
+softplus = _op("softplus", None, Local("1 - exp(-out)", lambda out, x: -expm1(-out)))
 normal_cdf = _op(
     "normal_cdf",
     None,
@@ -126,13 +127,13 @@ normal_cdf = _op(
 leaky_relu = _op(
     "leaky_relu",
     None,
-    Local("1 if x > 0 else slope", lambda out, x, slope: where(x > 0, 1.0, slope)),
+    Local("1 if out > 0 else slope", lambda out, x, slope: where(out > 0, 1.0, slope)),
     on_arrays=lambda x, slope: kernel("where", kernel("gt", x, 0), x, kernel("mul", x, slope)),
 )
 elu = _op(
     "elu",
     None,
-    Local("1 if x > 0 else out + alpha", lambda out, x, alpha: where(x > 0, 1.0, out + alpha)),
+    Local("1 if out > 0 else out + alpha", lambda out, x, alpha: where(out > 0, 1.0, out + alpha)),
     on_arrays=lambda x, alpha: kernel(
         "where", kernel("gt", x, 0), x, kernel("mul", kernel("expm1", x), alpha)
     ),

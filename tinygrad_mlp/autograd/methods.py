@@ -66,11 +66,15 @@ class ArrayMethods(elementwise.Arithmetic):
 
     def leaky_relu(self: M, negative_slope: float = 0.01) -> M:
         """x if x > 0, else negative_slope * x."""
+        if negative_slope < 0:  # the op's rule needs the result to have the sign of x
+            return elementwise.where(elementwise.greater(self, 0), self, self * negative_slope)
         slope = self._leaf(new_array(float(negative_slope), self._as_float().dtype))
         return self._apply(elementwise.leaky_relu, self, slope)
 
     def elu(self: M, alpha: float = 1.0) -> M:
         """x if x > 0, else alpha * (exp(x) - 1)."""
+        if alpha < 0:  # likewise
+            return elementwise.where(elementwise.greater(self, 0), self, self.elu() * alpha)
         return self._apply(elementwise.elu, self._as_float(), float(alpha))
 
     def gelu(self: M) -> M:

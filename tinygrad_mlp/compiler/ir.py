@@ -100,6 +100,10 @@ def is_scalar(operand: Operand) -> bool:
     return not isinstance(operand, View) or not any(operand.strides)
 
 
+# The one step that is not element-wise: row c of `out` is the sum of chunk c of its operand's rows.
+SUM_CHUNKS = "sum_chunks"
+
+
 class Step(NamedTuple):
     """`out = op(*operands)`, element by element. Its views are spread to one shape."""
 
@@ -153,6 +157,10 @@ class Graph:
 
     def write_counts(self) -> Counter[Buffer]:
         return Counter(view.buffer for instruction in self.code for view in instruction.writes)
+
+    def written_once(self) -> set[Buffer]:
+        counts = self.write_counts().items()
+        return {buffer for buffer, count in counts if count == 1 and buffer.role == "temporary"}
 
     def output_buffers(self) -> set[Buffer]:
         return {view.buffer for view in self.outputs}

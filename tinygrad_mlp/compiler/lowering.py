@@ -12,7 +12,7 @@ import numpy as np
 from ..kernels import door
 from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
 from ..kernels.storage import Array, is_exposed, padded_zeros
-from .ir import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
+from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Operand, Step, View, is_scalar
 from .memory import Workspace
 
 Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
@@ -139,6 +139,7 @@ class Lowering:
         last_use = {
             x: i for i, s in enumerate(steps) for x in (*s.operands, s.out) if isinstance(x, View)
         }
+        chunk_sums = {step.out for step in steps if step.op == SUM_CHUNKS}
         free: list[int] = []  # the positions of registers whose values are dead
         register_numbers = iter(range(CHAIN_REGISTERS))
 
@@ -150,6 +151,8 @@ class Lowering:
                 return x
             if x.buffer in given:
                 return given[x.buffer]
+            if x in chunk_sums:
+                return self._array(x)
             if not is_register(x):
                 return self._array(x).reshape(shape)  # a matmul's shape has its axes of size 1
             number = next(register_numbers, None)

@@ -41,7 +41,7 @@ def check_labels_on_entry(graph: Graph) -> Graph:
 
 def fold_constants(graph: Graph) -> Graph:
     """Compute now what depends on constants alone, such as the gradient of a mean."""
-    foldable = _written_once(graph) - graph.output_buffers()
+    foldable = graph.written_once() - graph.output_buffers()
     folded: dict[Buffer, Buffer] = {}
     code = []
     for instruction in graph.code:
@@ -67,7 +67,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 def reuse_results(graph: Graph) -> Graph:
     """Use the first result in place of a repeated computation, and the original for a copy."""
-    once, outputs, total = _written_once(graph), graph.output_buffers(), graph.write_counts()
+    once, outputs, total = graph.written_once(), graph.output_buffers(), graph.write_counts()
     versions: Counter[Buffer] = Counter()
     known: dict[Hashable, Buffer] = {}
     same: dict[Buffer, Buffer] = {}
@@ -123,7 +123,7 @@ def merge_softmaxes(graph: Graph) -> Graph:
 def sum_squares_directly(graph: Graph) -> Graph:
     """Square the terms as the sum along each row loads them, so that no square is stored."""
     readers = Counter(view.buffer for instruction in graph.code for view in instruction.reads)
-    private = _written_once(graph) - graph.output_buffers()
+    private = graph.written_once() - graph.output_buffers()
     code: list[Instruction] = []
     for instruction in graph.code:
         if instruction.options.get("op") == "sum" and code and code[-1].kernel == "chain":
@@ -143,11 +143,6 @@ def sum_squares_directly(graph: Graph) -> Graph:
                 continue
         code.append(instruction)
     return replace(graph, code=tuple(code))
-
-
-def _written_once(graph: Graph) -> set[Buffer]:
-    counts = graph.write_counts()
-    return {buffer for buffer, count in counts.items() if count == 1 and buffer.role == "temporary"}
 
 
 def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instruction:

@@ -25,6 +25,8 @@ from .passes import (
     sum_squares_directly,
 )
 
+from .sums import sum_columns_in_passing
+
 Pass = Callable[[Graph], Graph]
 
 PASSES: tuple[Pass, ...] = (
@@ -35,6 +37,7 @@ PASSES: tuple[Pass, ...] = (
     merge_softmaxes,
     sum_squares_directly,
     fuse,
+    sum_columns_in_passing,
     keep_in_registers,
     use_compound_ops,
 )

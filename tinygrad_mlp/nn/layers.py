@@ -92,8 +92,11 @@ class Dropout(Module):
         if not self.training or self.p == 0:
             return x
         dtype = np.float64 if x.dtype == np.float64 else np.float32
-        kept = Tensor._wrap(door.uniform(self.random_state._array, x.shape, dtype)) >= self.p
-        return x * (kept.astype(dtype) * (1 / (1 - self.p)))
+        chance = door.uniform(self.random_state._array, x.shape, dtype)
+        dropped = door.elementwise("gt", self.p, chance)
+        return x * Tensor._wrap(
+            door.elementwise("where", dropped, 0, 1 / (1 - self.p), dtype=dtype)
+        )
 
 
 class _Norm(Module):
