@@ -35,22 +35,39 @@ void run_gather(const Instruction& instruction, Range rows, Range columns, Index
     return copy_rows<T>(offset(source, position + rows.begin, 0), rows.size(), cols,
                         offset(out, rows.begin, 0));
   }
-  const int64_t* order = instruction.order + position;
+  const int64_t* const order = instruction.order + position;
   const Index last_row = instruction.source_rows - 1, remaining = instruction.order_size - position;
-  const auto row = [&](Index i) { return offset(source, clamp(order[i], 0, last_row), 0); };
   // Shuffled rows defeat the hardware's prefetcher. A small batch is asked for a step or more
   // early. A large one would push the weights out of L2, so it is asked for a few rows early.
   const Index row_bytes = source.col_stride == 1 ? cols * source.item_size : 1;
   const Index lead = rows.size() * row_bytes <= 64 << 10
                          ? round_up(least(16, (32 << 10) / row_bytes + 1), instruction.rows)
                          : 2;
-  for (Index i = rows.begin; i < rows.end; ++i) {
-    if (i + lead < remaining) {
-      const char* next = row(i + lead).data;
-      prefetch_bytes(next, row_bytes);
-      if (row_bytes > 8) TMLP_PREFETCH(next + row_bytes - 1);  // a row may straddle one more line
+  const auto gather = [=](auto copy) TMLP_NOINLINE {
+    const Index in_pitch = source.row_stride * source.item_size;
+    const Index out_pitch = out.row_stride * out.item_size;
+    const auto row = [&](Index i) { return source.data + clamp(order[i], 0, last_row) * in_pitch; };
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      if (i + lead < remaining) {
+        const char* next = row(i + lead);
+        prefetch_bytes(next, row_bytes);
+        if (row_bytes > 8) TMLP_PREFETCH(next + row_bytes - 1);  // a row may straddle one more line
+      }
+      copy(row(i), out.data + i * out_pitch);
     }
-    copy_rows<T>(row(i), 1, cols, offset(out, i, 0));
+  };
+  // The common cases are told apart once, since a row may be a single label.
+  if (source.dtype == out.dtype && cols == 1 && out.item_size == 8) {
+    gather([](char* from, char* to) { memcpy(to, from, 8); });
+  } else if (source.dtype == kDTypeOf<T> && out.dtype == source.dtype && source.col_stride == 1) {
+    gather([cols](char* from, char* to) {
+      copy_row(reinterpret_cast<const T*>(from), cols, reinterpret_cast<T*>(to));
+    });
+  } else {
+    gather([in = source, row = out, cols](char* from, char* to) mutable {
+      in.data = from, row.data = to;
+      copy_rows<T>(in, 1, cols, row);
+    });
   }
 }
 

@@ -16,7 +16,7 @@ constexpr int kMaxArity = 5;
 constexpr int kMaxRegisters = 24;
 constexpr int kMaxOperands = 72;
 constexpr int kMaxSteps = 256;
-constexpr Index kScratchBytes = 12 << 20;  // most products touch a small part of it
+constexpr Index kScratchBytes = 16 << 20;  // most products touch a small part of it
 
 enum class DType : uint8_t {
   kF32,

@@ -24,7 +24,6 @@ from .passes import (
     reuse_results,
     sum_squares_directly,
 )
-
 from .sums import sum_columns_in_passing
 
 Pass = Callable[[Graph], Graph]

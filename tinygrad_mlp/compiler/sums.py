@@ -19,8 +19,8 @@ _GAP_BYTES = 4096
 def sum_columns_in_passing(graph: Graph) -> Graph:
     """Let the steps that make a matrix also sum its columns, if nothing else wants it.
 
-    A norm has several such sums. The steps sum each chunk of the rows, and a short chain adds up the
-    chunks, in the order in which the matmul by a row of ones would.
+    A norm has several such sums. The steps sum each chunk of the rows, and a short chain adds up
+    the chunks, in the order in which the matmul by a row of ones would.
     """
     code, private = list(graph.code), graph.written_once() - graph.output_buffers()
     users: defaultdict[Buffer, list[int]] = defaultdict(list)
@@ -75,7 +75,7 @@ def _operand_count(instruction: Instruction) -> int:
 
 
 def _adding_up(sums: View, total: Instruction) -> Instruction:
-    """The matmul `total`, with its own steps, as a chain that starts from the sums of the chunks."""
+    """The matmul `total`, with its own steps, as a chain that starts from the chunks' sums."""
     product = total.outputs[0].spread(total.outputs[0].shape)
     row = sums._replace(shape=sums.shape[1:], strides=sums.strides[1:])
     steps = [
