@@ -216,6 +216,13 @@ class Matmul {
       strip.a = at<T>(a, i - band.begin);
       strip.out = at<T>(block.out, block.banded ? i - unfinished : i);
 
+      if (plan_.prefetch_a && a.col_stride == 1) {
+        const Matrix following = offset(a, i - band.begin + (upwards ? -height : height), 0);
+        ahead_ = {following.data, strip.depth * a.item_size, a.row_stride * a.item_size, height};
+        ahead_.spread_over(panels.pieces);
+        strip.ahead = &ahead_;
+      }
+
       const auto& tiles = kTiles<T>.function[height - 1];
       if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
       tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,

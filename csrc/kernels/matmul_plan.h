@@ -145,7 +145,9 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   const bool ragged = plan.swapped || instruction.cols % W != 0;
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
-  plan.prefetch_b = depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
+  // With many rows, the next block of b is far off, and it is the next strip of `a` that is late.
+  plan.prefetch_a = m >= 8 * kBandRows && m * depth * static_cast<Index>(sizeof(T)) > 2 * l2_bytes;
+  plan.prefetch_b = !plan.prefetch_a && depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
   plan.prefetch_epilogue =
       !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
   // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.

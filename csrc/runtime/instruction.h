@@ -104,7 +104,7 @@ struct MatmulPlan {
   uint8_t out, other, scalar;  // the operands of `finish`
   uint8_t finished_steps;      // how many steps it stands for. The interpreter runs the rest
   bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
-  bool pack_a, keeps_a, pack_b, prefetch_b, prefetch_epilogue;
+  bool pack_a, keeps_a, pack_b, prefetch_a, prefetch_b, prefetch_epilogue;
   bool may_skip, b_suits_slices;  // the zeros of `a`; and whether b can then stay where it lies
   SkipPrice skip_prices[2];       // for tiles of one row and of two
   int tile_rows, tile_vectors;
