@@ -197,6 +197,37 @@ py::object new_array(const Shape& shape, DType dtype) {
                     Api::NPY_ARRAY_WRITEABLE_, memory);
 }
 
+py::object new_array_like(py::handle array) {
+  const auto* fields = py::detail::array_proxy(array.ptr());
+  return make_array(py::handle(fields->descr).inc_ref().ptr(), fields->nd, fields->dimensions,
+                    nullptr, nullptr, 0, {});
+}
+
+py::object owner(py::handle array) {
+  if (!is_array(array)) throw WrongType("only a NumPy array has an owner");
+  while (true) {
+    PyObject* base = py::detail::array_proxy(array.ptr())->base;
+    if (!base || !is_array(base)) return py::reinterpret_borrow<py::object>(array);
+    array = base;
+  }
+}
+
+bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packed) {
+  const Api& api = Api::get();
+  if (!PyTuple_Check(shape.ptr()) || !api.PyArrayDescr_Check_(dtype.ptr()))
+    throw WrongType("a layout is a tuple and a dtype");
+  if (!is_array(value)) return false;
+  const auto* fields = py::detail::array_proxy(value.ptr());
+  if (fields->nd != PyTuple_GET_SIZE(shape.ptr())) return false;
+  for (int axis = 0; axis < fields->nd; ++axis) {
+    const Py_ssize_t size = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), axis));
+    if (size == -1 && PyErr_Occurred()) throw py::error_already_set();
+    if (size != fields->dimensions[axis]) return false;
+  }
+  return (!packed || fields->flags & Api::NPY_ARRAY_C_CONTIGUOUS_) &&
+         (fields->descr == dtype.ptr() || api.PyArray_EquivTypes_(fields->descr, dtype.ptr()));
+}
+
 py::object broadcast_to(py::handle value, py::handle sizes) {
   const Shape shape = shape_of(sizes);
   const ArrayRef array = array_of(value);

@@ -23,6 +23,12 @@ Shape shape_of(py::handle sequence);
 
 // An uninitialised C-ordered array of float32, float64, int64 or bool.
 py::object new_array(const Shape& shape, DType dtype);
+// An uninitialised C-ordered array with the shape and dtype of `array`.
+py::object new_array_like(py::handle array);
+// The array that holds the memory of `array`.
+py::object owner(py::handle array);
+// Whether `value` is an array of this shape (a tuple) and dtype and, if `packed`, in C order.
+bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packed);
 // A read-only view of `array`.
 py::object broadcast_to(py::handle array, py::handle shape);
 

@@ -6,6 +6,8 @@
 #include "../runtime/pool.h"
 #include "../runtime/shuffle.h"
 #include "arrays.h"
+#include "direct.h"
+#include "total.h"
 
 namespace tmlp {
 namespace {
@@ -165,6 +167,34 @@ void shuffle_vector(py::handle vector, uint64_t seed, uint64_t stream) {
   shuffle(reinterpret_cast<int64_t*>(array.data), array.count(), seed, stream);
 }
 
+// Returns None unless `values` holds floats or booleans in C order.
+py::object total_of(py::handle values) {
+  ArrayRef x;
+  if (!try_array(values, x) || !py::detail::check_flags(values.ptr(), py::array::c_style))
+    return py::none();
+  const Index count = x.count();
+  switch (x.dtype) {
+    case DType::kF32:
+      return py::float_(total(reinterpret_cast<const float*>(x.data), count));
+    case DType::kF64:
+      return py::float_(total(reinterpret_cast<const double*>(x.data), count));
+    case DType::kBool:
+      return py::float_(static_cast<double>(count - std::count(x.data, x.data + count, 0)));
+    default:
+      return py::none();
+  }
+}
+
+bool is_floats(py::handle value) {
+  ArrayRef array;
+  return try_array(value, array) && is_float(array.dtype);
+}
+
+bool can_read(py::handle value) {
+  ArrayRef array;
+  return try_array(value, array);
+}
+
 }  // namespace
 
 void define_eager_kernels(py::module_& module) {
@@ -175,26 +205,23 @@ void define_eager_kernels(py::module_& module) {
       }))
       .def_property_readonly("columns", [](const CsrHandle& self) { return self.csr.cols; })
       .def_readonly("arrays", &CsrHandle::arrays);
-  module.def("elementwise", elementwise);
-  module.def("matmul", matmul);
+  define_direct<elementwise>(module, "elementwise");
+  define_direct<matmul>(module, "matmul");
+  define_direct<reduce>(module, "reduce");
+  define_direct<all_finite>(module, "all_finite");
+  define_direct<softmax>(module, "softmax");
+  define_direct<check_labels>(module, "check_labels");
+  define_direct<total_of>(module, "total");
+  define_direct<broadcast_to>(module, "broadcast_to");
+  define_direct<owner>(module, "owner");
+  define_direct<has_layout>(module, "has_layout");
+  define_direct<is_floats>(module, "is_floats");
+  define_direct<can_read>(module, "can_read");
   module.def("sparse_matmul", sparse_matmul);
-  module.def("reduce", reduce);
-  module.def("all_finite", all_finite);
-  module.def("softmax", softmax);
-  module.def("check_labels", check_labels);
   module.def("uniform", uniform);
   module.def("shuffle", shuffle_vector);
-  module.def("broadcast_to", broadcast_to);
   module.def("address",
              [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
-  module.def("is_floats", [](py::handle value) {
-    ArrayRef array;
-    return try_array(value, array) && is_float(array.dtype);
-  });
-  module.def("can_read", [](py::handle value) {
-    ArrayRef array;
-    return try_array(value, array);
-  });
 }
 
 }  // namespace tmlp

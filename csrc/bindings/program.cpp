@@ -9,6 +9,7 @@
 #include "../runtime/pool.h"
 #include "../runtime/share.h"
 #include "arrays.h"
+#include "direct.h"
 
 namespace tmlp {
 namespace {
@@ -112,6 +113,7 @@ class PyProgram {
 
   void add_scatter(py::object batch) {
     add(batch, [&](Instruction& i) { build_transfer(i, Kernel::kScatter, array_of(batch)); });
+    outputs_.push_back(batch);
   }
 
   void add_host(py::function callback) {
@@ -130,7 +132,7 @@ class PyProgram {
     program_.vouch(instruction, is_finite);
   }
 
-  bool bind(const py::tuple& sources, py::object order, const py::tuple& sinks, Index first,
+  bool bind(const py::tuple& sources, py::handle order, const py::tuple& sinks, Index first,
             Index steps) {
     const Exclusive lock(busy_);
     sources_.resize(sources.size());
@@ -144,7 +146,8 @@ class PyProgram {
     const ArrayRef order_array = order.is_none() ? ArrayRef{} : array_of(order);
     if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps))
       return false;
-    bound_[0] = sources, bound_[1] = order, bound_[2] = sinks;
+    bound_[0] = sources, bound_[1] = py::reinterpret_borrow<py::object>(order), bound_[2] = sinks;
+    steps_ = steps;
     return true;
   }
 
@@ -155,19 +158,26 @@ class PyProgram {
     for (py::object& data : bound_) data = {};
   }
 
+  // Returns how many of the bound steps are done. It unbinds after the last.
   Index run(double seconds) {
     Index done = 0;
-    replay(true, [&](const Program::HostCall& host) { done = program_.run(seconds, host); });
+    replay(steps_ * program_.cycles() >= kCyclesWorthTheGil,
+           [&](const Program::HostCall& host) { done = program_.run(seconds, host); });
+    if (done == steps_) unbind();
     return done;
   }
 
-  // One step on whole inputs, in one call from Python.
+  // One step on whole inputs.
   bool step(const py::tuple& inputs, const py::tuple& sinks) {
-    if (!bind(inputs, py::none(), sinks, 0, 1)) return false;
-    replay(program_.cycles() >= kCyclesWorthTheGil,
-           [&](const Program::HostCall& host) { program_.run(0, host); });
-    unbind();
-    return true;
+    return bind(inputs, py::none(), sinks, 0, 1) && run(0) == 1;
+  }
+
+  // The same, with the outputs in a tuple of new arrays if `copy`. None if it could not bind.
+  py::object call(const py::tuple& inputs, bool copy) {
+    py::tuple results(copy ? outputs_.size() : 0);
+    for (size_t i = 0; i < results.size(); ++i)
+      PyTuple_SET_ITEM(results.ptr(), i, new_array_like(outputs_[i]).release().ptr());
+    return step(inputs, results) ? py::object(std::move(results)) : py::none();
   }
 
   std::vector<double> profile(int repeats) {
@@ -223,7 +233,8 @@ class PyProgram {
 
   Program program_;
   bool busy_ = false;
-  std::vector<py::object> kept_;
+  Index steps_ = 0;
+  std::vector<py::object> kept_, outputs_;
   std::map<size_t, py::object> attached_;  // each instruction's callback or sparse matrix
   py::object bound_[3];
   std::vector<ArrayRef> sources_, sinks_;
@@ -232,8 +243,8 @@ class PyProgram {
 }  // namespace
 
 void define_program(py::module_& module) {
-  py::class_<PyProgram>(module, "Program")
-      .def(py::init<>())
+  py::class_<PyProgram> program(module, "Program");
+  program.def(py::init<>())
       .def("add_chain", &PyProgram::add_chain)
       .def("add_matmul", &PyProgram::add_matmul)
       .def_static("depth_chunks",
@@ -251,12 +262,13 @@ void define_program(py::module_& module) {
       .def("add_host", &PyProgram::add_host)
       .def("replace_matrix", &PyProgram::replace_matrix)
       .def("vouch", &PyProgram::vouch)
-      .def("bind", &PyProgram::bind)
       .def("unbind", &PyProgram::unbind)
-      .def("run", &PyProgram::run)
-      .def("step", &PyProgram::step)
       .def("profile", &PyProgram::profile)
       .def("stages", &PyProgram::stages);
+  define_direct<&PyProgram::run>(program, "run");
+  define_direct<&PyProgram::bind>(program, "bind");
+  define_direct<&PyProgram::step>(program, "step");
+  define_direct<&PyProgram::call>(program, "call");
 }
 
 }  // namespace tmlp

@@ -11,13 +11,12 @@ from numpy.typing import DTypeLike
 
 from ..autograd import Tensor
 from ..autograd.tensor import wrap
+from ..kernels import door
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from .cache import Cache
 from .program import Source
 from .replay import COLLECT, DISCARD, Replay
-
-Call = tuple[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 RowLayout = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -33,16 +32,23 @@ class _Known(NamedTuple):
 
 
 class BatchLoop:
-    """Where a loop has got to, and what it has collected."""
+    """Passes of one function over the batches of some sources. It runs one pass at a time.
+
+    `checked` holds the replays whose guards have held since any Python code last ran that could
+    break one, and those run with no further check. Loops may share it. Whoever runs such code
+    between two passes, or changes the arguments, must clear it.
+    """
 
     def __init__(
         self,
+        cache: Cache,
+        function: Callable[..., Any],
         sources: Sequence[Source],
         dtypes: Sequence[DTypeLike],
         batch_size: int,
-        order: Array | None,
         collect: bool,
         on_progress: Callable[[int], None] | None,
+        checked: set[Replay],
     ) -> None:
         if not isinstance(batch_size, (int, np.integer)) or batch_size < 1:
             raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
@@ -52,156 +58,183 @@ class BatchLoop:
                 "there must be sources of one length, and a dtype for each, but there are "
                 f"{len(dtypes)} dtypes for the lengths {lengths}"
             )
-        self.order = None if order is None else _checked_order(order, lengths[0])
-        self.rows = lengths[0] if self.order is None else len(self.order)
-        if collect and not self.rows:
-            raise ValueError("there are no rows to collect results for")
-        self.purpose = COLLECT if collect else DISCARD
-        self.sources, self.dtypes, self.batch_size = sources, dtypes, int(batch_size)
-        self.start = 0  # the first row of the next batch
-        self._sinks: tuple[Array, ...] = ()
-        self._is_tuple = False
+        self.sources, self.dtypes, self.batch_size = tuple(sources), dtypes, int(batch_size)
+        self.length = lengths[0]
+        self._cache, self._function, self._checked = cache, function, checked
+        self._purpose = COLLECT if collect else DISCARD
         self._on_progress, self._reported = on_progress, time.monotonic()
+        self._replays: dict[int, Replay] = {}  # the last that ran, for each size of batch
+        self._sinks: tuple[Array, ...] = ()
+        self._sink_rows: list[RowLayout] = []
+        self._is_tuple = False
 
-    @property
-    def size(self) -> int:
-        """The rows of the next batch."""
-        return min(self.batch_size, self.rows - self.start)
+        # The present pass.
+        self._args: tuple[Any, ...] = ()
+        self._order: Array | None = None
+        self._rows = 0
+        self._start = self._size = 0  # the first row of the next batch, and how many it has
 
-    @property
-    def result(self) -> Any:
-        if self.purpose == DISCARD:
+    def run(self, args: tuple[Any, ...], order: Array | None, overwrite: bool = False) -> Any:
+        """One pass, in an `order` that `checked_order` would accept. It returns what it collects.
+
+        With `overwrite`, that may be in the very arrays that the last pass returned.
+        """
+        rows = self.length if order is None else len(order)
+        if rows != self._rows or not overwrite:
+            self._sinks = ()
+        self._args, self._order, self._rows, self._start = args, order, rows, 0
+        start, size = 0, self.batch_size
+        while start < rows:
+            self._size = size = size if size < rows - start else rows - start
+            replay = self._replays.get(size)
+            if replay not in self._checked or not self._sinks:
+                replay = self._find_replay(replay)
+            if replay is None:
+                start += size
+            else:
+                runner, steps = replay.take_runner(), (rows - start) // size
+                done = runner.run_batches(
+                    self.sources, order, start, steps, self._sinks, self._should_stop
+                )
+                replay.give_back(runner)
+                replay.replays += done
+                start += done * size
+            self._start = start
+            if start < rows:
+                self._report(start)
+        self._order = None
+        if self._purpose == DISCARD:
             return None
+        if not rows:
+            raise ValueError("there are no rows to collect results for")
         return self._sinks if self._is_tuple else self._sinks[0]
 
-    def repeat(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-        """Run the batches of the current size as an earlier loop did, if its guard still holds."""
-        size = self.size
-        remembered = cache.loops.get(self._layout(size))
-        replay = remembered() if remembered else None
-        if replay is None:
-            return False
-        blank: Call = self.purpose, function, (*args, *replay.loop.blank_batch), {}
-        if type(replay.guard(*blank)) is not tuple:
-            return False
-        cache.latest = replay
-        self._run_compiled(replay, blank, size)
-        return True
+    def _find_replay(self, last: Replay | None) -> Replay | None:
+        """A Replay for all the batches of this size. If there is none, Python runs the next one."""
+        replay = last or self._cache.recall_loop(self._layout())
+        if replay is None or not self._holds(replay):
+            self._checked.clear()
+            if (replay := self._search()) is None:
+                return None
+        self._cache.latest = self._replays[self._size] = replay
+        self._checked.add(replay)
+        self._open_sinks(replay.loop.rows, replay.loop.is_tuple)
+        return replay
 
-    def advance(self, cache: Cache, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        """Run the next batch, and as many more as its program can do without Python."""
+    def _holds(self, replay: Replay) -> bool:
+        args = *self._args, *(replay.loop.blank_batch or self._blank_batch())
+        return type(replay.guard(self._purpose, self._function, args, {})) is tuple
+
+    def _search(self) -> Replay | None:
+        """As `_find_replay`, among all the function's replays."""
+        cache, purpose, function = self._cache, self._purpose, self._function
+        door.read(np.empty(0), "it runs a loop over batches")
+        if cache.must_run_eagerly():
+            self._collect(function(*self._args, *self._batch()))
+            return None
         if any(dtype is None for dtype in self.dtypes):
             raise ValueError("name a dtype for each source: programs are shared among sources")
         blank_batch = self._blank_batch()
-        blank: Call = self.purpose, function, (*args, *blank_batch), {}
-        shelf, replay, _ = cache.find(*blank)
+        shelf, replay, _ = cache.find(purpose, function, (*self._args, *blank_batch), {})
         if replay is not None and not replay.needs_python:
             runner = replay.take_runner()
             result = replay.build([wrap(output) for output in runner.outputs])
             replay.give_back(runner)
-            rows = self._row_layouts(result) if self.purpose == COLLECT else []
+            rows = self._row_layouts(result) if purpose == COLLECT else []
             is_dense = not any(isinstance(source, SparseRows) for source in self.sources)
             replay.loop = _Known(blank_batch if is_dense else [], rows, isinstance(result, tuple))
             if is_dense:  # a sparse batch would keep its data set alive
-                cache.remember_loop(self._layout(self.size), replay)
-            self._run_compiled(replay, blank, self.size)
-            return
-        batch = self.batch()
-        call: Call = self.purpose, function, (*args, *batch), {}
+                cache.remember_loop(self._layout(), replay)
+            return replay
+        batch = self._batch()
+        args = *self._args, *batch
         if replay is None:
-            self.finish_step(cache.run_for_real(shelf, *call, batch))
+            self._collect(cache.run_for_real(shelf, purpose, function, args, {}, batch))
         else:
-            self.finish_step(replay.run(*replay.guard(*call)))
+            self._collect(replay.run(*replay.guard(purpose, function, args, {})))
+        return None
 
-    def _layout(self, size: int) -> tuple[Any, ...]:
-        return size, *self.dtypes, *[(type(source), source.shape[1:]) for source in self.sources]
+    def _layout(self) -> tuple[Any, ...]:
+        kinds = [(type(source), source.shape[1:]) for source in self.sources]
+        return self._size, *self.dtypes, *kinds
 
     def _blank_batch(self) -> list[Any]:
         """Enough of the next batch for a guard, which looks at no values."""
-        size = self.size
         return [
-            source[:size]
+            source[: self._size]
             if isinstance(source, SparseRows)
-            else wrap(np.empty((size, *source.shape[1:]), dtype))
+            else wrap(np.empty((self._size, *source.shape[1:]), dtype))
             for source, dtype in zip(self.sources, self.dtypes, strict=True)
         ]
 
-    def batch(self) -> list[Any]:
-        rows: Any = slice(self.start, self.start + self.size)
-        rows = rows if self.order is None else self.order[rows]
+    def _batch(self) -> list[Any]:
+        rows: Any = slice(self._start, self._start + self._size)
+        rows = rows if self._order is None else self._order[rows]
         return [
             source[rows] if isinstance(source, SparseRows) else Tensor(source[rows], dtype=dtype)
             for source, dtype in zip(self.sources, self.dtypes, strict=True)
         ]
 
-    def finish_step(self, result: Any) -> None:
+    def _collect(self, result: Any) -> None:
         """Take the result of a step that Python ran."""
-        if self.purpose == COLLECT:
+        if self._purpose == COLLECT:
             self._open_sinks(self._row_layouts(result), isinstance(result, tuple))
             for sink, part in zip(self._sinks, _parts(result), strict=True):
-                sink[self.start : self.start + self.size] = part._array
-        self._advance(self.start + self.size)
-
-    def _run_compiled(self, replay: Replay, blank: Call, size: int) -> None:
-        """Run all the batches of this size."""
-        start = self.start
-        self._open_sinks(replay.loop.rows, replay.loop.is_tuple)
-
-        def should_stop(done: int) -> bool:
-            replay.replays += done - (self.start - start) // size
-            # The caller hears of progress between two steps, and may change what was guarded.
-            return self._advance(start + done * size) and type(replay.guard(*blank)) is not tuple
-
-        runner, steps = replay.take_runner(), (self.rows - start) // size
-        runner.run_batches(self.sources, self.order, start, steps, self._sinks, should_stop)
-        replay.give_back(runner)
+                sink[self._start : self._start + self._size] = part._array
 
     def _row_layouts(self, result: Any) -> list[RowLayout]:
         parts = _parts(result)
         if not all(isinstance(part, Tensor) for part in parts):
             raise TypeError("to be collected, a result must be a Tensor or a tuple of Tensors")
-        if any(part.shape[:1] != (self.size,) for part in parts):
+        if any(part.shape[:1] != (self._size,) for part in parts):
             raise ValueError(
-                f"to be collected, the results of a batch of {self.size} rows must have as many, "
+                f"to be collected, the results of a batch of {self._size} rows must have as many, "
                 f"but have the shapes {[part.shape for part in parts]}"
             )
         return [(part.shape[1:], part.dtype) for part in parts]
 
     def _open_sinks(self, rows: list[RowLayout], is_tuple: bool) -> None:
         """At the first step, make room for the results of all. Later ones must agree with it."""
-        if self.start == 0:
-            self._sinks = tuple([np.empty((self.rows, *shape), dtype) for shape, dtype in rows])
-            self._is_tuple = is_tuple
-        elif rows != (expected := [(sink.shape[1:], sink.dtype) for sink in self._sinks]):
+        if self._start == 0:
+            if rows != self._sink_rows or not self._sinks:
+                self._sinks = tuple([np.empty((self._rows, *row), dtype) for row, dtype in rows])
+            self._sink_rows, self._is_tuple = rows, is_tuple
+        elif rows != self._sink_rows:
             raise ValueError(
                 f"to be collected, the rows of every batch's results must have the shapes and "
-                f"dtypes {expected}, not {rows}"
+                f"dtypes {self._sink_rows}, not {rows}"
             )
 
-    def _advance(self, start: int) -> bool:
-        """Move on. Return whether the caller was told, and may have acted, with more to come."""
-        self.start = start
-        if self._on_progress is None:
-            return False
-        now = time.monotonic()
+    def _should_stop(self, done: int) -> bool:
+        """Between two compiled steps: whether the caller, told of them, has broken the guard."""
+        told = self._report(self._start + done * self._size)
+        return told and not self._holds(self._replays[self._size])
+
+    def _report(self, rows_done: int) -> bool:
+        """Tell the caller of the progress in mid-pass, if it is time. Return whether it was."""
         # Compiled steps come back a little sooner or later than the period.
-        if start < self.rows and now - self._reported < _REPORT_SECONDS / 2:
+        if self._on_progress is None or time.monotonic() - self._reported < _REPORT_SECONDS / 2:
             return False
-        self._reported = now
-        self._on_progress(-(-start // self.batch_size))
-        return start < self.rows
+        self._reported = time.monotonic()
+        self._checked.clear()
+        self._on_progress(rows_done // self.batch_size)
+        return True
 
 
 def _parts(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _checked_order(order: Any, length: int) -> Array:
+def checked_order(order: Any, rows: int, name: str) -> Array:
+    """`order` as a contiguous int64 vector of numbers in `range(rows)`."""
     order = np.asarray(order)
     if order.ndim != 1 or (order.size and order.dtype.kind not in "iu"):
-        raise ValueError(f"order must be a vector of row numbers, not {order.dtype} {order.shape}")
+        raise ValueError(f"{name} must give a list of row numbers, not {order!r:.60}")
     order = np.ascontiguousarray(order, np.int64)
     # As unsigned numbers the negative ones are huge, so one pass finds both faults.
-    if order.size and order.view(np.uint64).max() >= length:
-        raise ValueError(f"order must hold row numbers from 0 to {length - 1}")
+    if order.size and order.view(np.uint64).max() >= rows:
+        raise ValueError(
+            f"{name} gave rows from {order.min()} to {order.max()}, "
+            f"but the rows are 0 to {rows - 1}"
+        )
     return order

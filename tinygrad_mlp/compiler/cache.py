@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Tensor, modes
+from ..kernels import door
 from ..kernels.sparse import SparseRows
 from . import known
 from .replay import Replay, capture
@@ -59,7 +61,7 @@ class Cache:
         self.captures = 0
         self.latest: Replay | None = None  # what the last call used or made
         self.reason = "it has not been called yet"  # why there is no `latest`
-        self.loops: dict[Hashable, weakref.ref[Replay]] = {}  # the last, by the batches' layout
+        self._loops: dict[Hashable, weakref.ref[Replay]] = {}  # the last, by the batches' layout
         self._shelves: dict[Hashable, Shelf] = {}  # the least recently used first
 
     def find(
@@ -109,10 +111,25 @@ class Cache:
             ]
         return result
 
+    def must_run_eagerly(self) -> bool:
+        if door.recorder.get() is not None:  # the capture of an outer call sees this one too
+            return True
+        if os.environ.get("TINYGRAD_MLP_JIT") == "0":
+            self.note_eager("TINYGRAD_MLP_JIT is 0")
+        elif modes.observer.get() is not None or modes.layer_watcher.get() is not None:
+            self.note_eager("it is being watched, as by detect_anomaly or summary")
+        else:
+            return False
+        return True
+
     def remember_loop(self, layout: Hashable, replay: Replay) -> None:
-        if len(self.loops) >= MAX_SIGNATURES:
-            self.loops = {}
-        self.loops[layout] = weakref.ref(replay)
+        if len(self._loops) >= MAX_SIGNATURES:
+            self._loops = {}
+        self._loops[layout] = weakref.ref(replay)
+
+    def recall_loop(self, layout: Hashable) -> Replay | None:
+        remembered = self._loops.get(layout)
+        return remembered() if remembered else None
 
     def note_eager(self, reason: str) -> None:
         self.latest, self.reason = None, reason

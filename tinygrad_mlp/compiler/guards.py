@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from .known import same_value
@@ -62,11 +62,12 @@ class GuardWriter:
     def finish(self, result: str) -> Guard:
         """The function that returns `result` when every condition holds."""
         body = "\n        ".join([*self.lines, f"return {result}"])
-        exec(_compiled(_SOURCE.format(body)), self._constants)
-        return self._constants.pop("guard")  # left among its own globals, it would form a cycle
+        # Python tunes code to the globals that it runs with, so each guard has its own copy.
+        return FunctionType(_compiled(_SOURCE.format(body)).replace(), self._constants)
 
 
 @lru_cache(maxsize=32)
 def _compiled(source: str) -> CodeType:
     """Captures that differ only in shapes or values have the same source."""
-    return compile(source, "<tinygrad_mlp guard>", "exec")
+    module = compile(source, "<tinygrad_mlp guard>", "exec")
+    return next(each for each in module.co_consts if isinstance(each, CodeType))

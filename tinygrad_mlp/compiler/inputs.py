@@ -15,7 +15,7 @@ import numpy as np
 
 from ..autograd import Tensor
 from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, owner
+from ..kernels.storage import Array, has_layout, owner
 from .arrays import PLAIN_ARRAYS, WatchedArray
 from .reach import Found, Reach, Refusal
 from .tape import Tape
@@ -105,13 +105,15 @@ def _guard_state(reach: Reach, found: Found) -> None:
 def _guard_shape(reach: Reach, found: Found, is_input: bool) -> None:
     guards, value = reach.guards, found.value
     name = guards.bind(input_expression(found))
-    conditions = [f"{name}.shape == {guards.constant(value.shape)}"]
+    shape = guards.constant(value.shape)
+    if isinstance(value, SparseRows):
+        conditions = [f"{name}.shape == {shape}"]
+    else:
+        packed = is_input and isinstance(value, Tensor)  # the order of a sum depends on the layout
+        layout = f"{name}, {shape}, {guards.constant(value.dtype)}, {packed}"
+        conditions = [f"{guards.constant(has_layout)}({layout})"]
     if type(value) is WatchedArray:
         conditions.insert(0, f"type({name}) in {guards.constant(PLAIN_ARRAYS)}")
-    if not isinstance(value, SparseRows):
-        conditions.append(f"{name}.dtype == {guards.constant(value.dtype)}")
-    if is_input and isinstance(value, Tensor):  # the order of a sum depends on the layout
-        conditions.append(f"{name}.flags.c_contiguous")
     guards.require(" and ".join(conditions), found.path)
 
 

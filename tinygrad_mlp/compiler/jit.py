@@ -9,23 +9,19 @@ cache.py    which replay fits a call, and when to capture another
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd import modes
-from ..kernels import door
 from ..kernels.storage import Array
 from . import known
-from .batches import BatchLoop
+from .batches import BatchLoop, checked_order
 from .cache import Cache
 from .program import Profile, Program, Source
-from .replay import CALL
+from .replay import CALL, Replay
 
 
 def jit(function: Callable[..., Any]) -> Jitted:
@@ -54,7 +50,7 @@ class Jitted:
             verdict = replay.guard(CALL, function, args, kwargs)
             if type(verdict) is tuple:
                 return replay.run(*verdict)
-        if self._must_run_eagerly():
+        if cache.must_run_eagerly():
             return function(*args, **kwargs)
         shelf, replay, verdict = cache.find(CALL, function, args, kwargs)
         if replay is not None:
@@ -79,28 +75,25 @@ class Jitted:
         of Tensors, with a row for each of the batch's, and they come back joined, as NumPy arrays.
         `on_progress(steps_done)` is called between two steps, every 50 ms or so, and at the end.
         """
-        loop = BatchLoop(sources, dtypes, batch_size, order, collect, on_progress)
-        function, cache, leading = self._function, self._cache, (*self._bound, *args)
-        while loop.start < loop.rows:
-            if loop.repeat(cache, function, leading):
-                continue
-            door.read(np.empty(0), "it runs a loop over batches")
-            if self._must_run_eagerly():
-                loop.finish_step(function(*leading, *loop.batch()))
-            else:
-                loop.advance(cache, function, leading)
-        return loop.result
+        loop = self._loop(sources, dtypes, batch_size, collect, on_progress, set())
+        order = None if order is None else checked_order(order, loop.length, "order")
+        result = loop.run((*self._bound, *args), order)
+        if on_progress is not None and (rows := loop.length if order is None else len(order)):
+            on_progress(-(-rows // loop.batch_size))
+        return result
 
-    def _must_run_eagerly(self) -> bool:
-        if door.recorder.get() is not None:  # the capture of an outer call sees this one too
-            return True
-        if os.environ.get("TINYGRAD_MLP_JIT") == "0":
-            self._cache.note_eager("TINYGRAD_MLP_JIT is 0")
-        elif modes.observer.get() is not None or modes.layer_watcher.get() is not None:
-            self._cache.note_eager("it is being watched, as by detect_anomaly or summary")
-        else:
-            return False
-        return True
+    def _loop(
+        self,
+        sources: Sequence[Source],
+        dtypes: Sequence[DTypeLike],
+        batch_size: int,
+        collect: bool,
+        on_progress: Callable[[int], None] | None,
+        checked: set[Replay],
+    ) -> BatchLoop:
+        """For a caller that makes many passes over the same sources."""
+        batches = sources, dtypes, batch_size
+        return BatchLoop(self._cache, self._function, *batches, collect, on_progress, checked)
 
     @property
     def program(self) -> Program | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..kernels import door
 from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, clock, note_writes, write_key
+from ..kernels.storage import Array, clock, clock_of, note_writes
 from .chains import keep_in_registers, use_compound_ops
 from .fusion import fuse
 from .ir import Graph
@@ -99,19 +99,20 @@ class Runner:
         self.outputs = lowered.outputs  # the next run overwrites them
         written = [buffer.array for buffer in graph.write_counts()]
         self._written_state = [array for array in written if array is not None]
-        self._write_keys = tuple(map(write_key, self._written_state))
+        self._clocks = tuple(map(clock_of, self._written_state))
 
-    def run(self, inputs: Sequence[Source]) -> None:
-        """One step, on inputs of the captured shapes."""
+    def run(self, inputs: Sequence[Source], copy: bool = False) -> Any:
+        """One step, on inputs of the captured shapes. With `copy`, it returns new arrays."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
         if self._vouched_at != clock.now and self._steady_weights:
             self._vouch()
         try:
-            if not self._native.step(arrays, ()):
-                self._native.step(self._converted(self._arrays(inputs)), ())
+            if (outputs := self._native.call(arrays, copy)) is None:
+                return self._native.call(self._converted(self._arrays(inputs)), copy)
+            return outputs
         finally:
-            if self._write_keys:
-                note_writes(*self._write_keys)
+            if self._clocks:
+                note_writes(self._clocks)
 
     def run_batches(
         self,
@@ -121,30 +122,30 @@ class Runner:
         steps: int,
         sinks: tuple[Array, ...] = (),
         should_stop: Callable[[int], bool] | None = None,
-    ) -> None:
-        """Run `steps` steps. Every 50 ms and at the end, `should_stop` hears how many are done.
+    ) -> int:
+        """Run `steps` steps, or until `should_stop(done)`, asked every 50 ms. Return how many ran.
 
         With batches of B rows, step i takes the rows `order[start + i * B :][:B]` of each source
         (consecutive rows, without an order), and copies output j to `sinks[j][start + i * B :]`.
         """
-        arrays = self._arrays(sources)
+        arrays = self._arrays(sources) if self._sparse_inputs else tuple(sources)
         done = 0
         try:
             bound = self._native.bind(arrays, order, sinks, start, steps)
-            while done < steps:
-                if self._vouched_at != clock.now and self._steady_weights:
+            while done < steps and not (done and should_stop and should_stop(done)):
+                if self._steady_weights and self._vouched_at != clock.now:
                     self._vouch()
-                if self._write_keys:
-                    note_writes(*self._write_keys)
+                if self._clocks:
+                    note_writes(self._clocks)
                 if bound:
                     done = self._native.run(_SLICE_SECONDS)
                 else:
-                    self._run_numpy_batch(arrays, order, start, done, sinks)
+                    self._run_numpy_batch(self._arrays(sources), order, start, done, sinks)
                     done += 1
-                if should_stop is not None and should_stop(done):
-                    break
+            return done
         finally:
-            self._native.unbind()
+            if done < steps:  # the last step unbinds
+                self._native.unbind()
 
     def profile(self, inputs: Sequence[Source], repeats: int = 100) -> Profile:
         """Time each instruction over `repeats` steps, and then put the state back as it was.

@@ -13,7 +13,7 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..autograd.tensor import wrap
 from ..kernels import door
-from ..kernels.storage import note_writes, owner, write_key
+from ..kernels.storage import clock_of, note_writes, owner
 from .arrays import unwatched, watched
 from .inputs import array_of, choose_inputs, input_expression
 from .program import Program, Runner
@@ -129,23 +129,20 @@ class Replay:
     def run(self, inputs: Sequence[Any], tensors: Sequence[Tensor]) -> Any:
         self.replays += 1
         runner = self.take_runner()
-        if self._lent:
-            runner = self._runner_to_lend_from(runner, tensors)
-        runner.run(inputs)
-        if self._is_one_tensor:  # as for a prediction, where each Python call counts
-            result = wrap(runner.outputs[0].copy())
-            self._idle.append(runner)
-            return result
         if lent := self._lent:
+            runner = self._runner_to_lend_from(runner, tensors)
+            runner.run(inputs)
             arrays = [x.view() if i in lent else x.copy() for i, x in enumerate(runner.outputs)]
         else:
-            arrays = [*map(np.ndarray.copy, runner.outputs)]
+            arrays = runner.run(inputs, True)
         self._idle.append(runner)
+        if self._is_one_tensor:  # as for a prediction, where each Python call counts
+            return wrap(arrays[0])
         made = as_tensors(arrays, self._logits)
         if self._has_effects:
             for target, source in self._copied_back:
                 np.copyto(inputs[target], arrays[source])
-                note_writes(write_key(inputs[target]))
+                note_writes([clock_of(inputs[target])])
             for tensor, (slot, recipe) in zip(tensors, self._effects):  # noqa: B905 (`strict` is slow)
                 setattr(tensor, slot, recipe(made))
         return self.build(made)

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from .extension import native
 from .sparse import SparseRows
-from .storage import Array, note_writes, owner, write_key
+from .storage import Array, clock_of, note_writes, owner
 
 Operand = Array | float
 Shape = tuple[int, ...]
@@ -95,7 +95,7 @@ def update(target: Array, op: str, *operands: Operand) -> None:
         else:
             host_update(np.copyto, target, astype(value, target.dtype))
         return
-    note_writes(write_key(target))
+    note_writes((clock_of(target),))
     if (listener := recorder.get()) is not None:
         listener.record("elementwise", operands, target, op=op, in_place=True)
 
@@ -256,7 +256,7 @@ def host(function: Callable[..., Any], *operands: Operand) -> Array:
 def host_update(function: Callable[..., Any], target: Array, *operands: Operand) -> None:
     """As `host`, for a `function(target, *operands)` that writes into `target`."""
     function(target, *operands)
-    note_writes(write_key(target))
+    note_writes((clock_of(target),))
     if (listener := recorder.get()) is not None:
         listener.record("host", operands, target, function=function, in_place=True)
 
@@ -283,6 +283,12 @@ def all_finite(x: Array) -> bool:
     if answer is None:  # NaN wins both, and an infinity wins one
         return x.dtype.kind != "f" or x.size == 0 or bool(np.isfinite([x.min(), x.max()]).all())
     return answer
+
+
+def total(x: Array) -> float:
+    """The sum, in float64, of an array that has left the engine, such as each row's loss."""
+    answer = native.total(x)
+    return float(np.add.reduce(x, None, np.float64)) if answer is None else answer
 
 
 def shuffle(order: Array, seed: int, stream: int) -> None:

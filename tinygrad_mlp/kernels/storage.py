@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,25 @@ Array = NDArray[Any]
 
 CACHE_LINE = 64
 
+
+class Clock:
+    """`now` is the time of a write in place. Times are counts, which only grow."""
+
+    __slots__ = ("now",)
+
+    def __init__(self) -> None:
+        self.now = 0
+
+
+clock = Clock()  # it advances at every write, to any storage
 _ticks = itertools.count(1)
-_last_write: dict[int, int] = {}
+_clocks: dict[int, Clock] = {}  # one for each storage that has been written, by its id
 _exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
-
-class clock:
-    """`clock.now` advances at every write in place, to any storage."""
-
-    now = 0
-
-
-def owner(array: Array) -> Array:
-    """The array that holds the memory of `array`. All views of one storage have the same."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+# The array that holds the memory of an array. All views of one storage have the same.
+owner: Callable[[Array], Array] = native.owner
+# `has_layout(array, shape, dtype, packed)`. With `packed`, the array must be in C order too.
+has_layout: Callable[[Any, tuple[int, ...], np.dtype[Any], bool], bool] = native.has_layout
 
 
 def address(array: Array) -> int:
@@ -36,26 +40,26 @@ def address(array: Array) -> int:
     return native.address(array)
 
 
-def write_key(array: Array) -> int:
-    """The name of the storage of `array` in `note_writes`, for as long as that storage lives."""
-    storage = owner(array)
-    key = id(storage)
-    if key not in _last_write:
-        _last_write[key] = 0
-        weakref.finalize(storage, _last_write.pop, key, None).atexit = False
-    return key
+def clock_of(array: Array) -> Clock:
+    """When the storage of `array` was last written, as `note_writes` keeps it."""
+    key = id(owner(array))
+    if (found := _clocks.get(key)) is None:
+        found = _clocks.setdefault(key, Clock())
+        weakref.finalize(owner(array), _clocks.pop, key, None).atexit = False
+    return found
 
 
-def note_writes(*keys: int) -> None:
-    """Stamp storages as written just now."""
+def note_writes(clocks: Iterable[Clock]) -> None:
+    """Stamp the storages of these clocks as written just now."""
     clock.now = now = next(_ticks)
-    for key in keys:
-        _last_write[key] = now
+    for each in clocks:
+        each.now = now
 
 
 def written_since(array: Array, time: int) -> bool:
     """Whether the storage of `array` was written in place after `clock.now` read `time`."""
-    return _last_write.get(id(owner(array)), 0) > time
+    found = _clocks.get(id(owner(array)))
+    return found is not None and found.now > time
 
 
 def expose(array: Array) -> Array:

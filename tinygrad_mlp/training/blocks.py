@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..compiler import Jitted
+from ..compiler.batches import BatchLoop
+from ..compiler.replay import Replay
 from ..kernels.storage import Array
 from .sources import Deferred, rows_per_block
 
 
-class Block(NamedTuple):
+@dataclass(eq=False)
+class Block:
     """Consecutive batches of `sources`, whose rows are taken in `order`."""
 
     sources: list[Any]  # arrays, SparseRows or, until `converted`, Deferred
@@ -21,13 +25,10 @@ class Block(NamedTuple):
     batch_size: int
     weighted: bool = False  # whether the last source holds a weight for each row
 
-    @property
-    def rows(self) -> int:
-        return len(self.sources[0] if self.order is None else self.order)
-
-    @property
-    def steps(self) -> int:
-        return -(-self.rows // self.batch_size)
+    def __post_init__(self) -> None:
+        self.rows = len(self.sources[0] if self.order is None else self.order)
+        self.steps = -(-self.rows // self.batch_size)
+        self.is_deferred = Deferred in map(type, self.sources)
 
     def total_weight(self) -> float:
         if not self.weighted:
@@ -35,30 +36,25 @@ class Block(NamedTuple):
         weights = np.asarray(self.sources[-1])
         return float((weights if self.order is None else weights[self.order]).sum(dtype=np.float64))
 
+    def in_order(self, order: Array) -> Block:
+        return Block(self.sources, self.dtypes, order, self.batch_size, self.weighted)
+
     def cut(self, rows: int) -> tuple[Block, Block | None]:
         """The first `rows` rows, and the rest if there are any."""
         if rows >= self.rows:
             return self, None
         order = np.arange(self.rows) if self.order is None else self.order
-        return self._replace(order=order[:rows]), self._replace(order=order[rows:])
+        return self.in_order(order[:rows]), self.in_order(order[rows:])
 
-    def run(
-        self, step: Jitted, args: tuple[Any, ...], on_progress: Callable[[int], None] | None = None
-    ) -> Any:
-        """Call `step(*args, *batch)` on each batch, and join its results, which go by row."""
-        return step.over_batches(
-            self.sources,
-            self.dtypes,
-            self.batch_size,
-            order=self.order,
-            args=args,
-            collect=True,
-            on_progress=on_progress,
-        )
+    def loop(
+        self, step: Jitted, checked: set[Replay], on_progress: Callable[[int], None] | None = None
+    ) -> BatchLoop:
+        """The loop that calls `step(*args, *batch)` on each batch, and joins its results by row."""
+        return step._loop(self.sources, self.dtypes, self.batch_size, True, on_progress, checked)
 
     def converted(self) -> Iterable[Block]:
         """The same batches with no `Deferred` source, in blocks that are small enough to copy."""
-        return self._in_pieces() if Deferred in map(type, self.sources) else (self,)
+        return self._in_pieces() if self.is_deferred else (self,)
 
     def _in_pieces(self) -> Iterator[Block]:
         limits = [rows_per_block(s.shape) for s in self.sources if isinstance(s, Deferred)]
@@ -66,7 +62,7 @@ class Block(NamedTuple):
         order = np.arange(self.rows) if self.order is None else self.order
         for start in range(0, len(order), rows):
             sources = [s[order[start : start + rows]] for s in self.sources]
-            yield self._replace(sources=sources, order=None)
+            yield Block(sources, self.dtypes, None, self.batch_size, self.weighted)
 
 
 def join(pieces: list[tuple[Array, ...]]) -> tuple[Array, ...]:

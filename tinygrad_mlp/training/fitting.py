@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..compiler.batches import checked_order
+from ..compiler.replay import Replay
 from ..kernels import door
 from ..kernels.storage import Array
 from ..optim import LBFGS, ReduceLROnPlateau
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
 
 RowOrder = Callable[[int], Any]
 
+# Short epochs come up for air as often as a long one does: for the bar, and to check the guards.
+_PAUSE_SECONDS = 0.05
+
 
 @dataclass
 class Fitting:
@@ -32,6 +38,9 @@ class Fitting:
 
     A check sums up the steps since the last one, validates, extends the history and calls the
     callbacks. There is one after each epoch, or every `validate_every` steps, and one at the end.
+
+    The guards of the compiled steps cost more than a small step does. So they are `checked` again
+    only after the user's code has run, and at each pause, in case another thread changed the model.
     """
 
     trainer: Trainer
@@ -52,19 +61,25 @@ class Fitting:
         self.first_step = trainer.steps_done
         self.last_epoch = trainer.epochs_done + (self.epochs or math.inf)
         self.last_step = trainer.steps_done + (self.max_steps or math.inf)
-        self.tally = Tally(trainer.objective)
+        self.checked: set[Replay] = set()
+        self.pause_at = monotonic() + _PAUSE_SECONDS
+        self.running: tuple[int, int, int] | None = None  # where a block began, and its batch size
         self.bar = self._bar() if self.verbose else None
         self.lr: dict[str, float] = {}
         trainer.stop_training = False
         trainer.optimizer.zero_grad()
         for callback in self.callbacks:
             callback.on_train_begin(trainer)
+        self.tally = Tally(trainer.objective, self.checked, self._advance)
+        if self.validation is not None:
+            self.val_tally = Tally(trainer.objective, self.checked, prefix="val_")
         try:
             while trainer.epochs_done < self.last_epoch and not self._stopped():
                 self._run_epoch()
             self._check()
             check_weights(trainer.optimizer.parameters, self.epoch, trainer.steps_done)
         finally:
+            del self.tally  # it refers back to `self`, and the cycle would keep the data alive
             trainer.optimizer.zero_grad()
             if self.bar is not None:
                 self.bar.close(trainer.steps_done, self.epoch, trainer.logs)
@@ -103,6 +118,7 @@ class Fitting:
             and not isinstance(schedule, ReduceLROnPlateau)
         ):
             schedule.step()
+            self.checked.clear()
         if self.validate_every is None or self._check_is_due():
             self._check()
 
@@ -122,15 +138,15 @@ class Fitting:
         trainer = self.trainer
         if isinstance(data, Stream):
             trainer.epoch_rows = 0  # unknown
-            return iter(data)
-        order = data.order
+            return data.converted()
+        block = data
         if self.row_order is not None:
-            chosen = _checked_order(self.row_order(trainer.epochs_done), data.rows)
-            order = chosen if order is None else order[chosen]
+            chosen = self._chosen_rows(self.row_order, data.rows)
+            block = data.in_order(chosen if data.order is None else data.order[chosen])
         elif self.shuffle and data.steps > 1:
-            order = np.arange(data.rows) if order is None else order.copy()
+            order = np.arange(data.rows) if data.order is None else data.order.copy()
             door.shuffle(order, trainer.seed, self.epoch)  # so resuming needs only the seed
-        block = data if order is data.order else data._replace(order=order)
+            block = data.in_order(order)
         if trainer.epoch_rows != block.rows:
             trainer.rows_done, trainer.epoch_rows = 0, block.rows
         if trainer.rows_done:  # the last fit ended in mid-epoch
@@ -138,41 +154,56 @@ class Fitting:
             trainer.rows_done = trainer.epoch_rows - block.rows
         return block.converted()
 
+    def _chosen_rows(self, row_order: RowOrder, rows: int) -> Array:
+        order = checked_order(row_order(self.trainer.epochs_done), rows, "row_order")
+        self.checked.clear()
+        if len(order) == 0:
+            raise ValueError("row_order must give a list of row numbers, not an empty one")
+        return order
+
     def _train(self, block: Block) -> None:
-        trainer = self.trainer
+        trainer, tally = self.trainer, self.tally
         steps_before, rows_before = trainer.steps_done, trainer.rows_done
-
-        def advance(steps: int) -> None:
-            trainer.steps_done = steps_before + steps
-            trainer.rows_done = rows_before + min(steps * block.batch_size, block.rows)
-            self._show()
-
-        if trainer.schedule is not None and not self.tally.pieces:
+        self.running = steps_before, rows_before, block.batch_size
+        if trainer.schedule is not None and not tally.pieces:
             self.lr = {"lr": trainer.schedule.optimizer.lr}
-        update = trainer.optimizer, trainer.schedule, trainer.clip_norm, trainer.clip_value
-        args = trainer.model, trainer.objective, self.penalty, trainer._bystanders, *update
-        columns = block.run(trainer._compiled.train, (*args, block.weighted), advance)
-        self.tally.add(columns, block.weighted)
-        losses, task = columns[0], trainer.objective.task
+        args = (
+            trainer.model, trainer.objective, self.penalty, trainer._bystanders, trainer.optimizer,
+            trainer.schedule, trainer.clip_norm, trainer.clip_value, block.weighted,
+        )  # fmt: skip
+        losses = tally.add(trainer._compiled.train, block, args)
+        trainer.steps_done, trainer.rows_done = steps_before + block.steps, rows_before + block.rows
+        if monotonic() >= self.pause_at:
+            self._pause()
         if steps_before == self.first_step:
-            self.limit = loss_limit(task, float(losses[: block.batch_size].max()))
-        if not abs(self.tally.loss) < self.limit:
-            target = np.asarray(block.sources[-1 - block.weighted])
+            self.limit = loss_limit(trainer.objective.task, float(losses[: block.batch_size].max()))
+        if not abs(tally.loss) < self.limit:
+            task, target = trainer.objective.task, np.asarray(block.sources[-1 - block.weighted])
             if (row := first_runaway(losses, self.limit, task, target)) is not None:
                 self._diverge(losses[row], steps_before + row // block.batch_size + 1)
+
+    def _advance(self, steps: int) -> None:
+        """In the middle of a block, of which `steps` are done."""
+        if self.running is not None:
+            steps_before, rows_before, batch_size = self.running
+            self.trainer.steps_done = steps_before + steps
+            self.trainer.rows_done = rows_before + steps * batch_size
+        self._pause()
 
     def _search(self, optimizer: LBFGS) -> None:
         """For L-BFGS an epoch is one step, which goes over the whole data many times."""
         trainer, data = self.trainer, self.data
         assert isinstance(data, Block)
         total = data.total_weight()
+        self.running = None  # its batches are not steps
         args = trainer.model, trainer.objective, self.penalty, total, data.weighted
 
         def loss_with_gradient() -> float:
-            self.tally = Tally(trainer.objective)
+            self.checked.clear()  # the search sets `.grad`s
+            self.tally.clear()
             for block in data.converted():
-                self.tally.add(block.run(trainer._compiled.gradient, args), data.weighted)
-            self._show()
+                self.tally.add(trainer._compiled.gradient, block, args)
+            self._pause()
             return self.tally.loss
 
         # The last point that was tried is not always the one that was kept.
@@ -193,18 +224,27 @@ class Fitting:
         trainer, tally = self.trainer, self.tally
         if not tally.pieces:
             return
-        self.tally = Tally(trainer.objective)
-        logs = tally.logs()
+        logs: dict[str, float] = {}
+        pieces = tally.close(logs)
         if self.validation is not None:
-            logs |= {f"val_{k}": v for k, v in trainer._evaluate(self.validation).items()}
-        logs |= self.lr
+            trainer._validate(self.validation, self.val_tally, logs)
+        if self.lr:
+            logs |= self.lr
         trainer.history.append(logs, self.epoch, trainer.steps_done)
         trainer.logs = logs
+        if trainer.schedule is not None or self.callbacks or type(self.validation) is Stream:
+            self._call_back(logs, pieces)
+
+    def _call_back(self, logs: dict[str, float], pieces: list[tuple[Array, ...]]) -> None:
+        trainer = self.trainer
+        self.checked.clear()
         if isinstance(trainer.schedule, ReduceLROnPlateau):
             trainer.schedule.step(logs[trainer.schedule.monitor])
-        for callback in self.callbacks:
-            callback.on_row_losses(trainer, tally.columns()[0])
-            callback.on_epoch_end(trainer, logs)
+        if self.callbacks:
+            losses = np.concatenate([piece[0] for piece in pieces])  # a copy, which they may keep
+            for callback in self.callbacks:
+                callback.on_row_losses(trainer, losses)
+                callback.on_epoch_end(trainer, logs)
 
     def _bar(self) -> ProgressBar:
         trainer = self.trainer
@@ -217,19 +257,8 @@ class Fitting:
         last_epoch = self.epochs and trainer.epochs_done + self.epochs
         return ProgressBar(trainer.steps_done, steps, last_epoch)
 
-    def _show(self) -> None:
+    def _pause(self) -> None:
+        self.checked.clear()
+        self.pause_at = monotonic() + _PAUSE_SECONDS
         if self.bar is not None:
             self.bar.update(self.trainer.steps_done, self.epoch, self.trainer.logs)
-
-
-def _checked_order(order: Any, rows: int) -> Array:
-    order = np.asarray(order)
-    if order.ndim != 1 or order.dtype.kind not in "iu" or len(order) == 0:
-        raise ValueError(f"row_order must return a list of row numbers, not {order!r:.60}")
-    order = np.ascontiguousarray(order, np.int64)
-    if order.view(np.uint64).max() >= rows:  # a negative number turns into a huge one
-        raise ValueError(
-            f"row_order gave rows from {order.min()} to {order.max()}, "
-            f"but the training rows are 0 to {rows - 1}"
-        )
-    return order

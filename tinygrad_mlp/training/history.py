@@ -18,13 +18,21 @@ class History(dict[str, list[float]]):
         self.step: list[int] = []
 
     def append(self, logs: dict[str, float], epoch: int, step: int) -> None:
-        for name in logs:
-            if name not in self:
-                self[name] = [math.nan] * len(self.step)
-        for name, values in self.items():
-            values.append(logs.get(name, math.nan))
-        self.epoch.append(epoch)
-        self.step.append(step)
+        entries = len(self.step)
+        try:
+            for name in logs:
+                if name not in self:
+                    self[name] = [math.nan] * entries
+                self[name].append(logs[name])
+            if len(self) > len(logs):
+                for name in self.keys() - logs.keys():
+                    self[name].append(math.nan)
+            self.epoch.append(epoch)
+            self.step.append(step)
+        except BaseException:  # Ctrl-C must not leave half an entry
+            for values in (*self.values(), self.epoch, self.step):
+                del values[entries:]
+            raise
 
     def plot(self, axes: Any = None) -> Any:
         """Draw each figure, for training and validation, on axes of its own, and return them."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import Tensor, logits_of
+from ..kernels.door import total
 from ..kernels.storage import Array
 from ..nn.losses import match_target
 
@@ -39,13 +40,6 @@ def check_one_a_row(values: Tensor, rows: int, what: str) -> None:
             f"{what} must return a scalar or one value a row, "
             f"but it returned shape {values.shape} for {rows} rows"
         )
-
-
-def total(values: Array) -> float:
-    """The sum in float64. An epoch of one small step is short enough for NumPy's set-up to show."""
-    if values.size <= 64:
-        return float(sum(values.ravel().tolist()))
-    return float(np.add.reduce(values, None, np.float64))
 
 
 def _mean(values: Array) -> float:

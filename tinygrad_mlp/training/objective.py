@@ -6,14 +6,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..arguments import check_choice
 from ..autograd import Tensor, logits_of, no_grad
-from ..kernels.storage import Array
 from ..nn.losses import LOSSES, reduce_loss
 from .metrics import METRICS, Metric, Rows, check_one_a_row, mean_by_row, users_metric
 from .prediction import plain
@@ -80,18 +78,23 @@ class Objective:
             rows += self._class_rows(output, target) if self.class_readers else []
         return loss if penalty is None else loss + penalty, tuple(map(plain, rows))
 
-    def totals(self, columns: Sequence[Array]) -> dict[str, float]:
-        """The metrics, from what `measure` gave for them, joined over all the rows."""
-        if len(columns) == 1:  # the usual case, which needs no sorting out
-            return {name: metric.total(*columns) for name, metric in self.metrics.items()}
-        rest = iter(columns)
-        readers = self.other_readers + self.class_readers
-        found = {metric.rows: list(islice(rest, metric.width)) for metric in readers}
-        if (one_hot := next(rest, None)) is not None and np.count_nonzero(one_hot) == one_hot.size:
-            found |= {
-                metric.rows: list(islice(rest, metric.width)) for metric in self.class_readers
-            }
-        return {name: metric.total(*found[metric.rows]) for name, metric in self.metrics.items()}
+    def places(self) -> tuple[dict[str, slice], int, dict[str, slice]]:
+        """Where each metric's columns are among the loss and what `measure` gave for the metrics.
+
+        Then the place of the column, if there is one, that says which targets are one-hot, and
+        where the metrics' columns are if they all are.
+        """
+
+        def lay_out(readers: list[Metric], start: int) -> tuple[dict[str, slice], int]:
+            found = {}
+            for reader in readers:
+                found[reader.rows] = slice(start, start := start + reader.width)
+            return {
+                name: found[m.rows] for name, m in self.metrics.items() if m.rows in found
+            }, start
+
+        usual, end = lay_out(self.other_readers + self.class_readers, 1)
+        return usual, end, usual | lay_out(self.class_readers, end + 1)[0]
 
     def probabilities(self, output: Tensor) -> Tensor:
         if self.task is Task.BINARY_PROBABILITIES or any(

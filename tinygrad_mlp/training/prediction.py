@@ -57,7 +57,8 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
         weakref.finalize(model, _compiled.pop, id(model), None)
     forward = Jitted(_forward, patience=EAGER_BATCHES) if known is None else known[0]
     _compiled[id(model)] = forward, dtype
-    pieces = [part.run(forward, (model, dtype, finish)) for part in block.converted()]
+    args = model, dtype, finish
+    pieces = [part.loop(forward, set()).run(args, None) for part in block.converted()]
     if isinstance(pieces[0], tuple):
         return join(pieces)
     return join([(piece,) for piece in pieces])[0]

@@ -185,7 +185,7 @@ class Stream:
         self.batches, self.checker, self.name = batches, checker, name
         self.class_weight = class_weight
         if isinstance(batches, list | tuple):
-            for _ in self:  # these cost nothing to go through, so a late fault is found now
+            for _ in self.converted():  # these cost nothing, so a late fault is found now
                 pass
 
     def check_reusable(self) -> None:
@@ -195,7 +195,8 @@ class Stream:
                 "pass a list, or an object whose __iter__ starts afresh"
             )
 
-    def __iter__(self) -> Iterator[Block]:
+    def converted(self) -> Iterator[Block]:
+        """A block for each batch."""
         count = 0
         for count, batch in enumerate(self.batches, 1):
             if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):

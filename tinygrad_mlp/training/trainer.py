@@ -227,11 +227,14 @@ class Trainer:
         vars(self).update(counters, logs=logs, history=history)
 
     def _evaluate(self, data: Block | Stream) -> dict[str, float]:
-        tally = Tally(self.objective)
-        for block in data.converted() if isinstance(data, Block) else data:
-            args = self.model, self.objective, block.weighted
-            tally.add(block.run(self._compiled.evaluate, args), block.weighted)
-        return tally.logs()
+        logs: dict[str, float] = {}
+        self._validate(data, Tally(self.objective, set()), logs)
+        return logs
+
+    def _validate(self, data: Block | Stream, tally: Tally, logs: dict[str, float]) -> None:
+        for block in data.converted():
+            tally.add(self._compiled.evaluate, block, (self.model, self.objective, block.weighted))
+        tally.close(logs)
 
     def _check_update(self) -> None:
         """The optimizer, the schedule and the limits may each be replaced between two fits."""
