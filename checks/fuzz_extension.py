@@ -117,6 +117,7 @@ class Case:
         self.call(native, "reduce", rng.choice(REDUCTIONS), x)
         self.call(native, "softmax", "softmax", x, None)
         self.call(native, "all_finite", x)
+        self.call(native, "total", x)
         self.call(native, "uniform", np.zeros(2), *rng.choice([(vast, 0), (0, vast)]), self.dtype)
 
     def elementwise(self) -> tuple:
@@ -177,7 +178,16 @@ class Case:
     def all_finite(self) -> tuple:
         return (self.array(*self.shape()),)
 
-    address = can_read = is_floats = all_finite
+    address = can_read = is_floats = owner = total = all_finite
+    are_alike = can_multiply = matmul
+
+    def apply_op(self) -> tuple:
+        op, operands, *_ = self.elementwise()
+        return op, *operands
+
+    def has_layout(self) -> tuple:
+        shape = self.shape()
+        return self.array(*shape), shape, np.dtype(self.dtype), self.rng.random() < 0.5
 
     def add_chain(self) -> tuple:
         shape = self.shape()
@@ -256,9 +266,8 @@ class Case:
         self.made.clear()  # the program must keep alive what it needs
         del order
         for _ in range(3):
-            name, *arguments = rng.choice(
-                [("run", 0.0), ("run", 1.0), ("step", tuple(sources), tuple(sinks))]
-            )
+            whole = ("step", tuple(sources), tuple(sinks)), ("step_and_copy", tuple(sources), True)
+            name, *arguments = rng.choice([("run", 0.0), ("run", 1.0), *whole])
             self.call(program, name, *arguments)
             native.set_num_threads(rng.choice([1, 2, 3, 8]))
             rng.choice([program.stages, program.stages, program.unbind])()

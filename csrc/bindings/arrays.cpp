@@ -112,6 +112,8 @@ bool dtype_of(PyObject* descr, DType& dtype, int& item_size) {
   }
 }
 
+bool same_dtype(PyObject* a, PyObject* b) { return a == b || Api::get().PyArray_EquivTypes_(a, b); }
+
 // Takes over the reference to `descr`. With no `data`, NumPy allocates.
 py::object make_array(PyObject* descr, int ndim, const intptr_t* sizes, const intptr_t* strides,
                       void* data, int flags, py::handle base) {
@@ -197,10 +199,17 @@ py::object new_array(const Shape& shape, DType dtype) {
                     Api::NPY_ARRAY_WRITEABLE_, memory);
 }
 
-py::object new_array_like(py::handle array) {
-  const auto* fields = py::detail::array_proxy(array.ptr());
-  return make_array(py::handle(fields->descr).inc_ref().ptr(), fields->nd, fields->dimensions,
-                    nullptr, nullptr, 0, {});
+py::object copy_of_rows(py::handle value) {
+  const ArrayRef array = array_of(value);
+  Rows x;
+  require(view_as_rows(array, x) && x.matrix.col_stride == 1, "the rows must be contiguous");
+  PyObject* descr = py::handle(py::detail::array_proxy(value.ptr())->descr).inc_ref().ptr();
+  py::object copy = make_array(descr, array.ndim, array.sizes, nullptr, nullptr, 0, {});
+  if (x.matrix.row_stride == x.cols) x.cols *= x.rows, x.rows = 1;
+  const Index bytes = x.cols * array.item_size, pitch = x.matrix.row_stride * array.item_size;
+  char* out = py::detail::array_proxy(copy.ptr())->data;
+  for (Index i = 0; i < x.rows; ++i) std::copy_n(array.data + i * pitch, bytes, out + i * bytes);
+  return copy;
 }
 
 py::object owner(py::handle array) {
@@ -210,6 +219,13 @@ py::object owner(py::handle array) {
     if (!base || !is_array(base)) return py::reinterpret_borrow<py::object>(array);
     array = base;
   }
+}
+
+bool are_alike(py::handle a, py::handle b) {
+  if (!is_array(a) || !is_array(b)) return false;
+  const auto *x = py::detail::array_proxy(a.ptr()), *y = py::detail::array_proxy(b.ptr());
+  return std::equal(x->dimensions, x->dimensions + x->nd, y->dimensions, y->dimensions + y->nd) &&
+         same_dtype(x->descr, y->descr);
 }
 
 bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packed) {
@@ -225,7 +241,7 @@ bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packe
     if (size != fields->dimensions[axis]) return false;
   }
   return (!packed || fields->flags & Api::NPY_ARRAY_C_CONTIGUOUS_) &&
-         (fields->descr == dtype.ptr() || api.PyArray_EquivTypes_(fields->descr, dtype.ptr()));
+         same_dtype(fields->descr, dtype.ptr());
 }
 
 py::object broadcast_to(py::handle value, py::handle sizes) {

@@ -23,10 +23,12 @@ Shape shape_of(py::handle sequence);
 
 // An uninitialised C-ordered array of float32, float64, int64 or bool.
 py::object new_array(const Shape& shape, DType dtype);
-// An uninitialised C-ordered array with the shape and dtype of `array`.
-py::object new_array_like(py::handle array);
+// A C-ordered copy of an array whose rows are contiguous.
+py::object copy_of_rows(py::handle array);
 // The array that holds the memory of `array`.
 py::object owner(py::handle array);
+// Whether both are arrays, of one shape and dtype.
+bool are_alike(py::handle a, py::handle b);
 // Whether `value` is an array of this shape (a tuple) and dtype and, if `packed`, in C order.
 bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packed);
 // A read-only view of `array`.
@@ -77,5 +79,6 @@ void without_gil(F work) {
 
 void define_eager_kernels(py::module_& module);
 void define_program(py::module_& module);
+void define_slots(py::module_& module);
 
 }  // namespace tmlp

@@ -21,9 +21,13 @@ inline PyObject* fail() {
 }
 
 template <class T>
-decltype(auto) argument(py::handle value) {
+auto argument(py::handle value) {
   if constexpr (std::is_same_v<T, py::handle>) {
     return value;
+  } else if constexpr (std::is_same_v<T, const py::tuple&>) {
+    if (!PyTuple_Check(value.ptr()))
+      throw py::type_error("a kernel got something else for a tuple");
+    return py::reinterpret_borrow<py::tuple>(value);
   } else {
     return value.cast<std::decay_t<T>>();
   }
@@ -57,7 +61,10 @@ template <class Result, class Class, class... Arguments>
 PyObject* invoke(Result (Class::*method)(Arguments...), PyObject* self, PyObject* const* given,
                  Py_ssize_t count) {
   const auto bound = [=](Arguments... arguments) {
-    return (py::handle(self).cast<Class&>().*method)(arguments...);
+    // Python has checked the type of `self`, which a cast would look up again by its name.
+    const auto held = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder();
+    if (!held.holder_constructed()) throw py::type_error("the object's __init__ has not run");
+    return (held.value_ptr<Class>()->*method)(arguments...);
   };
   return call<Result, Arguments...>(bound, given, count, std::index_sequence_for<Arguments...>());
 }
@@ -67,14 +74,18 @@ PyObject* entry(PyObject* self, PyObject* const* given, Py_ssize_t count) {
   return direct::invoke(F, self, given, count);
 }
 
+// CPython's tables hold functions of every signature under one type.
+template <class F>
+PyCFunction as_method(F* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
 }  // namespace direct
 
 // Defines the function `F` in a module, or the method `F` in a class.
 template <auto F>
 void define_direct(py::handle scope, const char* name) {
-  static PyMethodDef definition{
-      name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(direct::entry<F>)),
-      METH_FASTCALL, nullptr};
+  static PyMethodDef definition{name, direct::as_method(direct::entry<F>), METH_FASTCALL, nullptr};
   const auto function = py::reinterpret_steal<py::object>(
       PyType_Check(scope.ptr())
           ? PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(scope.ptr()), &definition)

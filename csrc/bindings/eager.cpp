@@ -17,12 +17,20 @@ void run(Instruction& instruction) {
   without_gil([&](PyThreadState*) { run_now(instruction); });
 }
 
+// In place: a copy of fields that were just written would wait for the stores.
+const ArrayRef& read_array(py::handle value, Argument& argument) {
+  argument.place = Place::kDirect;
+  if (!try_array(value, argument.array)) argument.array = array_of(value);  // which says why not
+  return argument.array;
+}
+
 // Returns None if the operands need NumPy's integer arithmetic, or do not suit `target`.
-py::object elementwise(py::handle name, py::handle operands, py::handle dtype, py::handle target) {
+py::object run_op(py::handle name, PyObject* const* operands, Py_ssize_t count, py::handle dtype,
+                  py::handle target) {
   static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"),
                    last_test = find_op("or");
   const int op = op_of(name), arity = kernels_for(DType::kF32).ops[op].arity;
-  if (!PyTuple_Check(operands.ptr()) || PyTuple_GET_SIZE(operands.ptr()) != arity) {
+  if (count != arity) {
     throw WrongType(name.cast<std::string>() + " takes " + std::to_string(arity) + " operands");
   }
   const bool is_test = op >= first_test && op <= last_test;
@@ -32,7 +40,7 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
   // Numbers first: converting one can run Python code, which could reshape an array.
   bool has_float_number = false, has_f32 = false, has_f64 = false;
   for (int i = 0; i < arity; ++i) {
-    PyObject* operand = PyTuple_GET_ITEM(operands.ptr(), i);
+    PyObject* operand = operands[i];
     if (is_array(operand)) continue;
     arguments[i].place = Place::kConstant;
     arguments[i].value = PyFloat_AsDouble(operand);
@@ -43,8 +51,7 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
   Shape shape;
   for (int i = 0; i < arity; ++i) {
     if (arguments[i].place == Place::kConstant) continue;
-    const ArrayRef& array =
-        (arguments[i] = Argument::of(array_of(PyTuple_GET_ITEM(operands.ptr(), i)))).array;
+    const ArrayRef& array = read_array(operands[i], arguments[i]);
     shape.broadcast_with(array.sizes, array.ndim);
     has_f64 |= array.dtype == DType::kF64;
     has_f32 |= array.dtype == DType::kF32 || array.dtype == DType::kF16;
@@ -57,10 +64,10 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
     const bool is_logic = is_test && op >= first_logic;
     if (dtype.is_none() && !has_float && !has_float_number && !is_logic) return py::none();
     result = new_array(shape, is_test && dtype.is_none() ? DType::kBool : compute);
-    arguments[arity] = Argument::of(array_of(result));
+    read_array(result, arguments[arity]);
   } else {
     result = py::reinterpret_borrow<py::object>(target);
-    const ArrayRef& out = (arguments[arity] = Argument::of(array_of(target))).array;
+    const ArrayRef& out = read_array(target, arguments[arity]);
     if (!is_float(out.dtype) || (op != copy && (!has_float || compute != out.dtype)))
       return py::none();
     for (int i = 0; i < arity; ++i) {
@@ -68,12 +75,52 @@ py::object elementwise(py::handle name, py::handle operands, py::handle dtype, p
         return py::none();
     }
     compute = out.dtype;
-    shape = out.shape();
+    shape.ndim = 0;
+    shape.broadcast_with(out.sizes, out.ndim);
   }
   Instruction instruction;
   build_chain(instruction, compute, shape, {arguments, arity + 1, &step, 1});
   run(instruction);
   return result;
+}
+
+py::object elementwise(py::handle name, const py::tuple& operands, py::handle dtype,
+                       py::handle target) {
+  return run_op(name, PySequence_Fast_ITEMS(operands.ptr()), operands.size(), dtype, target);
+}
+
+// (name, *operands), for a new array of the usual dtype.
+PyObject* apply_op(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  try {
+    if (count < 1) throw WrongType("an op needs a name");
+    return run_op(given[0], given + 1, count - 1, py::none(), py::none()).release().ptr();
+  } catch (const std::exception&) {
+    return direct::fail();
+  }
+}
+
+// `parts` is (recorder, kernel, function). The function gets each call that has keywords, that
+// comes while the context variable `recorder` is not None, or that the kernel declines with None.
+PyObject* call_unless_recorded(PyObject* parts, PyObject* const* given, Py_ssize_t count,
+                               PyObject* keywords) {
+  PyObject* listener = nullptr;
+  if (PyContextVar_Get(PyTuple_GET_ITEM(parts, 0), Py_None, &listener) != 0) return nullptr;
+  const bool is_plain = listener == Py_None && !keywords;
+  Py_DECREF(listener);
+  if (is_plain) {
+    PyObject* result = PyObject_Vectorcall(PyTuple_GET_ITEM(parts, 1), given, count, nullptr);
+    if (result != Py_None) return result;
+    Py_DECREF(result);
+  }
+  return PyObject_Vectorcall(PyTuple_GET_ITEM(parts, 2), given, count, keywords);
+}
+
+py::object unless_recorded(py::object recorder, py::object kernel, py::object function) {
+  static PyMethodDef definition{"kernel", direct::as_method(call_unless_recorded),
+                                METH_FASTCALL | METH_KEYWORDS, nullptr};
+  PyObject* result = PyCFunction_New(&definition, py::make_tuple(recorder, kernel, function).ptr());
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
 }
 
 py::object matmul(py::handle left, py::handle right) {
@@ -190,6 +237,12 @@ bool is_floats(py::handle value) {
   return try_array(value, array) && is_float(array.dtype);
 }
 
+bool can_multiply(py::handle left, py::handle right) {
+  ArrayRef a, b;
+  return try_array(left, a) && try_array(right, b) && is_float(a.dtype) && a.dtype == b.dtype &&
+         a.ndim == 2 && b.ndim == 2 && a.sizes[1] == b.sizes[0];
+}
+
 bool can_read(py::handle value) {
   ArrayRef array;
   return try_array(value, array);
@@ -214,9 +267,15 @@ void define_eager_kernels(py::module_& module) {
   define_direct<total_of>(module, "total");
   define_direct<broadcast_to>(module, "broadcast_to");
   define_direct<owner>(module, "owner");
+  define_direct<are_alike>(module, "are_alike");
   define_direct<has_layout>(module, "has_layout");
   define_direct<is_floats>(module, "is_floats");
+  define_direct<can_multiply>(module, "can_multiply");
   define_direct<can_read>(module, "can_read");
+  static PyMethodDef variadic[] = {
+      {"apply_op", direct::as_method(apply_op), METH_FASTCALL, nullptr}, {}};
+  if (PyModule_AddFunctions(module.ptr(), variadic) != 0) throw py::error_already_set();
+  module.def("unless_recorded", unless_recorded);
   module.def("sparse_matmul", sparse_matmul);
   module.def("uniform", uniform);
   module.def("shuffle", shuffle_vector);

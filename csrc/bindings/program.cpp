@@ -138,10 +138,11 @@ class PyProgram {
     sources_.resize(sources.size());
     sinks_.assign(sinks.size(), {});
     for (size_t i = 0; i < sources.size(); ++i) {
-      if (!try_array(sources[i], sources_[i])) return false;
+      if (!try_array(PyTuple_GET_ITEM(sources.ptr(), i), sources_[i])) return false;
     }
     for (size_t i = 0; i < sinks.size(); ++i) {
-      if (!sinks[i].is_none()) sinks_[i] = array_of(sinks[i]);
+      const py::handle sink = PyTuple_GET_ITEM(sinks.ptr(), i);
+      if (!sink.is_none()) sinks_[i] = array_of(sink);
     }
     const ArrayRef order_array = order.is_none() ? ArrayRef{} : array_of(order);
     if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps))
@@ -173,11 +174,12 @@ class PyProgram {
   }
 
   // The same, with the outputs in a tuple of new arrays if `copy`. None if it could not bind.
-  py::object call(const py::tuple& inputs, bool copy) {
+  py::object step_and_copy(const py::tuple& inputs, bool copy) {
+    if (!step(inputs, py::tuple())) return py::none();
     py::tuple results(copy ? outputs_.size() : 0);
     for (size_t i = 0; i < results.size(); ++i)
-      PyTuple_SET_ITEM(results.ptr(), i, new_array_like(outputs_[i]).release().ptr());
-    return step(inputs, results) ? py::object(std::move(results)) : py::none();
+      PyTuple_SET_ITEM(results.ptr(), i, copy_of_rows(outputs_[i]).release().ptr());
+    return results;
   }
 
   std::vector<double> profile(int repeats) {
@@ -240,6 +242,20 @@ class PyProgram {
   std::vector<ArrayRef> sources_, sinks_;
 };
 
+// Whether each context variable in a tuple has the very value at its place in another.
+bool modes_are(const py::tuple& modes, const py::tuple& values) {
+  require(modes.size() == values.size(), "there must be a value for each mode");
+  for (size_t i = 0; i < modes.size(); ++i) {
+    PyObject* value = nullptr;
+    if (PyContextVar_Get(PyTuple_GET_ITEM(modes.ptr(), i), nullptr, &value) != 0)
+      throw py::error_already_set();
+    const bool same = value == PyTuple_GET_ITEM(values.ptr(), i);
+    Py_XDECREF(value);
+    if (!same) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void define_program(py::module_& module) {
@@ -265,10 +281,11 @@ void define_program(py::module_& module) {
       .def("unbind", &PyProgram::unbind)
       .def("profile", &PyProgram::profile)
       .def("stages", &PyProgram::stages);
+  define_direct<modes_are>(module, "modes_are");
   define_direct<&PyProgram::run>(program, "run");
   define_direct<&PyProgram::bind>(program, "bind");
   define_direct<&PyProgram::step>(program, "step");
-  define_direct<&PyProgram::call>(program, "call");
+  define_direct<&PyProgram::step_and_copy>(program, "step_and_copy");
 }
 
 }  // namespace tmlp

@@ -636,3 +636,15 @@ def test_a_profile_times_each_instruction_and_changes_nothing():
 def test_only_a_callable_can_be_compiled():
     with pytest.raises(TypeError, match="function"):
         tm.jit(3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.int64, bool])
+@pytest.mark.parametrize("shape", [(), (0, 3), (5,), (3, 37), (2, 3, 17)])
+def test_each_result_is_a_packed_copy(shape, dtype):
+    jitted = tm.jit(lambda x: (x + 1).astype(dtype))
+    inputs = [np.random.default_rng(seed).integers(-1, 2, shape) * 1.0 for seed in range(3)]
+    results = [jitted(tm.Tensor(np.asarray(x))) for x in inputs]
+    assert jitted.program is not None
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_array_equal(result.numpy(), np.asarray(x + 1, dtype), strict=True)
+        assert result._array.flags.c_contiguous

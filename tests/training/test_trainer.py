@@ -439,6 +439,7 @@ FORMS = {
     "list of rows": lambda X, _: list(X),
     "tuple": lambda X, _: tuple(map(tuple, X.tolist())),
     "Tensor": lambda X, _: tm.Tensor(X),
+    "DataFrame of one array": lambda X, _: pd.DataFrame(X),
     "DataFrame": lambda X, _: pd.DataFrame(X).astype({0: bool, 1: "Int64", 2: int}),
     "memmap": read_only_memmap,
     "CSR": lambda X, _: scipy.sparse.csr_matrix(X),
@@ -450,6 +451,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_data_as_users_hold_it(make_trainer, blobs, tmp_path, monkeypatch, form, block_values):
     monkeypatch.setattr(tm.training.sources, "BLOCK_VALUES", block_values)
+    monkeypatch.setattr(tm.training.sources, "FRAME_COPY_BYTES", 4 * block_values)
     X, y = np.abs(blobs[0]).round(), blobs[1]
     X[:, 0] = X[:, 0] > 1
     held, clean = make_trainer(), make_trainer()

@@ -6,7 +6,6 @@ broadcast to: the walk sums it back.
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -93,7 +92,10 @@ def _spread(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
 
 def count(x: Any, axes: Axes) -> int:
     """How many elements of `x` go into each result."""
-    return math.prod(map(x.shape.__getitem__, axes))
+    shape, elements = x.shape, 1
+    for axis in axes:
+        elements *= shape[axis]
+    return elements
 
 
 def _mean(x: Array, axes: Axes, keepdims: bool) -> Array:

@@ -36,7 +36,7 @@ def grad(
         x._require_tracked("grad")
     found = walk(output, gradient, set(inputs), create_graph)
     with enable_grad():
-        results = list(unshared([found[x] if x in found else zeros_like(x) for x in inputs]))
+        results = unshared([found[x] if x in found else zeros_like(x) for x in inputs])
     if create_graph:  # a constant gradient has a derivative too, which is 0
         return [g if g._tracked else leaf(g._array, True) for g in results]
     return results

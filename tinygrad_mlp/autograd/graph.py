@@ -16,6 +16,7 @@ from .modes import observer, recording
 
 # Results are numbered as they are made, so each comes after its inputs. Leaves are number 0.
 serials = itertools.count(1)
+_serial_of = attrgetter("_serial")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +139,7 @@ def history(root: Node) -> list[Node]:
             if isinstance(parent, Node) and parent not in found and parent._tracked:
                 found[parent] = None
                 unvisited.append(parent)
-    return sorted(found, key=attrgetter("_serial"))
+    return sorted(found, key=_serial_of)
 
 
 def _depending_on(targets: Set[Node], nodes: list[Node]) -> list[Node]:
@@ -176,8 +177,9 @@ def walk(
         for node in reversed(nodes):
             # Every use of this node is newer than it, so its gradient is complete.
             upstream = gradients.pop(node)
-            for hook in node._hooks:
-                upstream = hook(upstream)
+            if node._hooks:
+                for hook in node._hooks:
+                    upstream = hook(upstream)
             op = node._op
             if (node in targets) if targets else (op is None or node._retains_grad):
                 results[node] = upstream

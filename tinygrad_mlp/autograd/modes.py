@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import ContextDecorator
+from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -21,15 +21,27 @@ observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 # Who is told of each Module's output.
 layer_watcher: ContextVar[Callable[[Any, Any], None] | None] = ContextVar("watcher", default=None)
 
+# Every op asks these, and looking a method up takes longer than calling it.
+is_recording, current_observer, current_watcher = recording.get, observer.get, layer_watcher.get
 
-@contextmanager
-def setting(mode: ContextVar[T], value: T) -> Iterator[None]:
+
+class setting(ContextDecorator):
     """Give `mode` a value until the block ends, however it ends."""
-    token = mode.set(value)
-    try:
-        yield
-    finally:
-        mode.reset(token)
+
+    def __init__(self, mode: ContextVar[T], value: T) -> None:
+        self._mode: ContextVar[Any] = mode
+        self._setting = value
+        self._tokens: list[Token[Any]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(self._mode.set(self._setting))
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._mode.reset(self._tokens.pop())
+
+    def _recreate_cm(self) -> setting:
+        """Each call of a decorated function gets its own, since threads may share the function."""
+        return setting(self._mode, self._setting)
 
 
 def no_grad() -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,46 +13,36 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels import door
+from ..kernels.slots import slot_filler
 from ..kernels.sparse import SparseRows, is_sparse
-from ..kernels.storage import Array, clock, owner, written_since
+from ..kernels.storage import Array, are_alike, clock, owner, written_since
 from . import array_ops, elementwise, indexing
 from .coercion import FLOAT32, new_array
 from .graph import Op, serials, walk
 from .interop import Exportable
 from .methods import ArrayMethods
-from .modes import observer, recording
+from .modes import current_observer, is_recording
 
 
 def apply(op: Op, *inputs: Any) -> Tensor:
     """Run `op` on the arrays of its inputs. If one is tracked, the result joins the graph."""
-    arrays, tracked = [], False
+    arrays: tuple[Any, ...] = ()
+    tracked = False
     for x in inputs:
         if isinstance(x, Tensor):
-            arrays.append(x._array)
+            arrays += (x._array,)
             tracked = tracked or x._tracked
-        elif type(x) is float or type(x) is int or not op.elementwise:
-            arrays.append(x)
+        elif not op.elementwise or type(x) is float or type(x) is int:
+            arrays += (x,)
         else:
             return apply(op, *[_as_operand(x, inputs) for x in inputs])
     out = wrap(op.on_arrays(*arrays))
-    if tracked and op.rules and recording.get():
+    if tracked and op.rules and is_recording():
         out._op, out._inputs, out._serial = op, inputs, next(serials)
         out._tracked, out._time = True, clock.now
-    if (watcher := observer.get()) is not None:
+    if (watcher := current_observer()) is not None:
         watcher.forward(out, op, inputs)
     return out
-
-
-def wrap(array: Array, tensor: Tensor | None = None) -> Tensor:
-    """An untracked leaf on `array` itself, with no copy. It fills in `tensor`, if given one."""
-    if tensor is None:
-        tensor = object.__new__(Tensor)
-    tensor._array = array
-    tensor._op = tensor._grad = tensor._logits = tensor.label = None
-    tensor._tracked = tensor._retains_grad = False
-    tensor._inputs = tensor._hooks = ()
-    tensor._serial = 0
-    return tensor
 
 
 def as_tensor(data: Any, beside: Sequence[Any] = ()) -> Tensor:
@@ -77,14 +67,15 @@ def float_dtype(*operands: Any) -> np.dtype[Any]:
     return FLOAT32
 
 
-def unshared(gradients: Sequence[Tensor]) -> Iterator[Tensor]:
+def unshared(gradients: Iterable[Tensor]) -> list[Tensor]:
     """The gradients, each writable and in a storage of its own. Most need no copy for that."""
-    taken = set()
+    taken, results = set(), []
     for gradient in gradients:
         storage = id(owner(gradient._array))
         is_free = storage not in taken and gradient._array.flags.writeable
         taken.add(storage)
-        yield gradient if is_free else gradient.copy()
+        results.append(gradient if is_free else gradient.copy())
+    return results
 
 
 class Tensor(ArrayMethods, Exportable):
@@ -100,7 +91,6 @@ class Tensor(ArrayMethods, Exportable):
     _time: int  # `clock.now` when the op ran
 
     _apply = staticmethod(apply)
-    _leaf = staticmethod(wrap)
     _chain = staticmethod(partial(apply, elementwise.chain))
 
     def __init__(
@@ -151,7 +141,7 @@ class Tensor(ArrayMethods, Exportable):
     def backward(self, gradient: Any = None) -> None:
         """Add to the `.grad` of each leaf. Only a single number needs no starting `gradient`."""
         gradients = walk(self, gradient)
-        for node, new in zip(gradients, list(unshared([*gradients.values()])), strict=True):
+        for node, new in zip(gradients, unshared(gradients.values())):  # noqa: B905 (`strict` is slow)
             if node._grad is None:
                 node._grad = new
             else:
@@ -198,10 +188,10 @@ class Tensor(ArrayMethods, Exportable):
                 f"a gradient is that of one number, but this tensor has shape {self.shape}. "
                 "Reduce it with .sum() or .mean(), or pass gradient=."
             )
-        return wrap(door.constant(np.array(1, self.dtype).reshape(self.shape)))
+        return wrap(door.constant(np.array(1, self._array.dtype, ndmin=self._array.ndim)))
 
     def _operands(self) -> Sequence[Any]:
-        operands = (self, *self._inputs)
+        operands = (self,) + self._inputs  # noqa: RUF005 (no list is built)
         if clock.now != self._time:
             for x in reversed(operands):
                 if isinstance(x, Tensor) and written_since(x._array, self._time):
@@ -215,12 +205,14 @@ class Tensor(ArrayMethods, Exportable):
     @staticmethod
     def _unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
         """An element that a broadcast used many times gets the sum of all their gradients."""
+        if are_alike(gradient._array, x._array):
+            return gradient
         have, want = gradient._array, x._array
         if have.shape != want.shape:
-            added = have.ndim - want.ndim
-            stretched = [added + axis for axis, size in enumerate(want.shape) if size == 1]
-            gradient = apply(array_ops.reduce_sum, gradient, (*range(added), *stretched), False)
-            if stretched:
+            gradient = apply(
+                array_ops.reduce_sum, gradient, _spread_axes(have.ndim, want.shape), False
+            )
+            if 1 in want.shape:
                 gradient = apply(array_ops.reshape, gradient, want.shape)
         return gradient if have.dtype == want.dtype else gradient.astype(want.dtype)
 
@@ -229,7 +221,7 @@ class Tensor(ArrayMethods, Exportable):
     def _update(self, op: Op, other: Any) -> Tensor:
         if type(other) is not float and not isinstance(other, Tensor):
             other = _as_operand(other, [self])
-        if recording.get() and (self._tracked or getattr(other, "_tracked", False)):
+        if is_recording() and (self._tracked or getattr(other, "_tracked", False)):
             if self._tracked and self._op is None:
                 raise RuntimeError(
                     "a leaf with requires_grad=True can be changed in place only under tm.no_grad()"
@@ -259,7 +251,7 @@ class Tensor(ArrayMethods, Exportable):
 
     def __setitem__(self, key: Any, values: Any) -> None:
         values = as_tensor(values, [self])
-        if recording.get() and (self._tracked or values._tracked):
+        if is_recording() and (self._tracked or values._tracked):
             raise RuntimeError(
                 "x[...] = v would lose the gradient of a tracked tensor. Write under tm.no_grad(), "
                 "or build the result with tm.where, tm.stack or tm.concatenate."
@@ -316,8 +308,10 @@ class Tensor(ArrayMethods, Exportable):
     # Matrix products
 
     def __matmul__(self, other: Any) -> Tensor:
-        a, b = self, as_tensor(other, [self])
+        a, b = self, other if isinstance(other, Tensor) else as_tensor(other, [self])
         left, right = a._array, b._array
+        if door.can_multiply(left, right):  # the usual case, which needs none of the rest
+            return apply(array_ops.matmul, a, b)
         if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-2:][0]:
             raise ValueError(f"cannot multiply shapes {a.shape} @ {b.shape}: inner sizes differ")
         if left.dtype.kind != "f" and right.dtype.kind != "f":
@@ -356,14 +350,31 @@ class Tensor(ArrayMethods, Exportable):
         return (self[row] for row in range(len(self)))
 
 
+# `wrap(array)` is an untracked leaf on `array` itself, with no copy.
+# `wrap(array, tensor)` makes one of a Tensor that exists already.
+wrap = Tensor._leaf = slot_filler(
+    Tensor, "_array", _op=None, _inputs=(), _serial=0, _tracked=False,
+    _grad=None, _hooks=(), _retains_grad=False, _logits=None, label=None,
+)  # fmt: skip
+
+
+@lru_cache(maxsize=256)
+def _spread_axes(ndim: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes that a broadcast of `shape` to `ndim` axes adds or may stretch."""
+    added = ndim - len(shape)
+    return *range(added), *[added + axis for axis, size in enumerate(shape) if size == 1]
+
+
 def _as_key(key: Any) -> list[Any]:
     """The parts of an index, with lists and arrays as tensors, which no one else can change."""
     parts = []
     for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, slice):
+        if part is None or part is ... or type(part) is int or isinstance(part, np.integer):
+            pass
+        elif isinstance(part, slice):
             ends = part.start, part.stop, part.step
             part = slice(*[None if end is None else operator.index(end) for end in ends])
-        elif not (part is None or part is ... or type(part) is int or isinstance(part, np.integer)):
+        else:
             part = as_tensor(part)
             part = part.astype(np.int64) if part.size == 0 and part.dtype.kind == "f" else part
         parts.append(part)

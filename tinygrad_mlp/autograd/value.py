@@ -9,7 +9,7 @@ import numpy as np
 
 from . import elementwise
 from .graph import Op, serials, walk
-from .modes import observer, recording
+from .modes import current_observer, is_recording
 
 _NUMBERS = (float, int, np.bool_, Real)
 _ABSENT = object()
@@ -69,12 +69,12 @@ class Value(elementwise.Arithmetic):
             return NotImplemented
         out = object.__new__(Value)
         out._data, out.grad, out.label = data, 0.0, None
-        out._tracked = recording.get()
+        out._tracked = is_recording()
         if out._tracked:
             out._op, out._inputs, out._serial = op, inputs, next(serials)
         else:
             out._op, out._inputs, out._serial = None, (), 0
-        if (watcher := observer.get()) is not None:
+        if (watcher := current_observer()) is not None:
             watcher.forward(out, op, inputs)
         return out
 

@@ -45,11 +45,14 @@ class Jitted:
         self._cache = Cache(patience)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, cache, args = self._function, self._cache, self._bound + args
+        return self._call(self._bound + args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, cache = self._function, self._cache
         if (replay := cache.latest) is not None:
             verdict = replay.guard(CALL, function, args, kwargs)
             if type(verdict) is tuple:
-                return replay.run(*verdict)
+                return replay.run(verdict[0], verdict[1])
         if cache.must_run_eagerly():
             return function(*args, **kwargs)
         shelf, replay, verdict = cache.find(CALL, function, args, kwargs)

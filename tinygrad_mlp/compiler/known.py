@@ -18,6 +18,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..kernels import door
+
 Author = Literal["library", "python", "user"]
 
 _LIBRARY = __name__.partition(".")[0]
@@ -102,6 +104,7 @@ _PURE = [
     *_members(collections, "OrderedDict defaultdict deque"),
     *_members(functools, "partial reduce"),
     *[getattr(m, name) for m in (itertools, math, operator) for name in dir(m) if name[0] != "_"],
+    *_members(door, "elementwise matmul"),  # in C++, but under a recorder they call their Python
     tuple.__new__,
     types.SimpleNamespace,
     typing.cast,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -107,8 +108,8 @@ class Runner:
         if self._vouched_at != clock.now and self._steady_weights:
             self._vouch()
         try:
-            if (outputs := self._native.call(arrays, copy)) is None:
-                return self._native.call(self._converted(self._arrays(inputs)), copy)
+            if (outputs := self._native.step_and_copy(arrays, copy)) is None:
+                return self._native.step_and_copy(self._converted(self._arrays(inputs)), copy)
             return outputs
         finally:
             if self._clocks:

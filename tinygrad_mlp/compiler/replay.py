@@ -13,7 +13,8 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..autograd.tensor import wrap
 from ..kernels import door
-from ..kernels.storage import clock_of, note_writes, owner
+from ..kernels.replay import modes_are
+from ..kernels.storage import note_write, owner
 from .arrays import unwatched, watched
 from .inputs import array_of, choose_inputs, input_expression
 from .program import Program, Runner
@@ -42,8 +43,8 @@ def capture(
     tape, check, outputs = Tape(), PurityCheck(), Outputs()
     guards = check.reach.guards
     guards.require_identical("purpose", purpose, "the way it is called")
-    for mode in _MODES:
-        guards.require_identical(f"{guards.constant(mode.get)}()", mode.get(), "a mode")
+    now = guards.constant(_MODES), guards.constant(tuple([mode.get() for mode in _MODES]))
+    guards.require(f"{guards.constant(modes_are)}({', '.join(now)})", "a mode")
 
     with closing(check.reach):
         with tape:
@@ -142,7 +143,7 @@ class Replay:
         if self._has_effects:
             for target, source in self._copied_back:
                 np.copyto(inputs[target], arrays[source])
-                note_writes([clock_of(inputs[target])])
+                note_write(inputs[target])
             for tensor, (slot, recipe) in zip(tensors, self._effects):  # noqa: B905 (`strict` is slow)
                 setattr(tensor, slot, recipe(made))
         return self.build(made)

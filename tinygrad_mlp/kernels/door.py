@@ -11,17 +11,18 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .extension import native
 from .sparse import SparseRows
-from .storage import Array, clock_of, note_writes, owner
+from .storage import Array, note_write, owner
 
 Operand = Array | float
 Shape = tuple[int, ...]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Recorder(Protocol):
@@ -59,10 +60,20 @@ _INTEGER_OPS: dict[str, Callable[..., Any]] = {
 }
 
 
+_INT64 = np.dtype(np.int64)
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _ONES = {dtype: np.broadcast_to(np.ones((), dtype), (1, 4096)) for dtype in _FLOATS}
 
 
+def _straight_to(kernel: Callable[..., Array | None]) -> Callable[[F], F]:
+    """While nobody records, a call goes to `kernel` with no Python between.
+
+    The decorated function gets the rest: calls with keywords, and those that the kernel declines.
+    """
+    return partial(native.unless_recorded, recorder, kernel)
+
+
+@_straight_to(native.apply_op)
 def elementwise(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Array:
     """Apply `op` to arrays and Python numbers, with NumPy's broadcasting.
 
@@ -95,7 +106,7 @@ def update(target: Array, op: str, *operands: Operand) -> None:
         else:
             host_update(np.copyto, target, astype(value, target.dtype))
         return
-    note_writes((clock_of(target),))
+    note_write(target)
     if (listener := recorder.get()) is not None:
         listener.record("elementwise", operands, target, op=op, in_place=True)
 
@@ -133,6 +144,11 @@ def broadcast_to(x: Array, shape: tuple[int, ...]) -> Array:
     return native.broadcast_to(x, shape)
 
 
+# Whether two arrays are matrices of one float dtype, with inner sizes that agree.
+can_multiply: Callable[[Any, Any], bool] = native.can_multiply
+
+
+@_straight_to(native.matmul)
 def matmul(a: Array, b: Array) -> Array:
     """(..., m, k) @ (..., k, n), for one float dtype and any strides. Batch axes broadcast."""
     result = native.matmul(a, b)
@@ -157,7 +173,8 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
     NaN wins a max, a min and an argmax. An argmax over several axes counts through them in C order.
     """
     order, matrix_shape, result_shape = _as_rows(x.shape, axes, keepdims)
-    x = x.transpose(order)
+    if order:
+        x = x.transpose(order)
     if x.shape != matrix_shape:
         x = reshape(x, matrix_shape)
     if x.dtype.kind != "f":
@@ -174,11 +191,12 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
 
 @lru_cache(maxsize=256)
 def _as_rows(shape: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Shape, Shape]:
-    """The order of axes and the matrix in which each row is one result, and the results' shape."""
+    """A new order of axes, if any, the matrix in which each row is a result, and their shape."""
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
     matrix_shape = math.prod(sizes), math.prod(shape[axis] for axis in axes)
-    return (*kept, *axes), matrix_shape, tuple(sizes if keepdims else [sizes[i] for i in kept])
+    order = () if kept == [*range(len(kept))] else (*kept, *axes)
+    return order, matrix_shape, tuple(sizes if keepdims else [sizes[i] for i in kept])
 
 
 def ones_for_sum(op: str, x: Any) -> Array | None:
@@ -186,15 +204,21 @@ def ones_for_sum(op: str, x: Any) -> Array | None:
 
     A bias's gradient is then a matmul to the compiler too. Longer sums are pairwise, for accuracy.
     """
-    ones = _ONES.get(x.dtype)
-    if op != "sum" or ones is None or x.strides[0] != x.itemsize or len(x) < 2:
+    if op != "sum" or len(x) < 2 or x.strides[0] != x.itemsize:
         return None
-    return ones[:, : x.shape[1]] if 1 < x.shape[1] <= ones.size else None
+    return _ones(x.dtype, x.shape[1])
+
+
+@lru_cache(maxsize=256)
+def _ones(dtype: np.dtype[Any], count: int) -> Array | None:
+    ones = _ONES.get(dtype)
+    return ones[:, :count] if ones is not None and 1 < count <= ones.size else None
 
 
 def softmax(x: Array, *, log: bool = False) -> Array:
     """The softmax of float `x` along its last axis, or its logarithm."""
-    return _softmax("log_softmax" if log else "softmax", x).reshape(x.shape)
+    result = _softmax("log_softmax" if log else "softmax", x)
+    return result if x.ndim == 2 else result.reshape(x.shape)
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
@@ -203,11 +227,12 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
         raise ValueError(f"labels of shape {labels.shape} do not fit logits of {logits.shape}")
     if labels.dtype.kind not in "iub":
         raise TypeError(f"labels must be integers, not {labels.dtype}")
-    if labels.dtype != np.int64:
+    if labels.dtype != _INT64:
         labels = astype(labels, np.int64)
     flat = labels if labels.ndim == 1 else reshape(labels, (labels.size,))
     check_labels(flat, logits.shape[-1])
-    return _softmax("cross_entropy", logits, flat).reshape(labels.shape)
+    result = _softmax("cross_entropy", logits, flat)
+    return result if flat is labels else result.reshape(labels.shape)
 
 
 def _softmax(result_kind: str, x: Array, labels: Array | None = None) -> Array:
@@ -256,7 +281,7 @@ def host(function: Callable[..., Any], *operands: Operand) -> Array:
 def host_update(function: Callable[..., Any], target: Array, *operands: Operand) -> None:
     """As `host`, for a `function(target, *operands)` that writes into `target`."""
     function(target, *operands)
-    note_writes((clock_of(target),))
+    note_write(target)
     if (listener := recorder.get()) is not None:
         listener.record("host", operands, target, function=function, in_place=True)
 
@@ -277,8 +302,9 @@ def read(x: Array, reason: str) -> Array:
 
 def all_finite(x: Array) -> bool:
     """Whether a user's array of numbers is free of NaN and infinity. It is never copied whole."""
-    answer = native.all_finite(x)
-    if answer is None and x.dtype.kind == "f" and x.flags.f_contiguous:
+    if (answer := native.all_finite(x)) is not None:
+        return answer
+    if x.dtype.kind == "f" and x.flags.f_contiguous:
         answer = native.all_finite(x.T)
     if answer is None:  # NaN wins both, and an infinity wins one
         return x.dtype.kind != "f" or x.size == 0 or bool(np.isfinite([x.min(), x.max()]).all())

@@ -6,6 +6,9 @@ from .extension import native
 
 NativeProgram: Any = native.Program
 
+# `modes_are(variables, values)`: whether each of a tuple of context variables is at its value.
+modes_are: Any = native.modes_are
+
 # The number of operands of each element-wise op.
 OPS: dict[str, int] = native.ops
 CHAIN_REGISTERS: int = native.chain_registers

@@ -31,6 +31,8 @@ _exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary(
 
 # The array that holds the memory of an array. All views of one storage have the same.
 owner: Callable[[Array], Array] = native.owner
+# Whether two arrays have the same shape and dtype.
+are_alike: Callable[[Array, Array], bool] = native.are_alike
 # `has_layout(array, shape, dtype, packed)`. With `packed`, the array must be in C order too.
 has_layout: Callable[[Any, tuple[int, ...], np.dtype[Any], bool], bool] = native.has_layout
 
@@ -54,6 +56,11 @@ def note_writes(clocks: Iterable[Clock]) -> None:
     clock.now = now = next(_ticks)
     for each in clocks:
         each.now = now
+
+
+def note_write(array: Array) -> None:
+    """Stamp the storage of `array` as written just now."""
+    clock.now = (_clocks.get(id(owner(array))) or clock_of(array)).now = next(_ticks)
 
 
 def written_since(array: Array, time: int) -> bool:

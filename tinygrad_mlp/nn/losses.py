@@ -70,7 +70,7 @@ def cross_entropy(
     logits = _logits(output, "softmax")
     target = _class_target(logits, target)
     if target.shape != logits.shape and class_weight is None and not label_smoothing:
-        return reduce_loss(cross_entropy_rows(logits, target), reduction, sample_weight)
+        return _reduce(cross_entropy_rows(logits, target), reduction, sample_weight, None)
 
     classes = logits.shape[-1]
     target = _distribution(logits, target)
@@ -210,24 +210,25 @@ def _error(output: Any, target: Any) -> Tensor:
 
 def _class_target(logits: Tensor, target: Any) -> Tensor:
     """Integer labels with one axis fewer than `logits`, or distributions of the same shape."""
-    if logits.ndim == 0 or logits.shape[-1] < 2:
+    shape = logits.shape
+    if not shape or shape[-1] < 2:
         raise ValueError(
             f"cross_entropy needs a logit for each of at least 2 classes, but the output has shape "
-            f"{logits.shape}; for a single output, use binary_cross_entropy_with_logits"
+            f"{shape}; for a single output, use binary_cross_entropy_with_logits"
         )
     if not isinstance(target, Tensor):
-        target = Tensor(target, dtype=logits.dtype if np.shape(target) == logits.shape else None)
-    if target.shape == logits.shape:
+        target = Tensor(target, dtype=logits.dtype if np.shape(target) == shape else None)
+    given, rows = target.shape, shape[:-1]
+    if given == shape:
         return cast(target, logits.dtype)
-    rows = logits.shape[:-1]
-    if target.shape not in (rows, (*rows, 1)):
+    if given != rows and given != (*rows, 1):
         raise ValueError(
-            f"the output has shape {logits.shape}, so the target must be labels of shape {rows} "
-            f"or distributions of the output's shape, but it has shape {target.shape}"
+            f"the output has shape {shape}, so the target must be labels of shape {rows} "
+            f"or distributions of the output's shape, but it has shape {given}"
         )
     if target.dtype.kind == "f":
         raise ValueError(f"class labels must be integers, not {target.dtype}: use .astype(int)")
-    return target if target.shape == rows else target.reshape(rows)
+    return target if given == rows else target.reshape(rows)
 
 
 def _distribution(logits: Tensor, target: Tensor) -> Tensor:

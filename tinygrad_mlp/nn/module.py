@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from numpy.typing import DTypeLike
 
 from ..autograd import Tensor
-from ..autograd.modes import evaluating, layer_watcher
+from ..autograd.modes import current_watcher, evaluating
 from ..state import Stateful, arguments_of, buffer
 
 M = TypeVar("M", bound="Module")
@@ -46,8 +46,8 @@ class Module(Stateful):
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        output = self.forward(*args, **kwargs)
-        if (watcher := layer_watcher.get()) is not None:
+        output = self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+        if (watcher := current_watcher()) is not None:
             watcher(self, output)
         return output
 

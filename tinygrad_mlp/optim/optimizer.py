@@ -42,7 +42,7 @@ class ParameterHolder(Stateful):
     def zero_grad(self) -> None:
         """Forget every gradient."""
         for parameter in self.parameters:
-            parameter.grad = None
+            parameter._grad = None
 
 
 class Optimizer(ParameterHolder):
@@ -87,9 +87,9 @@ class Optimizer(ParameterHolder):
         with no_grad():
             scalars = self.begin_step()
             for parameter, state in zip(self.parameters, self.state, strict=True):
-                gradient = parameter.grad
-                if gradient is not None and parameter.requires_grad:
-                    self.update(parameter, gradient, state, *scalars[parameter.dtype])
+                gradient = parameter._grad
+                if gradient is not None and parameter._tracked:
+                    self.update(parameter, gradient, state, *scalars[parameter._array.dtype])
 
     @property
     def lr(self) -> float:

@@ -232,7 +232,7 @@ class Fitting:
             logs |= self.lr
         trainer.history.append(logs, self.epoch, trainer.steps_done)
         trainer.logs = logs
-        if trainer.schedule is not None or self.callbacks or type(self.validation) is Stream:
+        if trainer.schedule is not None or self.callbacks:
             self._call_back(logs, pieces)
 
     def _call_back(self, logs: dict[str, float], pieces: list[tuple[Array, ...]]) -> None:

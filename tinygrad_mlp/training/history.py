@@ -30,8 +30,9 @@ class History(dict[str, list[float]]):
             self.epoch.append(epoch)
             self.step.append(step)
         except BaseException:  # Ctrl-C must not leave half an entry
-            for values in (*self.values(), self.epoch, self.step):
+            for values in self.values():
                 del values[entries:]
+            del self.epoch[entries:], self.step[entries:]
             raise
 
     def plot(self, axes: Any = None) -> Any:

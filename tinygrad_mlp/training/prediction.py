@@ -42,7 +42,7 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
         and (known := _compiled.get(id(model))) is not None
         and surely_finite(X, known[1])
     ):
-        output = known[0](model, known[1], None, X)
+        output = known[0]._call((model, known[1], None, X), {})
         return output._array if isinstance(output, Tensor) else tuple(t._array for t in output)
     return outputs(model, X, batch_size, None)
 

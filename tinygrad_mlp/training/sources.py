@@ -17,6 +17,8 @@ from ..kernels.storage import Array
 
 # The most values that are converted or searched at once, which bounds the memory that it takes.
 BLOCK_VALUES = 2**19
+# Rows are slow to gather from the columns that pandas keeps, so up to this size they are copied.
+FRAME_COPY_BYTES = 2**24
 
 # Up to here a dot product is the cheapest call to make, and BLAS wakes no threads for it.
 _FEW_VALUES = 8192
@@ -68,19 +70,37 @@ def input_sources(X: Any, name: str, dtype: np.dtype) -> list[Source]:
 
 
 def _source(data: Any, name: str, dtype: np.dtype) -> Source:
+    if type(data) is np.ndarray:
+        return as_array(data, name, dtype)
     if isinstance(data, SparseRows):
         return data
     if is_sparse(data):
         return _sparse_rows(data.tocsr(), name, dtype)
-    if (isinstance(data, list) and data) or _is_frame(data):
-        rows = data.iloc if _is_frame(data) else data
-        shape = (len(data), *_numbers(rows[:1], name, 0).shape[1:])
+    if _is_frame(data):
+        return _frame_rows(data, name, dtype)
+    if isinstance(data, list) and data:
+        shape = (len(data), *_numbers(data[:1], name, 0).shape[1:])
         if math.prod(shape) > BLOCK_VALUES:
             for block in row_blocks(shape):
-                if as_array(rows[block], name, dtype, block.start).shape[1:] != shape[1:]:
+                if as_array(data[block], name, dtype, block.start).shape[1:] != shape[1:]:
                     raise _ragged(data, name, 0)
             return Deferred(data, shape)
     return as_array(data, name, dtype)
+
+
+def _frame_rows(frame: Any, name: str, dtype: np.dtype) -> Source:
+    """A copy with contiguous rows if it is small, else the frame's own array if it has just one."""
+    copy = np.empty(frame.shape, dtype) if frame.size * dtype.itemsize <= FRAME_COPY_BYTES else None
+    for block in row_blocks(frame.shape):
+        values = as_array(frame.iloc[block], name, dtype, block.start)
+        if copy is not None:
+            copy[block] = door.astype(values, dtype)
+    if copy is not None:
+        return copy
+    head = frame.iloc[:1].to_numpy()
+    if head.dtype in (dtype, np.float64) and np.shares_memory(head, frame.iloc[:1].to_numpy()):
+        return frame.to_numpy()
+    return Deferred(frame, frame.shape)
 
 
 def _sparse_rows(csr: Any, name: str, dtype: np.dtype) -> SparseRows:
@@ -173,11 +193,11 @@ def first_non_finite(array: Array, dtype: np.dtype) -> tuple[int, ...] | None:
 
 def surely_finite(array: Array, dtype: np.dtype) -> bool:
     """A test at the speed of memory, with no copy. False calls for a search, and proves nothing."""
-    kind = array.dtype.kind
-    if kind != "f":
-        return kind in "iub"
-    if array.itemsize <= dtype.itemsize:
+    own = array.dtype
+    if own is dtype or (own.kind == "f" and own.itemsize <= dtype.itemsize):
         return door.all_finite(array)
+    if own.kind != "f":
+        return own.kind in "iub"
     # A narrower float can overflow too. A sum shows that, as well as NaN and infinity.
     if array.size <= _FEW_VALUES:
         return float(np.vdot(array, array)) < _FLOAT32_MAX
