@@ -79,6 +79,5 @@ void without_gil(F work) {
 
 void define_eager_kernels(py::module_& module);
 void define_program(py::module_& module);
-void define_slots(py::module_& module);
 
 }  // namespace tmlp

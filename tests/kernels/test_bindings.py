@@ -2,14 +2,12 @@
 
 import itertools
 import math
-import sys
 
 import numpy as np
 import pytest
 
 from tinygrad_mlp.kernels import door
 from tinygrad_mlp.kernels.extension import native
-from tinygrad_mlp.kernels.slots import slot_filler
 from tinygrad_mlp.kernels.storage import are_alike, has_layout, owner
 
 BASE = np.zeros((4, 6), np.float32)
@@ -61,23 +59,3 @@ def test_owner():
 def test_wrong_arguments_raise(call):
     with pytest.raises(TypeError):
         call()
-
-
-class Pair:
-    __slots__ = ("first", "second")
-
-
-def test_slot_filler():
-    default, value = object(), object()
-    make = slot_filler(Pair, "first", second=default)
-    counts = sys.getrefcount(default), sys.getrefcount(value)
-    pair = make(value)
-    assert (type(pair), pair.first, pair.second) == (Pair, value, default)
-    assert make(2, pair) is pair
-    assert pair.first == 2
-    del pair
-    assert (sys.getrefcount(default), sys.getrefcount(value)) == counts
-    with pytest.raises(TypeError):
-        make(1, [])
-    with pytest.raises(ValueError, match="only slots"):
-        slot_filler(Pair, "__doc__")

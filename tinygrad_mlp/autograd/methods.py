@@ -12,6 +12,7 @@ from ..kernels.storage import Array, clock
 from . import array_ops, elementwise
 from .coercion import FLOAT32, Axis, as_axes, as_axis, as_dtype, as_shape, new_array, takes_axis
 from .graph import Op
+from .modes import current_observer, is_recording
 
 M = TypeVar("M", bound="ArrayMethods")
 
@@ -240,6 +241,6 @@ class ArrayMethods(elementwise.Arithmetic):
     @property
     def mT(self: M) -> M:
         """Each matrix of a batch transposed."""
-        if self._array.ndim == 2:  # the common case, which is in every backward pass
-            return self._apply(array_ops.transpose, self, (1, 0))
+        if self._array.ndim == 2 and not is_recording() and current_observer() is None:
+            return self._leaf(self._array.T)  # as in every backward pass, nobody needs the op
         return self.swapaxes(-1, -2)

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels import door
-from ..kernels.slots import slot_filler
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array, are_alike, clock, owner, written_since
 from . import array_ops, elementwise, indexing
@@ -22,6 +21,9 @@ from .graph import Op, serials, walk
 from .interop import Exportable
 from .methods import ArrayMethods
 from .modes import current_observer, is_recording
+
+
+_allocate = object.__new__
 
 
 def apply(op: Op, *inputs: Any) -> Tensor:
@@ -43,6 +45,18 @@ def apply(op: Op, *inputs: Any) -> Tensor:
     if (watcher := current_observer()) is not None:
         watcher.forward(out, op, inputs)
     return out
+
+
+def wrap(array: Array, tensor: Tensor | None = None) -> Tensor:
+    """An untracked leaf on `array` itself, with no copy. It fills in `tensor`, if given one."""
+    if tensor is None:
+        tensor = _allocate(Tensor)
+    tensor._array = array
+    tensor._op = tensor._grad = tensor._logits = tensor.label = None
+    tensor._tracked = tensor._retains_grad = False
+    tensor._inputs = tensor._hooks = ()
+    tensor._serial = 0
+    return tensor
 
 
 def as_tensor(data: Any, beside: Sequence[Any] = ()) -> Tensor:
@@ -91,6 +105,7 @@ class Tensor(ArrayMethods, Exportable):
     _time: int  # `clock.now` when the op ran
 
     _apply = staticmethod(apply)
+    _leaf = staticmethod(wrap)
     _chain = staticmethod(partial(apply, elementwise.chain))
 
     def __init__(
@@ -348,14 +363,6 @@ class Tensor(ArrayMethods, Exportable):
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
-
-
-# `wrap(array)` is an untracked leaf on `array` itself, with no copy.
-# `wrap(array, tensor)` makes one of a Tensor that exists already.
-wrap = Tensor._leaf = slot_filler(
-    Tensor, "_array", _op=None, _inputs=(), _serial=0, _tracked=False,
-    _grad=None, _hooks=(), _retains_grad=False, _logits=None, label=None,
-)  # fmt: skip
 
 
 @lru_cache(maxsize=256)

@@ -20,6 +20,7 @@ from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..autograd import Tensor
+from ..autograd.tensor import wrap
 from . import known
 from .arrays import WatchedArray
 from .bytecode import mentions_of, nested_in
@@ -102,8 +103,8 @@ class PurityCheck:
             return
         if author == "user":
             self._enter_user_code(code, frame.f_globals)
-        elif module.startswith(f"{__package__}."):
-            return  # it names many things, but only to record a call
+        elif code is wrap.__code__ or module.startswith(f"{__package__}."):
+            return  # they name many things, but only to fill a new Tensor or to record a call
         else:
             caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
             if known.author_of(caller) == "user" and not self._may_call(code, module):
