@@ -22,7 +22,6 @@ from .interop import Exportable
 from .methods import ArrayMethods
 from .modes import current_observer, is_recording
 
-
 _allocate = object.__new__
 
 
