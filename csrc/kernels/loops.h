@@ -194,6 +194,7 @@ struct LoopTable {
     define<O::chain_gate>(kChainGate, 2);
     define<O::bell>("mul(exp(mul(_,mul(_,_))),_)", 8);
     define<O::product_rule>("add(chain(_,_),chain(chain(_,_),_))", 3);
+    define<O::two_paths>("add(chain(_,_),chain(_,mul(_,_)))", 3);
     define<O::project>("mul(sub(sub(_,_),mul(_,_)),_)", 3);
 
     // A load costs as much as the arithmetic, so these keep their scalars in registers.

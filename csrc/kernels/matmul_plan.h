@@ -65,7 +65,8 @@ template <class T>
 double transpose_cycles(Index rows, Index cols) {
   constexpr int W = Vec<T>::lanes;
   if (rows == 1 || cols == 1) return 20.0 + rows * cols;
-  return 30.0 + 2.8 * round_up(rows, W) * ceil_div(cols, W);
+  const bool fits_l1 = rows * cols * sizeof(T) <= 48 << 10;
+  return 30.0 + (fits_l1 ? 2.8 : 5.5) * round_up(rows, W) * ceil_div(cols, W);
 }
 
 // What the product would cost with its zeros skipped, as a share of `dense_cycles`.
@@ -147,7 +148,9 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
   // With many rows, the next block of b is far off, and it is the next strip of `a` that is late.
   plan.prefetch_a = m >= 8 * kBandRows && m * depth * static_cast<Index>(sizeof(T)) > 2 * l2_bytes;
-  plan.prefetch_b = !plan.prefetch_a && depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
+  // With few, there is no arithmetic to hide a prefetch behind, and the hardware's own is faster.
+  plan.prefetch_b =
+      !plan.prefetch_a && m >= 64 && depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
   plan.prefetch_epilogue =
       !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
   // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.

@@ -56,6 +56,7 @@ struct Ops : Math<T> {
   static TMLP_INLINE V product_rule(V a, V b, V c, V d, V e) {
     return chain(a, b) + chain(chain(c, d), e);
   }
+  static TMLP_INLINE V two_paths(V a, V b, V c, V d, V e) { return chain(a, b) + chain(c, d * e); }
   static TMLP_INLINE V project(V a, V b, V c, V d, V e) { return (a - b - c * d) * e; }
 };
 

@@ -171,3 +171,17 @@ def test_orthogonal(shape):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_batch_norm_has_the_derivatives_of_its_formula_to_the_second_order():
+    rng = np.random.default_rng(0)
+    layer = nn.BatchNorm(3, dtype=np.float64)
+    x, mix = tm.Tensor(rng.normal(1, 2, (4, 3))), tm.Tensor(rng.normal(size=(4, 3)))
+
+    def by_formula(x):
+        return (x - x.mean(axis=0)) / (x.var(axis=0) + layer.eps).sqrt()
+
+    ours, expected = (
+        tm.hessian(lambda x, f=f: (f(x) * mix).sin().sum(), x) for f in (layer, by_formula)
+    )
+    np.testing.assert_allclose(ours.numpy(), expected.numpy(), atol=1e-12)

@@ -148,15 +148,17 @@ class BatchNorm(_Norm):
             raise ValueError(f"BatchNorm expects (rows, features), but got the shape {x.shape}")
         rows = x.shape[0]
         if self.training and rows > 1:
+            # The mean is taken out as a constant. `drift` is 0, but brings its derivatives back in
+            # on a single row. The backward pass then needs two sums over the batch, not four.
+            mean = x.mean(axis=0)
+            centred, drift = x - mean.detach(), mean - mean.detach()
+            variance = (centred**2).mean(axis=0) - drift**2
             with no_grad():
-                mean = x.mean(axis=0, keepdims=True)
-                variance = ((x - mean) ** 2).mean(axis=0, keepdims=True)
                 old, new = 1 - self.momentum, self.momentum
-                self.running_mean[...] = old * self.running_mean + new * mean[0]
-                self.running_var[...] = (
-                    old * self.running_var + new * rows / (rows - 1) * variance[0]
-                )
-            return standardize(x, (0,), self.eps) * self.weight + self.bias
+                self.running_mean[...] = old * self.running_mean + new * mean
+                self.running_var[...] = old * self.running_var + new * rows / (rows - 1) * variance
+            gain = self.weight / (variance + self.eps).sqrt()
+            return centred * gain + (self.bias - drift * gain)
         return (x - self.running_mean) * (
             self.weight / (self.running_var + self.eps).sqrt()
         ) + self.bias

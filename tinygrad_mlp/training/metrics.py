@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import Tensor, logits_of
+from ..autograd.tensor import float_dtype
 from ..kernels.door import total
 from ..kernels.storage import Array
 from ..nn.losses import match_target
@@ -46,14 +47,15 @@ def _mean(values: Array) -> float:
     return total(values) / values.size
 
 
-def _agree(a: Tensor, b: Tensor) -> Tensor:
-    return a.astype(np.float32) == b  # only a comparison with floats is a kernel
+def as_numbers(values: Tensor, scores: Tensor) -> Tensor:
+    """Only floats have kernels, and only those of one width share a pass over the batch."""
+    return values.astype(float_dtype(scores))
 
 
 def _hits(scores: Tensor, target: Tensor) -> Rows:
     if target.ndim < scores.ndim:
-        return (_agree(scores.argmax(axis=-1), target),)
-    return (mean_by_row(_agree(scores > 0, target > 0.5).astype(np.float32)),)
+        return (as_numbers(scores.argmax(axis=-1), scores) == target,)
+    return (mean_by_row(as_numbers(as_numbers(scores > 0, scores) == (target > 0.5), scores)),)
 
 
 def _decisions(scores: Tensor, target: Tensor) -> Rows:

@@ -8,12 +8,10 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..arguments import check_choice
 from ..autograd import Tensor, logits_of, no_grad
 from ..nn.losses import LOSSES, reduce_loss
-from .metrics import METRICS, Metric, Rows, check_one_a_row, mean_by_row, users_metric
+from .metrics import METRICS, Metric, Rows, as_numbers, check_one_a_row, mean_by_row, users_metric
 from .prediction import plain
 
 Function = Callable[..., Any]
@@ -135,7 +133,7 @@ class Objective:
         if scores.shape[1:] in ((), (1,)):
             return read(scores.reshape(-1, 1), target.reshape(-1, 1))
         # Only the whole epoch shows if the targets are multi-label or one-hot, so keep both.
-        one_hot = (target > 0.5).astype(np.float32).sum(axis=-1) == 1
+        one_hot = as_numbers(target > 0.5, scores).sum(axis=-1) == 1
         return [*read(scores, target), one_hot, *read(output, target.argmax(axis=-1))]
 
 
