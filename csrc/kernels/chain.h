@@ -17,7 +17,7 @@ template <class T>
 TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer) {
   const Operand& source = instruction.operands[operand];
   if (source.place == Place::kConstant) return static_cast<T>(source.value);
-  return element<T>(matrix_at(instruction, operand, outer));
+  return element<T>(outer ? matrix_at(instruction, operand, outer) : source.matrix);
 }
 
 // Adds each of the `rows` of `x` to the row of `sums` for its chunk, which its first row begins.
@@ -63,25 +63,22 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
 
   // Registers and scalars stay where they are from tile to tile. The other operands are listed.
   Cursor<T> cursors[kMaxOperands];
-  struct {
-    int operand;
-    Matrix block;
-  } moving[kMaxOperands], columns[kMaxRegisters];
-  int n_moving = 0, n_columns = 0;
+  T* starts[kMaxOperands];
+  int moving[kMaxOperands], columns[kMaxRegisters], n_moving = 0, n_columns = 0;
   const int given = !product ? -1 : done ? instruction.steps[done - 1].out : 2;
   for (int k = instruction.kernel == Kernel::kChain ? 0 : 2; k < instruction.n_operands; ++k) {
     const Operand& operand = instruction.operands[k];
     T* const slot = reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes);
     if (k == given || operand.place == Place::kDirect) {
-      const Matrix block = k == given
-                               ? matrix_of(product, product_pitch)
-                               : offset(matrix_at(instruction, k, outer), rows.begin, cols.begin);
-      moving[n_moving++] = {k, block};
-      cursors[k] = {nullptr, block.row_stride, 1, false};
+      const Pitched<T> block = k == given
+                                   ? Pitched<T>{product, product_pitch}
+                                   : rows_at<T>(instruction, k, outer).from(rows.begin, cols.begin);
+      moving[n_moving++] = k;
+      cursors[k] = {starts[k] = block.data, block.pitch, 1, false};
     } else if (operand.place == Place::kRegister) {
       cursors[k] = {slot, pitch, 1, pitch >= W || rows.size() == 1};
     } else if (operand.place == Place::kColumn) {
-      columns[n_columns++] = {k, matrix_at(instruction, k, outer)};
+      columns[n_columns++] = k;
       cursors[k] = {slot, W, 0, false};
     } else if (operand.place == Place::kScalar || operand.place == Place::kConstant) {
       T* vector = reinterpret_cast<T*>(scratch + kMaxRegisters * kRegisterBytes + k * kCacheLine);
@@ -91,12 +88,15 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   }
   for (Index i = rows.begin; i < rows.end; i += tile_rows) {
     const Index height = least(tile_rows, rows.end - i);
-    for (int n = 0; n < n_columns; ++n)
-      copy_block(offset(columns[n].block, i, 0), height, W, cursors[columns[n].operand].data, W);
+    for (const int* k = columns; k != columns + n_columns; ++k)
+      copy_block(offset(matrix_at(instruction, *k, outer), i, 0), height, W, cursors[*k].data, W);
     for (Index j = cols.begin; j < cols.end; j += tile_cols) {
       const Index width = least(tile_cols, cols.end - j);
-      for (int n = 0; n < n_moving; ++n)
-        cursors[moving[n].operand].data = at<T>(moving[n].block, i - rows.begin) + (j - cols.begin);
+      if (i != rows.begin || j != cols.begin) {
+        for (const int* k = moving; k != moving + n_moving; ++k)
+          cursors[*k].data =
+              starts[*k] + (i - rows.begin) * cursors[*k].row_stride + j - cols.begin;
+      }
 
       for (int s = done; s < instruction.n_steps; ++s) {
         const Step& step = instruction.steps[s];

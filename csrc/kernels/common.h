@@ -33,15 +33,36 @@ Matrix matrix_of(const T* data, Index pitch) {
   return {reinterpret_cast<char*>(const_cast<T*>(data)), pitch, 1, kDTypeOf<T>, sizeof(T)};
 }
 
-// The matrix of an operand at one index of the instruction's outer axes.
-TMLP_INLINE Matrix matrix_at(const Instruction& instruction, int operand, Index outer) {
-  const Operand& source = instruction.operands[operand];
-  Matrix m = source.matrix;
+// How many elements into an operand its matrix lies, at one index of the instruction's outer axes.
+TMLP_INLINE Index outer_offset(const Instruction& instruction, int operand, Index outer) {
+  Index elements = 0;
   for (int axis = instruction.n_outer - 1; outer != 0; --axis) {
-    m.data += outer % instruction.outer_shape[axis] * source.outer_strides[axis] * m.item_size;
+    elements += outer % instruction.outer_shape[axis] * instruction.outer_strides[operand][axis];
     outer /= instruction.outer_shape[axis];
   }
+  return elements;
+}
+
+TMLP_INLINE Matrix matrix_at(const Instruction& instruction, int operand, Index outer) {
+  Matrix m = instruction.operands[operand].matrix;
+  m.data += outer_offset(instruction, operand, outer) * m.item_size;
   return m;
+}
+
+// A Matrix of T with contiguous rows. It is small enough to stay in registers.
+template <class T>
+struct Pitched {
+  T* data;
+  Index pitch;
+
+  Pitched from(Index row, Index col = 0) const { return {data + row * pitch + col, pitch}; }
+};
+
+// For an operand that is Place::kDirect.
+template <class T>
+TMLP_INLINE Pitched<T> rows_at(const Instruction& instruction, int operand, Index outer) {
+  const Matrix& m = instruction.operands[operand].matrix;
+  return {at<T>(m) + outer_offset(instruction, operand, outer), m.row_stride};
 }
 
 // Calls f(column, load, store) for each vector of a row of `cols`; the last may be a tail.

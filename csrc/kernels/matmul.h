@@ -93,7 +93,7 @@ class Matmul {
     bool last;        // the sums are complete after this block
     bool interprets;  // and then go through the interpreter
     bool banded;      // from a band of scratch, whose rows count from the first that is unfinished
-    Matrix partial, out, other;  // by the product's rows
+    Pitched<T> partial, out, other;  // by the product's rows
     Strip<T> strip;
   };
 
@@ -162,21 +162,22 @@ class Matmul {
     const bool apart = instruction_.split == Split::kDepth;
     const int target = plan_.swapped ? 2 : plan_.out;
     const auto operand = [&](int k, Index top) {
-      return offset(matrix_at(instruction_, k, outer_), top, block.cols.begin);
+      return rows_at<T>(instruction_, k, outer_).from(top, block.cols.begin);
     };
     top_ = apart ? block.depths.begin / plan_.chunk * instruction_.rows : 0;
     block.last = apart || block.depths.end == instruction_.depth;
     block.interprets = block.last && (plan_.swapped || plan_.finished_steps < instruction_.n_steps);
     block.banded = block.interprets &&
                    (plan_.swapped || instruction_.operands[target].place != Place::kDirect);
-    block.partial = offset(matrix_of(scratch(kPartialOffset), pitch), -block.rows.begin, 0);
-    block.out = block.other = block.partial;
+    T* const waiting = scratch(kPartialOffset) - block.rows.begin * pitch;
+    block.partial = {apart || block.depths.begin == 0 ? nullptr : waiting, pitch};
+    block.out = {waiting, pitch}, block.other = {waiting, pitch};
     Strip<T>& strip = block.strip;
     strip.finish = Finish::kStore;
     strip.scalar = 0;
     if (block.banded) {
       const bool is_packed = (instruction_.flat || width < W) && !plan_.swapped;
-      block.out = matrix_of(scratch(kBandOffset), is_packed ? width : pitch);
+      block.out = {scratch(kBandOffset), is_packed ? width : pitch};
     } else if (block.last) {
       block.out = operand(target, top_);
     }
@@ -185,16 +186,15 @@ class Matmul {
       if (plan_.other) block.other = operand(plan_.other, 0);
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
-    if (apart || block.depths.begin == 0) block.partial.data = nullptr;
-    strip.partial_pitch = block.partial.row_stride;
-    strip.other_pitch = block.other.row_stride;
-    strip.out_pitch = block.out.row_stride;
+    strip.partial_pitch = block.partial.pitch;
+    strip.other_pitch = block.other.pitch;
+    strip.out_pitch = block.out.pitch;
   }
 
   // Points the strip at the product's row `i`, but for its `a` and its `out`.
   TMLP_INLINE void start_strip(Block& block, Index i) const {
-    block.strip.partial = block.partial.data ? at<T>(block.partial, i) : nullptr;
-    block.strip.other = at<T>(block.other, i);
+    block.strip.partial = block.partial.data ? block.partial.from(i).data : nullptr;
+    block.strip.other = block.other.from(i).data;
     if (block.last && plan_.prefetch_epilogue) list_streams(block.strip, i, block.cols.begin);
   }
 
@@ -214,7 +214,7 @@ class Matmul {
       const Index i = upwards ? band.begin + band.end - next - height : next;
       start_strip(block, i);
       strip.a = at<T>(a, i - band.begin);
-      strip.out = at<T>(block.out, block.banded ? i - unfinished : i);
+      strip.out = block.out.from(block.banded ? i - unfinished : i).data;
 
       if (plan_.prefetch_a && a.col_stride == 1) {
         const Matrix following = offset(a, i - band.begin + (upwards ? -height : height), 0);
@@ -257,10 +257,10 @@ class Matmul {
       const Index alike = (piece < panels.larger ? panels.larger : panels.pieces) - piece;
       const Index tiles = clamp(room / (vectors * W), 1, alike);
       const Index width = least(tiles * vectors * W, block.cols.size() - column);
-      const Matrix sums = block.banded ? matrix_of(scratch(kBandOffset), round_up(width, W))
-                                       : offset(block.out, rows.begin, column);
-      strip.out = at<T>(sums) - column;
-      strip.out_pitch = sums.row_stride;
+      const Pitched<T> sums = block.banded ? Pitched<T>{scratch(kBandOffset), round_up(width, W)}
+                                           : block.out.from(rows.begin, column);
+      strip.out = sums.data - column;
+      strip.out_pitch = sums.pitch;
       kSparseTiles<T>.function[height - 1][vectors - 1](strip, band, column, tiles,
                                                         static_cast<int>((width - 1) % W + 1));
       const Index left = block.cols.begin + column;
@@ -279,17 +279,18 @@ class Matmul {
   }
 
   // Runs the chain on sums that have left the registers.
-  void finish(Range rows, Range cols, const Matrix& band) {
+  void finish(Range rows, Range cols, Pitched<T> band) {
     if (!plan_.swapped) {
       const bool is_stored = instruction_.operands[plan_.out].place == Place::kDirect;
-      return run_chain(instruction_, outer_, rows, cols, scratch_,
-                       is_stored ? nullptr : at<T>(band), band.row_stride, plan_.finished_steps);
+      return run_chain(instruction_, outer_, rows, cols, scratch_, is_stored ? nullptr : band.data,
+                       band.pitch, plan_.finished_steps);
     }
     const bool kept = instruction_.operands[2].place != Place::kProduct;
     const Matrix upright =
         kept ? offset(matrix_at(instruction_, 2, outer_), top_ + cols.begin, rows.begin)
              : matrix_of(scratch(kSwappedBandOffset), rows.size());
-    copy_block(transposed(band), cols.size(), rows.size(), at<T>(upright), upright.row_stride);
+    copy_block(transposed(matrix_of(band.data, band.pitch)), cols.size(), rows.size(),
+               at<T>(upright), upright.row_stride);
     if (instruction_.n_steps == 0) return;
     run_chain(instruction_, outer_, cols, rows, scratch_, kept ? nullptr : at<T>(upright),
               upright.row_stride);

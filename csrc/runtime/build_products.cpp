@@ -88,9 +88,7 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
   const auto add = [&](const ArrayRef& array, Split row_axis, Split col_axis,
                        bool written) -> Operand& {
     Operand& operand = add_factor(instruction, array, row_axis, col_axis, written);
-    for (int i = 0; i < instruction.n_outer; ++i) {
-      operand.outer_strides[i] = broadcast_stride(array, ndim, walk.outer[i]);
-    }
+    set_outer_strides(instruction, walk, array);
     return operand;
   };
   add(a, Split::kRows, Split::kDepth, false);

@@ -57,7 +57,8 @@ enum class Place : uint8_t {
 // sum of each chunk in a matrix of its own can split its depth.
 enum class Split : uint8_t { kRows, kColumns, kDepth, kOuter };
 
-struct Operand {
+// One cache line: a small step spends much of its time reading these.
+struct alignas(kCacheLine) Operand {
   Matrix matrix;
   Place place;
   uint8_t slot;
@@ -66,7 +67,6 @@ struct Operand {
   Split row_axis, col_axis;
   double value;
   const char *begin, *end;  // the memory it spans, for the scheduler
-  Index outer_strides[kMaxOuterAxes];
 };
 
 constexpr int kLoad = 254, kStore = 255;
@@ -156,6 +156,7 @@ struct Instruction {
   Index outer_count, outer_shape[kMaxOuterAxes];
   Step steps[kMaxSteps];
   Operand operands[kMaxOperands];
+  Index outer_strides[kMaxOperands][kMaxOuterAxes];
 };
 
 // What a kernel knows of the thread and the step that run it.

@@ -29,6 +29,7 @@ Operand& add_operand(Instruction& instruction, const Argument& argument, bool wr
   require(instruction.n_operands < kMaxOperands, "the chain has too many operands");
   Operand& operand = instruction.operands[instruction.n_operands++];
   operand = {};
+  std::fill_n(instruction.outer_strides[instruction.n_operands - 1], instruction.n_outer, 0);
   operand.place = argument.place;
   operand.written = written;
   operand.value = argument.value;
@@ -95,15 +96,19 @@ void walk_outer_axes(Instruction& instruction, Walk& walk, int count) {
   }
 }
 
+void set_outer_strides(Instruction& instruction, const Walk& walk, const ArrayRef& array) {
+  Index* const strides = instruction.outer_strides[instruction.n_operands - 1];
+  for (int i = 0; i < instruction.n_outer; ++i)
+    strides[i] = broadcast_stride(array, walk.shape.ndim, walk.outer[i]);
+}
+
 namespace {
 
 void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& array,
                  Operand& operand) {
   check_broadcast(array, walk.shape, operand.written);
   const int ndim = walk.shape.ndim;
-  for (int i = 0; i < instruction.n_outer; ++i) {
-    operand.outer_strides[i] = broadcast_stride(array, ndim, walk.outer[i]);
-  }
+  set_outer_strides(instruction, walk, array);
   Matrix& m = operand.matrix;
   m.row_stride = broadcast_stride(array, ndim, walk.row) * walk.row_scale;
   m.col_stride = broadcast_stride(array, ndim, walk.col);

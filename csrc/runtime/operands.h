@@ -36,6 +36,8 @@ struct Walk {
 
 // Sets the instruction's outer axes to the first `count` axes of the shape, and the walk's too.
 void walk_outer_axes(Instruction&, Walk&, int count);
+// For the operand that was added last.
+void set_outer_strides(Instruction&, const Walk& walk, const ArrayRef& array);
 
 // Appends the chain's operands and steps, with loads and stores around those that need staging.
 void add_chain(Instruction&, const Walk&, const Chain&);

@@ -26,7 +26,9 @@ constexpr Index kMaxChunk = 400, kMaxUncutDepth = 128;
 
 constexpr Index chunk_of(Index depth) {
   if (depth <= kMaxUncutDepth) return kMaxUncutDepth;
-  return round_up(ceil_div(depth, 2 * ceil_div(depth, 2 * kMaxChunk)), depth <= 256 ? 4 : 16);
+  const Index even = ceil_div(depth, 2 * ceil_div(depth, 2 * kMaxChunk));
+  // Whole cache lines let threads cut columns in the same places, if the halves stay nearly equal.
+  return round_up(even, depth > 256 && round_up(even, 16) * 40 <= even * 41 ? 16 : 4);
 }
 
 // Whether a layer's threads should each keep some rows of its weights. Weights that fit their L2
