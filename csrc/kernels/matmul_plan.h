@@ -152,10 +152,10 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   plan.prefetch_b =
       !plan.prefetch_a && m >= 64 && depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
   plan.prefetch_epilogue =
-      !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > l2_bytes / 2;
-  // A transposed strip takes a cache line for each step of the depth, and must not outgrow L1.
-  const bool a_thrashes = a.col_stride * sizeof(T) % 512 == 0 ? depth >= 32 : depth > 256;
-  plan.pack_a = a.col_stride != 1 && a_thrashes && n > panel;
+      !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > 2 * l2_bytes;
+  // A transposed strip takes a cache line, or even a page, for each step of the depth.
+  const bool a_shares_sets = a.col_stride * sizeof(T) % 512 == 0 && depth >= 32 && n > panel;
+  plan.pack_a = a.col_stride != 1 && (a_shares_sets || (depth > 256 && n > 2 * plan.block_cols));
   // A packed `a` is kept for the later blocks of columns, if enough of its rows fit.
   const Index packed_row = ceil_div(instruction.depth, plan.chunk) * scratch_pitch<T>(plan.chunk);
   const Index kept_rows = kPackedABytes / sizeof(T) / most(packed_row, 1);
