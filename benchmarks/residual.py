@@ -12,12 +12,13 @@ from tinygrad_mlp.bench.workloads import Workload
 class Residual(nn.Module):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
+        self.activation = nn.activations.ACTIVATIONS[workload.activation]()
         self.stem, *self.blocks, self.head = (nn.Linear(*s) for s in pairwise(workload.layers))
 
     def forward(self, x: tm.Tensor) -> tm.Tensor:
-        x = self.stem(x).relu()
+        x = self.activation(self.stem(x))
         for block in self.blocks:
-            x = x + block(x).relu()
+            x = x + self.activation(block(x))
         return self.head(x)
 
 

@@ -58,20 +58,26 @@ def _tiny_ops() -> list[Case]:
 
 
 def _models() -> list[Case]:
-    residual = Case(
-        "model",
-        "residual",
-        "fit",
-        Workload((64, 256, 256, 256, 256, 10), batch=64, steps=100, optimizer="adam", rate=0.001),
-        [replace(OURS, name="built-in MLP")],
-        target=0.95,
-        learns=True,
-        same_answer=False,
-        ours=replace(OURS, module="residual"),
-        rounds=9,
-    )
+    task = Workload((64, 256, 256, 256, 256, 10), batch=64, steps=100, optimizer="adam", rate=0.001)
+    # After a ReLU the MLP has zeros to skip, which a skip connection fills in. With tanh both
+    # models have the same products to make.
+    residuals = [
+        Case(
+            "model",
+            name,
+            "fit",
+            replace(task, activation=activation),
+            [replace(OURS, name="built-in MLP")],
+            target=0.95,
+            learns=True,
+            same_answer=False,
+            ours=replace(OURS, module="residual"),
+            rounds=9,
+        )
+        for name, activation in [("residual", "relu"), ("residual with tanh", "tanh")]
+    ]
     perceptrons = {"perceptron small": Perceptron(4, 1), "perceptron large": Perceptron(784, 10)}
-    return [residual] + [
+    return residuals + [
         Case("model", name, "perceptron", task, [NUMPY], None, learns=True, rounds=3)
         for name, task in perceptrons.items()
     ]
