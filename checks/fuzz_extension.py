@@ -24,6 +24,7 @@ NOISE = np.random.default_rng(0).standard_normal(1 << 16).clip(-1, 3)  # a sixth
 EPILOGUES = [  # of the product, two arrays, a scalar, a register and zero: the fast forms
     (("add", 1, 0, 2),),
     (("add", 4, 0, 2), ("relu", 1, 4)),
+    (("add", 4, 0, 2), ("tanh", 1, 4)),
     (("sub(_,mul(_,_))", 1, 1, 3, 0),),
     (("where(gt(_,_),_,_)", 1, 2, 3, 0, 5),),
 ]
@@ -104,6 +105,9 @@ class Case:
             op, arity = rng.choice(list(native.ops.items()))
             reads = rng.choices(range(len(operands)), k=arity)
             steps.append((op, rng.randrange(len(written)), *reads))
+        if rng.random() < 0.2:
+            steps.append(("sum_chunks", len(operands), rng.randrange(len(operands))))
+            operands += (self.array(native.Program.chunks_in(self.m), self.n, plain=True),)
         return operands, tuple(steps)
 
     def vast_but_empty(self) -> None:

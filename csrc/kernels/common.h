@@ -115,11 +115,11 @@ TMLP_INLINE typename V::Scalar first_lane(V v) {
 }
 
 // The position of the lowest bit that is set. There must be one.
-TMLP_INLINE size_t lowest_bit(uint64_t bits) {
+TMLP_INLINE Index lowest_bit(uint64_t bits) {
 #if defined(__GNUC__)
   return static_cast<unsigned>(__builtin_ctzll(bits));
 #else
-  size_t position = 0;
+  Index position = 0;
   while (!(bits >> position & 1)) ++position;
   return position;
 #endif

@@ -139,11 +139,11 @@ void run_sparse_tiles(const Strip<T>& s, const SparseBand<T>& band, Index column
         const auto tail = V::tail(lanes_at(j));
         const char* const b = reinterpret_cast<const char*>(slice + j);
         for (uint64_t bits = needed; bits; bits &= bits - 1) {
-          const size_t d = lowest_bit(bits);
+          const Index d = lowest_bit(bits);
           V held[R];
           TMLP_UNROLL
           for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][d]);
-          const T* b_row = reinterpret_cast<const T*>(b + d * (b_pitch * sizeof(T)));
+          const T* b_row = reinterpret_cast<const T*>(b + d * (b_pitch * Index{sizeof(T)}));
           TMLP_KEEP_POINTER(b_row);
           TMLP_UNROLL
           for (int c = 0; c < C; ++c) {
