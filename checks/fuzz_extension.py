@@ -71,6 +71,8 @@ class Case:
             return rng.choice(alike)
         values = np.resize(NOISE[rng.randrange(1000) :][: max(1, np.prod(shape, dtype=int))], shape)
         values = abs(values) * 1000 % below if below else values + rng.choice([0, 1])
+        if rng.random() < 0.3:  # enough zeros for a matmul to skip
+            values = np.maximum(values - 1, 0)
         x = np.array(values).astype(np.int64 if dtype == "M8[s]" else "d").astype(dtype)
         if x.size and self.fault() and x.dtype.kind in "fi":
             x.flat[rng.randrange(x.size)] = np.array(rng.choice(NUMBERS[:10])).astype(x.dtype)

@@ -112,7 +112,8 @@ class Matmul {
     block.strip.n_streams = 0;
     route_sums(block);
 
-    const int widest = sparse_rows_ ? widest_sparse_tile(sparse_rows_) : plan_.tile_vectors;
+    const int widest =
+        sparse_rows_ ? widest_sparse_tile(sparse_rows_, plan_.slice_bytes) : plan_.tile_vectors;
     const EvenCut panels(ceil_div(cols.size(), W), widest);
     block.strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
     if (block.strip.ahead) {
@@ -251,7 +252,7 @@ class Matmul {
     strip.a = at<T>(a);
     strip.a_row_stride = a.row_stride;
 
-    const Index room = sparse_run_width<T>(depth);
+    const Index room = sparse_run_width<T>(depth, plan_.slice_bytes);
     for (Index piece = 0, column = 0; piece < panels.pieces;) {
       const int vectors = panels.size + (piece < panels.larger);
       const Index alike = (piece < panels.larger ? panels.larger : panels.pieces) - piece;

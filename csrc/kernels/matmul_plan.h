@@ -84,13 +84,14 @@ void price_skipping(Instruction& instruction, const Matrix& a, Index m, Index n,
   if (!plan.pack_b && !plan.b_suits_slices) setting_up += 1.5 * depth * vectors;
   if (a.col_stride != 1 && !plan.pack_a) setting_up += transpose_cycles<T>(m, depth);
   for (int rows = 1; rows <= kMaxSparseRows; ++rows) {
-    const Index panels = ceil_div(vectors, widest_sparse_tile(rows));
+    const Index panels = ceil_div(vectors, widest_sparse_tile(rows, plan.slice_bytes));
     const double tiles = static_cast<double>(ceil_div(m, rows)) * panels;
     const double sums = static_cast<double>(rows) * vectors / panels;
     const double step = rows == 1 ? 0.52 * sums + 1 : 0.5 * sums + 0.2;
     SkipPrice& price = plan.skip_prices[rows - 1];
     // The end of a strip's depths is mispredicted once for each run of tiles.
-    const double runs = ceil_div(m, rows) * ceil_div(n, sparse_run_width<T>(depth));
+    const double runs =
+        ceil_div(m, rows) * ceil_div(n, sparse_run_width<T>(depth, plan.slice_bytes));
     price.fixed = (setting_up + ((10 + 1.2 * sums) * tiles + 18 * runs) * slices) / dense_cycles;
     price.when_dense = (step > 4.3 ? step : 4.3) * tiles * depth / dense_cycles;
     // To look for fewer than a sixth of non-zeros is seldom worth the sample.
@@ -99,8 +100,9 @@ void price_skipping(Instruction& instruction, const Matrix& a, Index m, Index n,
 }
 
 template <class T>
-void plan_matmul(Instruction& instruction, Index l2_bytes) {
+void plan_matmul(Instruction& instruction, Caches caches) {
   constexpr Index W = Vec<T>::lanes;
+  const Index l2_bytes = caches.l2_bytes;
   MatmulPlan& plan = instruction.plan;
   Matrix a = instruction.operands[0].matrix, b = instruction.operands[1].matrix;
   const auto largest_part = [&](Split axis) { return most(share(instruction, axis, 0).size(), 1); };
@@ -163,6 +165,7 @@ void plan_matmul(Instruction& instruction, Index l2_bytes) {
   if (plan.keeps_a) plan.block_rows = least(plan.block_rows, kept_rows);
   plan.block_rows = ceil_div(m, ceil_div(m, plan.block_rows));
 
+  plan.slice_bytes = least(caches.l1_bytes - (8 << 10), kMaxSliceBytes);
   plan.b_suits_slices = !straddles && !shares_sets;
   price_skipping<T>(instruction, a, m, n, depth, product_cycles);
 }

@@ -15,19 +15,19 @@ namespace {
 
 constexpr Index kSliceDepth = 64, kMaxSlices = ceil_div(kMaxChunk, kSliceDepth);
 constexpr Index kSparseBandRows = 128;
-constexpr Index kSliceBytes = 40 << 10, kMaxSliceRowBytes = 1536;
+constexpr Index kMaxSliceBytes = 40 << 10, kMaxSliceRowBytes = 1536;
 constexpr int kMaxSparseRows = 2, kMaxSparseVectors = 13;
 
 // Besides its sums, it needs a register for each row, one for b and one for the mask of a tail.
-constexpr int widest_sparse_tile(int rows) {
+constexpr int widest_sparse_tile(int rows, Index slice_bytes) {
   return least(least((kVectorRegisters - 2) / rows - 1, kMaxSparseVectors),
-               kSliceBytes / kSliceDepth / sizeof(Vec<float>));
+               slice_bytes / kSliceDepth / sizeof(Vec<float>));
 }
 
 // As many columns as fit L1. The tiles of such a run skip the same depths, which the CPU foresees.
 template <class T>
-constexpr Index sparse_run_width(Index depth) {
-  return least(kSliceBytes / least(depth, kSliceDepth), kMaxSliceRowBytes) / sizeof(T);
+constexpr Index sparse_run_width(Index depth, Index slice_bytes) {
+  return least(slice_bytes / least(depth, kSliceDepth), kMaxSliceRowBytes) / sizeof(T);
 }
 
 template <class T>
@@ -171,7 +171,8 @@ struct SparseTileTable {
 
   template <int R, int C>
   constexpr void define() {
-    if constexpr (C <= widest_sparse_tile(R)) function[R - 1][C - 1] = run_sparse_tiles<T, R, C>;
+    if constexpr (C <= widest_sparse_tile(R, kMaxSliceBytes))
+      function[R - 1][C - 1] = run_sparse_tiles<T, R, C>;
   }
   template <size_t... I>
   constexpr explicit SparseTileTable(std::index_sequence<I...>) {

@@ -125,7 +125,7 @@ int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads) {
   // If `a` is not a batch of rows, the depth is the batch, and each thread has its own half of
   // that. Exchanging the sums must then be much less traffic than exchanging the halves.
   const bool pays = last_two_axes(a).col_stride == 1
-                        ? keeps_weight_rows(m, depth, n * b.item_size, threads, l2_cache_bytes())
+                        ? keeps_weight_rows(m, depth, n * b.item_size, threads, caches().l2_bytes)
                         : 1.5 * m * n * chunks <= static_cast<double>(depth) * (m + n) &&
                               (n <= 2 * depth || 8 * m <= depth);
   return pays ? static_cast<int>(chunks) : 0;

@@ -1,5 +1,6 @@
 #include "cpu.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #if defined(__x86_64__) || defined(_M_X64)
@@ -118,14 +119,14 @@ const KernelTable& kernels_for(DType dtype) {
   return dtype == DType::kF64 ? instruction_set().f64 : instruction_set().f32;
 }
 
-Index l2_cache_bytes() {
-  constexpr Index kSmallest = 256 << 10, kTypical = 1 << 20;
+Caches caches() {
 #if defined(_SC_LEVEL2_CACHE_SIZE)
-  static const Index reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  static const Caches reported{sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
 #else
-  constexpr Index reported = 0;
+  constexpr Caches reported{0, 0};
 #endif
-  return reported >= kSmallest ? reported : kTypical;
+  return {std::max<Index>(reported.l1_bytes, 32 << 10),
+          reported.l2_bytes >= 256 << 10 ? reported.l2_bytes : 1 << 20};
 }
 
 #if defined(__linux__)

@@ -16,7 +16,8 @@ void use_instruction_set(const std::string& name);
 const InstructionSet& instruction_set();
 const KernelTable& kernels_for(DType dtype);
 
-Index l2_cache_bytes();
+// One core's data caches, or typical ones if the system does not say.
+Caches caches();
 
 // The core that this thread is on, or -1 if the OS does not say.
 int current_core();

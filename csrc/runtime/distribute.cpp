@@ -44,7 +44,7 @@ void distribute(Instruction& instruction, int parts, Split split) {
   instruction.split = split;
   if (parts > 1) instruction.grain = grain_of(instruction);
   if (instruction.kernel == Kernel::kMatmul) {
-    kernels_for(instruction.dtype).plan_matmul(instruction, l2_cache_bytes());
+    kernels_for(instruction.dtype).plan_matmul(instruction, caches());
     instruction.cycles += instruction.epilogue_cycles;
   }
 }

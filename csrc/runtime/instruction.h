@@ -108,7 +108,7 @@ struct MatmulPlan {
   bool may_skip, b_suits_slices;  // the zeros of `a`; and whether b can then stay where it lies
   SkipPrice skip_prices[2];       // for tiles of one row and of two
   int tile_rows, tile_vectors;
-  Index chunk, block_rows, block_cols;
+  Index chunk, block_rows, block_cols, slice_bytes;
 };
 
 // A CSR matrix. Its arrays belong to the user, so kernels clamp what they read from them.
@@ -185,6 +185,10 @@ struct LoopInfo {
   StepPattern steps[4];
 };
 
+struct Caches {
+  Index l1_bytes, l2_bytes;
+};
+
 // The kernels of one instruction set and one float type.
 struct KernelTable {
   int lanes;
@@ -193,7 +197,7 @@ struct KernelTable {
   const LoopInfo* loops;  // first one for each op, in the same order; then the special ones
   int n_loops;
   // Fills in `plan` and `cycles`, once the instruction is distributed.
-  void (*plan_matmul)(Instruction&, Index l2_bytes);
+  void (*plan_matmul)(Instruction&, Caches);
   void (*run)(const Instruction&, int part, const Context&);
   // Runs independent multiply-adds, and returns how many floating-point operations it did.
   double (*burn)(Index rounds);

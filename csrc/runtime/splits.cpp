@@ -97,7 +97,7 @@ class Chooser {
         if (!source.written || !overlap(source, operand)) continue;
         // What does not fit L2 comes from further away, whichever thread wrote it.
         const double bytes = std::min(source.end - source.begin, operand.end - operand.begin);
-        const double weight = bytes > 2.0 * l2_cache_bytes() ? 0.3 : 1;
+        const double weight = bytes > 2.0 * caches().l2_bytes ? 0.3 : 1;
         flows_at_[writer].push_back({writer, reader, k, read, weight * bytes / kCacheLine});
         flows_at_[reader].push_back(flows_at_[writer].back());
         return;
