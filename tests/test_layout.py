@@ -13,7 +13,7 @@ PACKAGE = Path(tinygrad_mlp.__file__).parent
 LAYERS = [  # from the bottom up
     ["kernels"],
     ["autograd"],
-    ["arguments", "state"],
+    ["arguments", "lazy", "state"],
     ["nn", "optim", "compiler", "scalar"],
     ["archive"],
     ["training"],

@@ -75,6 +75,42 @@ def test_a_fork_while_other_threads_train_and_predict(run, thorough):
     assert run(code) == "True"
 
 
+def test_a_fork_at_any_point_of_another_threads_compilation(run):
+    """A lock that the thread held at the fork would never be released in the child."""
+    code = """
+        expected, seen, stopped, resumed = work(), set(), threading.Event(), threading.Event()
+
+        def stop_in_each_function(frame, event, _):
+            name = frame.f_code.co_filename
+            if "compiler" in name and name.endswith(("ir.py", "program.py")):
+                if frame.f_code not in seen:
+                    seen.add(frame.f_code)
+                    stopped.set()
+                    resumed.wait()
+                    resumed.clear()
+
+        threading.settrace(stop_in_each_function)
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        while thread.is_alive():
+            if stopped.wait(0.01):
+                stopped.clear()
+                assert forked_work_gives(expected)
+                resumed.set()
+        print(len(seen) > 10)
+    """
+    assert run(code) == "True"
+
+
+def test_a_fork_while_another_thread_draws_weights(run):
+    code = """
+        expected = work()
+        forever(lambda: nn.Linear(1000, 1000))
+        print(all(forked_work_gives(expected) for _ in range(4)))
+    """
+    assert run(code) == "True"
+
+
 def test_a_child_can_use_the_model_that_another_thread_was_using(run):
     code = """
         model = new_trainer().model

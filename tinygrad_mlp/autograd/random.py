@@ -24,7 +24,13 @@ _stream = np.array([int.from_bytes(os.urandom(8), "little") % _SEEDS, 0], FLOAT6
 
 @functools.cache
 def _generator() -> np.random.Generator:
-    return np.random.default_rng()
+    made = np.random.default_rng()
+    if hasattr(os, "register_at_fork"):  # a child must not inherit the lock of a thread that draws
+        lock = made.bit_generator.lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return made
 
 
 def generator() -> np.random.Generator:

@@ -6,13 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..kernels.storage import Array, address
+from ..lazy import lazy
 
 
 @dataclass(eq=False)
@@ -123,12 +123,12 @@ class Instruction:
     steps: tuple[Step, ...] = ()
     dtype: np.dtype[Any] | None = None  # that the steps compute in
 
-    @cached_property
+    @lazy
     def reads(self) -> list[View]:
         operands = [*self.inputs, *[x for step in self.steps for x in step.operands]]
         return [x for x in operands if isinstance(x, View)]
 
-    @cached_property
+    @lazy
     def writes(self) -> list[View]:
         return [*self.outputs, *[step.out for step in self.steps]]
 

@@ -5,7 +5,6 @@ as one value for each trace. Two of them fix it as `a + b * rows`, and the third
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from ..kernels.storage import Array
+from ..lazy import lazy
 from .tracing import View, refuse
 
 BATCHES = (2, 3, 101)
@@ -136,7 +136,7 @@ class Graph:
         growth = self.node("Mul", rows, self.literal(slope, dtype))
         return self.node("Add", growth, self.literal(start, dtype))
 
-    @cached_property
+    @lazy
     def _rows(self) -> str:
         return self.node("Gather", self.node("Shape", self._first_input), self.literal(0))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +11,7 @@ from string import Template
 from typing import Any
 
 from ..arguments import check_choice
+from ..lazy import lazy
 from ..nn import Module
 from .explanation import Explanation, nodes_of, record
 from .svg import FILLS, Picture, kind_of, rows_of, title_of
@@ -96,7 +96,7 @@ class Drawing:
             arrow = f"{place}-{places[step.node]}"
             yield frame("grad", f"Backward pass: {count} of {len(steps)}", step, place, arrow)
 
-    @cached_property
+    @lazy
     def _picture(self) -> Picture:
         return Picture(self.explanation)
 
