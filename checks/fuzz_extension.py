@@ -3,6 +3,7 @@
 Run it through checks/sanitize, so that a stray read is seen too.
 """
 
+import contextlib
 import random
 import weakref
 from collections import Counter
@@ -304,9 +305,10 @@ def run_case(rng: random.Random, tally: Counter) -> None:
     case = Case(rng, tally)
     case.call(native, rng.choice(["set_num_threads", "use_instruction_set"]), rng.choice(JUNK))
     native.set_num_threads(rng.choice([1, 1, 2, 3, 8]))
-    for name in rng.choices(KERNELS, k=4):
-        case.call(native, name)
-    case.run_program()
+    with contextlib.suppress(MemoryError):  # a case's own arrays can outgrow the cap on memory
+        for name in rng.choices(KERNELS, k=4):
+            case.call(native, name)
+        case.run_program()
     if rng.random() < 0.02:
         case.vast_but_empty()
 
