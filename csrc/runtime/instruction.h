@@ -89,7 +89,6 @@ enum class Finish : uint8_t {
   kAddRelu,  // out = relu(sum + other)
   kGate,     // out = where(other > scalar, sum, 0)
   kDescend,  // out = other - scalar * sum
-
 };
 
 // The cost of a matmul that skips zeros, over that of one that does not, is `fixed` plus

@@ -112,6 +112,11 @@ class Step(NamedTuple):
     operands: tuple[Operand, ...]
 
 
+def steps_to_add(total: View, first: Operand, *rest: Operand) -> list[Step]:
+    """`total = first + ...`, from left to right, as a matmul adds up its chunks."""
+    return [Step("add", total, (total if i else first, term)) for i, term in enumerate(rest)]
+
+
 @dataclass(frozen=True, eq=False)
 class Instruction:
     """One kernel call, and then its `steps`. The kernel "chain" is its steps alone."""

@@ -12,7 +12,7 @@ import numpy as np
 from ..kernels import door
 from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
 from ..kernels.storage import Array, is_exposed, padded_zeros
-from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Operand, Step, View, is_scalar
+from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Operand, View, is_scalar, steps_to_add
 from .memory import Workspace
 
 Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
@@ -69,11 +69,7 @@ class Lowering:
         self.origins.append(replace(instruction, steps=()))
 
         chunks = [View.whole(Buffer("temporary", out.shape, out.dtype, 0)) for _ in range(count)]
-        product = out.spread(out.shape)
-        first, second, *rest = [chunk.spread(out.shape) for chunk in chunks]
-        steps = [
-            Step("add", product, pair) for pair in [(first, second), *[(product, x) for x in rest]]
-        ]
+        steps = steps_to_add(*[view.spread(out.shape) for view in (out, *chunks)])
         total = replace(instruction, steps=(*steps, *instruction.steps))
         given = {x.buffer: array for x, array in zip(chunks, np.split(sums, count), strict=True)}
         self.native.add_chain(out.dtype, out.shape, *self._chain(total, out.shape, given))

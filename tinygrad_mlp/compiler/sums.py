@@ -1,4 +1,4 @@
-"""The passes that sum values where they are made, so that they need not be stored."""
+"""The pass that sums a matrix where it is made, so that it need not be stored."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..kernels.replay import NativeProgram
 from .fusion import MAX_OPERANDS
-from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Step, View
+from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Step, View, steps_to_add
 
 # A smaller matrix stays in the cache, and narrower rows are faster run together.
 _LEAST_BYTES, _LEAST_COLUMNS = 1 << 17, 32
@@ -78,8 +78,6 @@ def _adding_up(sums: View, total: Instruction) -> Instruction:
     """The matmul `total`, with its own steps, as a chain that starts from the chunks' sums."""
     product = total.outputs[0].spread(total.outputs[0].shape)
     row = sums._replace(shape=sums.shape[1:], strides=sums.strides[1:])
-    steps = [
-        Step("add", product, (product if i else 0.0, row._replace(offset=i * sums.strides[0])))
-        for i in range(sums.shape[0])
-    ]
+    rows = [row._replace(offset=i * sums.strides[0]) for i in range(sums.shape[0])]
+    steps = steps_to_add(product, 0.0, *rows)
     return Instruction("chain", steps=(*steps, *total.steps), dtype=sums.dtype)

@@ -27,36 +27,36 @@ def _as_floats(x: ArrayLike) -> Array:
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b` for vectors, matrices and batches of matrices, by NumPy's rules."""
-    if native.can_multiply(a, b):  # the usual case, which needs none of the rest
-        return native.matmul(a, b)
+    if door.can_multiply(a, b):  # the usual case, which needs none of the rest
+        return door.matmul(a, b)  # type: ignore[arg-type]
     a, b = _as_floats(a), _as_floats(b)
     if a.dtype != b.dtype:
         a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
     if a.ndim == 1:
-        return native.matmul(a[None], b)[..., 0, :]
-    return native.matmul(a, b)
+        return door.matmul(a[None], b)[..., 0, :]
+    return door.matmul(a, b)
 
 
 def relu(x: ArrayLike) -> Array:
     """max(x, 0), with NaN kept."""
-    return native.elementwise("relu", (_as_floats(x),), None, None)
+    return door.elementwise("relu", _as_floats(x))
 
 
 def sigmoid(x: ArrayLike) -> Array:
     """1 / (1 + exp(-x)), within 4 ulp."""
-    return native.elementwise("sigmoid", (_as_floats(x),), None, None)
+    return door.elementwise("sigmoid", _as_floats(x))
 
 
 def tanh(x: ArrayLike) -> Array:
     """The hyperbolic tangent, within 4 ulp."""
-    return native.elementwise("tanh", (_as_floats(x),), None, None)
+    return door.elementwise("tanh", _as_floats(x))
 
 
 def exp(x: ArrayLike) -> Array:
     """e ** x, within 4 ulp."""
-    return native.elementwise("exp", (_as_floats(x),), None, None)
+    return door.elementwise("exp", _as_floats(x))
 
 
 def softmax(x: ArrayLike) -> Array:

@@ -51,10 +51,8 @@ class Linear(Module):
         self.bias = Parameter(np.zeros(n_out, dtype)) if bias else None
 
     def forward(self, x: Any) -> Tensor:
-        if isinstance(x, Tensor):
-            x = x.astype(self.dtype)
-        elif not _is_sparse(x):
-            x = Tensor(x, dtype=self.dtype)
+        if not _is_sparse(x):
+            x = cast(x, self.dtype)
         _check_width(self, x, self.n_in)
         product = x @ self.weight
         return product if self.bias is None else product + self.bias
