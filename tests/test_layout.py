@@ -13,9 +13,11 @@ PACKAGE = Path(tinygrad_mlp.__file__).parent
 LAYERS = [  # from the bottom up
     ["kernels"],
     ["autograd"],
+    ["tensor"],
     ["arguments", "lazy", "state"],
-    ["nn", "optim", "compiler", "scalar"],
-    ["archive"],
+    ["compiler"],
+    ["data"],
+    ["nn", "optim", "scalar"],
     ["training"],
     ["io"],
     ["estimators", "study", "bench", "datasets"],

@@ -1,7 +1,11 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
 from . import datasets, kernels, nn, optim
-from .autograd import (
+from .compiler import jit
+from .data import batches
+from .io import Checkpoint, export_onnx, load, save
+from .kernels.settings import get_num_threads, set_num_threads, show_config
+from .tensor import (
     Local,
     Pullback,
     Tensor,
@@ -34,19 +38,14 @@ from .autograd import (
     zeros,
     zeros_like,
 )
-from .compiler import jit
-from .io import export_onnx, load, save
-from .kernels.settings import get_num_threads, set_num_threads, show_config
 from .training import (
     Callback,
-    Checkpoint,
     DivergenceError,
     EarlyStopping,
     History,
     StopOnSmallChange,
     StopOnSmallStep,
     Trainer,
-    batches,
     best_of_restarts,
     predict,
 )

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .autograd import Tensor, no_grad
 from .kernels import door
 from .kernels.storage import Array, padded_zeros
+from .tensor import Tensor, no_grad
 
 
 def buffer(shape: tuple[int, ...], dtype: DTypeLike, fill: ArrayLike | None = None) -> Tensor:

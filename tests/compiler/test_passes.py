@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from tinygrad_mlp import get_num_threads, set_num_threads
-from tinygrad_mlp.compiler.program import PASSES, Program
+from tinygrad_mlp.compiler.backend.program import PASSES, Program
 from tinygrad_mlp.compiler.tape import Tape
 from tinygrad_mlp.kernels import door
 from tinygrad_mlp.kernels.sparse import SparseRows

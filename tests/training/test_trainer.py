@@ -16,7 +16,7 @@ import scipy.sparse
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
-from tinygrad_mlp.compiler.program import Program
+from tinygrad_mlp.compiler.backend.program import Program
 
 
 def sgd(lr, **options):
@@ -450,8 +450,8 @@ FORMS = {
 @pytest.mark.parametrize("block_values", [2**19, 150], ids=["small", "large"])
 @pytest.mark.parametrize("form", FORMS)
 def test_data_as_users_hold_it(make_trainer, blobs, tmp_path, monkeypatch, form, block_values):
-    monkeypatch.setattr(tm.training.sources, "BLOCK_VALUES", block_values)
-    monkeypatch.setattr(tm.training.sources, "FRAME_COPY_BYTES", 4 * block_values)
+    monkeypatch.setattr(tm.data.sources, "BLOCK_VALUES", block_values)
+    monkeypatch.setattr(tm.data.sources, "FRAME_COPY_BYTES", 4 * block_values)
     X, y = np.abs(blobs[0]).round(), blobs[1]
     X[:, 0] = X[:, 0] > 1
     held, clean = make_trainer(), make_trainer()

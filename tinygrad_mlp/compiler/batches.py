@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd import Tensor
 from ..autograd.tensor import wrap
 from ..kernels import door
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
+from ..tensor import Tensor
+from .backend.program import Source
 from .cache import Cache
-from .program import Source
 from .replay import COLLECT, DISCARD, Replay
 
 RowLayout = tuple[tuple[int, ...], np.dtype[Any]]

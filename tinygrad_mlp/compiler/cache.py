@@ -13,7 +13,7 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..kernels import door
 from ..kernels.sparse import SparseRows
-from . import known
+from .purity import known
 from .replay import Replay, capture
 
 MAX_SIGNATURES = 32

@@ -13,11 +13,11 @@ from itertools import combinations
 
 import numpy as np
 
-from ..autograd import Tensor
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array, has_layout, owner
-from .arrays import PLAIN_ARRAYS, WatchedArray
-from .reach import Found, Reach, Refusal
+from ..tensor import Tensor
+from .purity.arrays import PLAIN_ARRAYS, WatchedArray
+from .purity.reach import Found, Reach, Refusal
 from .tape import Tape
 
 _DATA = (Tensor, SparseRows, np.ndarray)

@@ -17,10 +17,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ..kernels.storage import Array
-from . import known
+from .backend.program import Profile, Program, Source
 from .batches import BatchLoop, checked_order
 from .cache import Cache
-from .program import Profile, Program, Source
+from .purity import known
 from .replay import CALL, Replay
 
 

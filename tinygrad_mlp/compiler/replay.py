@@ -15,11 +15,11 @@ from ..autograd.tensor import wrap
 from ..kernels import door
 from ..kernels.replay import modes_are
 from ..kernels.storage import note_write, owner
-from .arrays import unwatched, watched
+from .backend.program import Program, Runner
 from .inputs import array_of, choose_inputs, input_expression
-from .program import Program, Runner
-from .purity import PurityCheck
-from .reach import WRITABLE_SLOTS, Found, Reach, Refusal
+from .purity.arrays import unwatched, watched
+from .purity.check import PurityCheck
+from .purity.reach import WRITABLE_SLOTS, Found, Reach, Refusal
 from .results import Outputs, Recipe, as_tensors
 from .tape import Tape
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from ..autograd import Tensor, logits_of
 from ..autograd.graph import Node, Op
 from ..autograd.tensor import wrap
 from ..kernels.storage import Array, clock
-from . import known
-from .reach import Refusal
+from ..tensor import Tensor, logits_of
+from .purity import known
+from .purity.reach import Refusal
 from .tape import Tape
 
 # It makes a value from the list that has one item for each output.

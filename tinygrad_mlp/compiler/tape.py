@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from types import FrameType, FunctionType
 from typing import Any
 
-from ..autograd import Tensor, logits_of
 from ..autograd.graph import Node, history, walk
 from ..kernels.storage import Array
-from .capture import Capture
-from .ir import Buffer, Graph, View
-from .reach import Refusal
+from ..tensor import Tensor, logits_of
+from .ir.capture import Capture
+from .ir.graph import Buffer, Graph, View
+from .purity.reach import Refusal
 
 
 class Tape(Capture):

@@ -14,10 +14,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from ..autograd import Tensor, no_grad
+from ..data.sources import as_array, check_length
 from ..kernels.storage import Array
+from ..tensor import Tensor, no_grad
 from ..training import DivergenceError
-from ..training.sources import as_array, check_length
 from ..training.targets import checked_weights
 
 _READY = (np.ndarray, sparse.csr_matrix, sparse.csr_array)

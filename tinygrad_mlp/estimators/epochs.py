@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..autograd import Tensor
 from ..kernels.storage import Array
 from ..optim import Optimizer
+from ..tensor import Tensor
 from ..training import Callback, Trainer, predict
 from .base import Data
 

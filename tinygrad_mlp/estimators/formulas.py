@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import nn, optim
-from ..autograd import Tensor, where
 from ..optim.optimizer import Scalars, State
 from ..state import buffer
+from ..tensor import Tensor, where
 from .network import Body
 
 Loss = Callable[[Tensor, Tensor], Tensor]

@@ -14,10 +14,10 @@ from sklearn.utils import column_or_1d
 
 from .. import nn, optim
 from ..arguments import check_choice, check_count, check_number
+from ..data.sources import input_sources
 from ..kernels.storage import Array
 from ..training import Trainer, predict
 from ..training.prediction import BATCH_SIZE
-from ..training.sources import input_sources
 from . import formulas
 from .base import Data, EngineEstimator, dense, float_dtype, row_weights
 from .epochs import Epochs

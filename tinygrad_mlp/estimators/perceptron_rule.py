@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn, optim
-from ..autograd import Tensor, maximum, minimum, no_grad, where
 from ..kernels.storage import Array
 from ..state import buffer
+from ..tensor import Tensor, maximum, minimum, no_grad, where
 
 _SMALLEST_SCALE = 1e-9  # keeps the stored weights, and the rate that moves them, within float32
 

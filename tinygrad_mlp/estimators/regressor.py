@@ -11,9 +11,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from ..arguments import check_choice, check_number
+from ..data.sources import as_array
 from ..kernels.storage import Array
 from ..training import predict
-from ..training.sources import as_array
 from . import formulas
 from .base import Data
 from .mlp import BaseMLP, has_epochs

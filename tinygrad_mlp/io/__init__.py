@@ -1,7 +1,8 @@
 """Saving, loading and export to ONNX."""
 
-from ..archive import save
+from .checkpoint import Checkpoint
 from .export import export_onnx
 from .loading import load
+from .saving import save
 
-__all__ = ["export_onnx", "load", "save"]
+__all__ = ["Checkpoint", "export_onnx", "load", "save"]

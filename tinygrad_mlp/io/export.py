@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..archive.file import FilePath, write_atomically
-from ..autograd import Tensor
 from ..nn import Module
 from ..nn.summary import blank_inputs
+from ..tensor import Tensor
 from ..training import Trainer
 from ..training.objective import Objective, Task
 from ..training.prediction import evaluate_forward, input_dtype
+from .file import FilePath, write_atomically
 from .tracing import Trace
 
 

@@ -3,14 +3,14 @@
 import inspect
 from typing import Any
 
-from ..archive import optimizers
-from ..archive.file import FilePath, Reader, reading
-from ..archive.models import build_model, read_flags, specs_of
-from ..archive.values import NeedsCode, decode
 from ..arguments import check_choice
 from ..nn import Module
 from ..state import Stateful, check_shapes
 from ..training import Trainer
+from . import optimizers
+from .file import FilePath, Reader, reading
+from .models import build_model, read_flags, specs_of
+from .values import NeedsCode, decode
 
 
 def load(path: FilePath, model: Module | None = None, **own: Any) -> Any:

@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from ..arguments import check_number
-from ..autograd import Tensor, as_tensor
+from ..tensor import Tensor, as_tensor
 from .module import Module
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..autograd import random
 from ..kernels.storage import Array
+from ..tensor import random
 
 Shape = tuple[int, int]
 Initialiser = Callable[[Shape], Array]

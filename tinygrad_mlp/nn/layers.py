@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_float_dtype, check_number
-from ..autograd import Tensor, as_tensor, no_grad, random
 from ..autograd.array_ops import standardize
 from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..state import buffer
+from ..tensor import Tensor, as_tensor, no_grad, random
 from .init import INITIALISERS, Initialiser
 from .module import Module, Parameter, cast
 

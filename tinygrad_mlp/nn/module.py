@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
-from ..autograd import Tensor
 from ..autograd.modes import current_watcher, evaluating
 from ..state import Stateful, arguments_of, buffer
+from ..tensor import Tensor
 
 M = TypeVar("M", bound="Module")
 

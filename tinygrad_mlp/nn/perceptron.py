@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_number
-from ..autograd import Tensor, enable_grad, random
 from ..compiler import jit
 from ..kernels.sparse import is_sparse
 from ..kernels.storage import Array
 from ..optim import SGD
 from ..state import arguments_of
+from ..tensor import Tensor, enable_grad, random
 from .layers import Linear
 
 _TARGETS = {"heaviside": (0, 1), "sign": (-1, 1)}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd import Tensor, no_grad
 from ..autograd.modes import evaluating, layer_watcher, setting
+from ..tensor import Tensor, no_grad
 from .layers import BatchNorm, LayerNorm, Linear
 from .module import Module
 

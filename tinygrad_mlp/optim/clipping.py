@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..arguments import check_number
-from ..autograd import Tensor, minimum, no_grad
+from ..tensor import Tensor, minimum, no_grad
 
 
 def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:

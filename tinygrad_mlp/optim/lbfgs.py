@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count, check_number
-from ..autograd import Tensor, no_grad
 from ..kernels.storage import Array
+from ..tensor import Tensor, no_grad
 from .optimizer import ParameterHolder
 
 

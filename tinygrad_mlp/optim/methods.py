@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..arguments import check_number
-from ..autograd import Tensor
 from ..kernels import door
 from ..state import buffer
+from ..tensor import Tensor
 from .optimizer import Optimizer, Scalars, State
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_number
-from ..autograd import Tensor, no_grad
 from ..state import Stateful, buffer
+from ..tensor import Tensor, no_grad
 
 State = dict[str, Tensor]
 Scalars = Mapping[np.dtype[Any], tuple[Tensor, ...]]

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ..arguments import check_choice, check_count, check_number, check_text
-from ..autograd import Tensor, where
 from ..state import Stateful, buffer
+from ..tensor import Tensor, where
 from .optimizer import Optimizer
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..compiler import Jitted
-from ..compiler.program import PASSES
+from ..compiler.backend.program import PASSES
 from ..training import Trainer
 from .text import Report
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, Value
 from ..autograd.graph import Node, Op, Step, history, walk
 from ..autograd.modes import observer, setting
 from ..nn import Module
+from ..tensor import Tensor, Value
 from .models import as_module
 from .naming import expression, operands_of, unique_names, with_names
 from .text import Numbers, Report, equation, indented

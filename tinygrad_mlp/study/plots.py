@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_count
-from ..autograd import Tensor, enable_grad, grad
+from ..data.sources import as_array, column_names
 from ..kernels.storage import Array
 from ..nn import Linear
 from ..nn.activations import ACTIVATIONS
-from ..training.sources import as_array, column_names
+from ..tensor import Tensor, enable_grad, grad
 from .canvas import axes_grid, legend, literal, one_axes
 from .models import as_module, predicted_labels, true_labels
 

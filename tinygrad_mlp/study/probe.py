@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, enable_grad, no_grad
 from ..autograd.graph import Op, Step, walk
 from ..autograd.modes import observer, setting
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..nn import Module
 from ..nn.activations import ACTIVATIONS
+from ..tensor import Tensor, enable_grad, no_grad
 from ..training.objective import Objective
 from ..training.samples import Samples
 from .text import sum_of_squares

@@ -1,7 +1,6 @@
 """Fitting, evaluating and predicting, as Keras users know them."""
 
-from .batches import batches
-from .callbacks import Callback, Checkpoint, EarlyStopping, StopOnSmallChange, StopOnSmallStep
+from .callbacks import Callback, EarlyStopping, StopOnSmallChange, StopOnSmallStep
 from .divergence import DivergenceError
 from .history import History
 from .prediction import predict
@@ -10,14 +9,12 @@ from .trainer import Trainer
 
 __all__ = [
     "Callback",
-    "Checkpoint",
     "DivergenceError",
     "EarlyStopping",
     "History",
     "StopOnSmallChange",
     "StopOnSmallStep",
     "Trainer",
-    "batches",
     "best_of_restarts",
     "predict",
 ]

@@ -11,8 +11,8 @@ import numpy as np
 from ..compiler import Jitted
 from ..compiler.batches import BatchLoop
 from ..compiler.replay import Replay
+from ..data.sources import Deferred, rows_per_block
 from ..kernels.storage import Array
-from .sources import Deferred, rows_per_block
 
 
 @dataclass(eq=False)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..autograd import Tensor
+from ..data.sources import first_non_finite
 from ..kernels.storage import Array
+from ..tensor import Tensor
 from .objective import Task
-from .sources import first_non_finite
 
 
 class DivergenceError(FloatingPointError):

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd import Tensor, logits_of
 from ..autograd.tensor import float_dtype
 from ..kernels.door import total
 from ..kernels.storage import Array
 from ..nn.losses import match_target
+from ..tensor import Tensor, logits_of
 
 Rows = tuple[Tensor, ...]
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from ..arguments import check_choice
-from ..autograd import Tensor, logits_of, no_grad
 from ..nn.losses import LOSSES, reduce_loss
+from ..tensor import Tensor, logits_of, no_grad
 from .metrics import METRICS, Metric, Rows, as_numbers, check_one_a_row, mean_by_row, users_metric
 from .prediction import plain
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
-from ..autograd import Tensor, no_grad
 from ..autograd.modes import evaluating, setting
 from ..compiler import Jitted
+from ..data.sources import check_columns, column_names, input_sources, surely_finite
 from ..kernels.sparse import SparseRows
 from ..nn import Module
 from ..nn.module import cast
+from ..tensor import Tensor, no_grad
 from .blocks import Block, join
-from .sources import check_columns, column_names, input_sources, surely_finite
 
 # Enough rows for a matmul to near its peak, and few enough for the activations to stay in cache.
 BATCH_SIZE = 256

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_number
-from ..autograd import Tensor, no_grad
+from ..data.sources import as_array, check_columns, check_length, column_names, input_sources
 from ..kernels import door
 from ..kernels.storage import Array
 from ..nn import Module
+from ..tensor import Tensor, no_grad
 from .blocks import Block
 from .objective import Objective, Task
 from .prediction import evaluate_forward, model_inputs
-from .sources import as_array, check_columns, check_length, column_names, input_sources
 from .targets import checked_target, checked_weights, class_weights, classes_of
 
 _INT64 = np.dtype(np.int64)

@@ -6,9 +6,9 @@ A batch is the model's inputs, then the target, then the weights if it is `weigh
 
 from typing import Any
 
-from ..autograd import Tensor, no_grad
 from ..nn import Module
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
+from ..tensor import Tensor, no_grad
 from .metrics import Rows
 from .objective import Objective, Penalty
 from .prediction import evaluate_forward, forward_rows

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..data.sources import as_array, first_where, row_blocks
 from ..kernels.storage import Array
 from .objective import Objective, Task
-from .sources import as_array, first_where, row_blocks
 
 # Shares that were rounded to two places still make a distribution.
 _SUM_TOLERANCE = 0.02

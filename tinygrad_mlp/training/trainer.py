@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..arguments import check_choice, check_count, check_number
-from ..autograd import enable_grad, random
 from ..compiler import jit
 from ..kernels.storage import Array
 from ..nn import Module
 from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
+from ..tensor import enable_grad, random
 from .blocks import Block
 from .callbacks import Callback
 from .fitting import Fitting, RowOrder

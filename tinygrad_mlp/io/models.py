@@ -5,9 +5,9 @@ from typing import Any
 
 from .. import nn
 from ..arguments import check_choice
-from ..autograd import Tensor
 from ..nn.activations import ACTIVATIONS
 from ..state import Stateful, check_shapes
+from ..tensor import Tensor
 from .file import Spec
 
 Node = dict[str, Any]

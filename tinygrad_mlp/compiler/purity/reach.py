@@ -14,8 +14,8 @@ from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..autograd import Tensor
-from ..kernels.sparse import SparseRows
+from ...kernels.sparse import SparseRows
+from ...tensor import Tensor
 from . import known
 from .arrays import PLAIN_ARRAYS, WatchedArray
 from .bytecode import Mentions, mentions_of

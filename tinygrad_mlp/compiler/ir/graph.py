@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..kernels.storage import Array, address
-from ..lazy import lazy
+from ...kernels.storage import Array, address
+from ...lazy import lazy
 
 
 @dataclass(eq=False)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..kernels.replay import OPS
-from .ir import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
+from ...kernels.replay import OPS
+from ..ir.graph import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
 
 _COMMUTATIVE = ("add", "mul")
 Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand

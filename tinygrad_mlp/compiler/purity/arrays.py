@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor
-from ..kernels import door
-from ..kernels.storage import Array, owner
+from ...kernels import door
+from ...kernels.storage import Array, owner
+from ...tensor import Tensor
 
 _REASON = "it works on an array argument with NumPy: make the array a Tensor first"
 _HARMLESS = {"T", "base", "dtype", "flags", "itemsize", "ndim", "reshape", "shape", "size"}

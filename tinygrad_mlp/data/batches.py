@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
-from ..autograd import Tensor, random
 from ..kernels.sparse import SparseRows
+from ..tensor import Tensor, random
 from .sources import as_array, check_length, input_sources
 
 _FLOAT64 = np.dtype(np.float64)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..kernels import door
-from ..kernels.storage import Array, address, owner
-from .ir import Buffer, Graph, Instruction, Operand, Step, View
+from ...kernels import door
+from ...kernels.storage import Array, address, owner
+from .graph import Buffer, Graph, Instruction, Operand, Step, View
 
 # A training step makes a few hundred. Past this, compiling takes longer than replay could save.
 MAX_CALLS = 20_000

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from ..kernels.storage import CACHE_LINE, Array, aligned_zeros, row_pitch
-from .ir import Buffer, Graph, Instruction, View
+from ...kernels.storage import CACHE_LINE, Array, aligned_zeros, row_pitch
+from ..ir.graph import Buffer, Graph, Instruction, View
 
 # Smaller buffers get their own place: sharing one saves little, and orders their users for nothing.
 _REUSE_FROM_BYTES = 1 << 17

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor
 from ..kernels.storage import Array
 from ..nn.losses import LOSSES
+from ..tensor import Tensor
 
 
 def encode(value: Any, arrays: dict[str, Array]) -> Any:

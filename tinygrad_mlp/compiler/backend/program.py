@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import door
-from ..kernels.sparse import SparseRows
-from ..kernels.storage import Array, clock, clock_of, note_writes
-from .chains import keep_in_registers, use_compound_ops
-from .fusion import fuse
-from .ir import Graph
-from .listing import Listing
-from .lowering import Lowering
-from .memory import MemoryPlan
-from .passes import (
+from ...kernels import door
+from ...kernels.sparse import SparseRows
+from ...kernels.storage import Array, clock, clock_of, note_writes
+from ..ir.graph import Graph
+from ..ir.listing import Listing
+from ..passes.chains import keep_in_registers, use_compound_ops
+from ..passes.fusion import fuse
+from ..passes.simplify import (
     check_labels_on_entry,
     drop_dead_code,
     fold_constants,
@@ -25,7 +23,9 @@ from .passes import (
     reuse_results,
     sum_squares_directly,
 )
-from .sums import sum_columns_in_passing
+from ..passes.sums import sum_columns_in_passing
+from .lowering import Lowering
+from .memory import MemoryPlan
 
 Pass = Callable[[Graph], Graph]
 

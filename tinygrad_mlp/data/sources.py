@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor
 from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
+from ..tensor import Tensor
 
 # The most values that are converted or searched at once, which bounds the memory that it takes.
 BLOCK_VALUES = 2**19

@@ -9,10 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import door
-from ..kernels.replay import CHAIN_REGISTERS, NativeProgram
-from ..kernels.storage import Array, is_exposed, padded_zeros
-from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Operand, View, is_scalar, steps_to_add
+from ...kernels import door
+from ...kernels.replay import CHAIN_REGISTERS, NativeProgram
+from ...kernels.storage import Array, is_exposed, padded_zeros
+from ..ir.graph import (
+    SUM_CHUNKS,
+    Buffer,
+    Graph,
+    Instruction,
+    Operand,
+    View,
+    is_scalar,
+    steps_to_add,
+)
 from .memory import Workspace
 
 Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them

@@ -10,7 +10,7 @@ import heapq
 from collections import defaultdict
 from dataclasses import replace
 
-from .ir import Buffer, Graph, Instruction, View
+from ..ir.graph import Buffer, Graph, Instruction, View
 
 # With these, a chain always fits the tables of one native instruction.
 MAX_STEPS = 40

@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-from ..kernels.replay import NativeProgram
+from ...kernels.replay import NativeProgram
+from ..ir.graph import SUM_CHUNKS, Buffer, Graph, Instruction, Step, View, steps_to_add
 from .fusion import MAX_OPERANDS
-from .ir import SUM_CHUNKS, Buffer, Graph, Instruction, Step, View, steps_to_add
 
 # A smaller matrix stays in the cache, and narrower rows are faster run together.
 _LEAST_BYTES, _LEAST_COLUMNS = 1 << 17, 32

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..kernels import door
-from ..kernels.storage import Array
-from .ir import Buffer, Graph, Instruction, Operand, Step, View
+from ...kernels import door
+from ...kernels.storage import Array
+from ..ir.graph import Buffer, Graph, Instruction, Operand, Step, View
 
 
 def drop_dead_code(graph: Graph) -> Graph:

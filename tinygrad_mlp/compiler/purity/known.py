@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..kernels import door
+from ...kernels import door
 
 Author = Literal["library", "python", "user"]
 
@@ -28,7 +28,7 @@ _PYTHON = sys.stdlib_module_names | {"numpy", "scipy"}
 # The parts of the library that reach tensor data through the door alone, and do nothing else.
 _REPLAYABLE = tuple(
     f"{_LIBRARY}.{part}"
-    for part in ("autograd", "compiler.jit", "kernels.sparse", "nn", "optim", "state")
+    for part in ("autograd", "tensor", "compiler.jit", "kernels.sparse", "nn", "optim", "state")
 )
 
 

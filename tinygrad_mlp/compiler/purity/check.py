@@ -19,8 +19,8 @@ from contextlib import ExitStack
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..autograd import Tensor
-from ..autograd.tensor import wrap
+from ...autograd.tensor import wrap
+from ...tensor import Tensor
 from . import known
 from .arrays import WatchedArray
 from .bytecode import mentions_of, nested_in

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .ir import Buffer, Graph, Instruction, Operand, Step, View
+from .graph import Buffer, Graph, Instruction, Operand, Step, View
 
 _PREFIXES = {"input": "x", "temporary": "t", "state": "s", "constant": "c", "register": "r"}
 

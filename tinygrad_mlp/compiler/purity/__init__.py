@@ -1,0 +1,1 @@
+"""Whether a call may be replayed, and under which guards."""
