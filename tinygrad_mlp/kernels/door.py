@@ -320,3 +320,74 @@ def total(x: Array) -> float:
 def shuffle(order: Array, seed: int, stream: int) -> None:
     """Shuffle an int64 vector of row numbers in place. Each (seed, stream) gives its own order."""
     native.shuffle(order, seed, stream)
+
+
+def check(
+    x: Array, low: float, high: float, message: str, error: type[Exception] = ValueError
+) -> None:
+    """Raise `error` unless each element is from `low` to `high`. NaN never is.
+
+    "{value}" and "{row}" in the message stand for the first element that is not.
+    """
+
+    def test(x: Array) -> None:
+        x = np.atleast_1d(x)
+        for place in np.argwhere(~((x >= low) & (x <= high)))[:1]:
+            value, row = str(x[tuple(place)]), str(place[0])
+            raise error(message.replace("{value}", value).replace("{row}", row))
+
+    host_check(test, x)
+
+
+def check_logits(x: Array, message: str) -> None:
+    """Raise a ValueError if every row along the last axis is plainly a row of probabilities."""
+
+    def test(x: Array) -> None:
+        if x.size and x.shape[-1] > 1 and (x >= 0).all() and (abs(x.sum(-1) - 1) < 1e-4).all():
+            raise ValueError(message)
+
+    host_check(test, x)
+
+
+def zeros(shape: Shape, dtype: DTypeLike) -> Array:
+    """A new array to write into."""
+    return astype(broadcast_to(constant(np.zeros((), dtype)), shape), dtype)
+
+
+def concatenate(arrays: Sequence[Array], axis: int, dtype: DTypeLike) -> Array:
+    """Join arrays whose shapes differ along `axis` alone, which is not negative."""
+    shape = list(arrays[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in arrays)
+    out, start = zeros(tuple(shape), dtype), 0
+    for x in arrays:
+        update(out[(slice(None),) * axis + (slice(start, start + x.shape[axis]),)], "copy", x)
+        start += x.shape[axis]
+    return out
+
+
+def gather(x: Array, key: tuple[Any, ...]) -> Array:
+    """A copy of `x[key]`, for a key that holds arrays."""
+    arrays, rebuild = _split(key)
+    for array in arrays:
+        if array.dtype == bool:
+            read(array, "the shape of x[mask] depends on the values in the mask")
+    return host(lambda x, *arrays: x[rebuild(*arrays)], x, *arrays)
+
+
+def scatter_add(values: Array, shape: Shape, key: tuple[Any, ...]) -> Array:
+    """Zeros of `shape`, with `values` added at a key that holds arrays. Repeats add up."""
+    out, (arrays, rebuild) = zeros(shape, values.dtype), _split(key)
+    host_update(lambda x, new, *arrays: np.add.at(x, rebuild(*arrays), new), out, values, *arrays)
+    return out
+
+
+def _split(key: Sequence[Any]) -> tuple[list[Array], Callable[..., tuple[Any, ...]]]:
+    """The arrays in `key`, and a function that builds the key again around such arrays."""
+    places = [place for place, part in enumerate(key) if isinstance(part, np.ndarray)]
+    rest = [None if place in places else part for place, part in enumerate(key)]
+
+    def rebuild(*arrays: Array) -> tuple[Any, ...]:
+        given = dict(zip(places, arrays, strict=True))
+        return tuple(given.get(place, part) for place, part in enumerate(rest))
+
+    return [key[place] for place in places], rebuild
