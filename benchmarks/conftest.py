@@ -32,7 +32,6 @@ def pytest_configure(config: pytest.Config) -> None:
         options.seed = earlier["seed"] if earlier else secrets.randbelow(10**6)
     config.stash[_SESSION] = Session(earlier, options.calm)
     config.stash[_SESSION].record["seed"] = options.seed
-    options.benchmark_quiet = True  # our report has the peers, and replaces its table
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -60,5 +59,7 @@ def session(_open_session: Session, pytestconfig: pytest.Config) -> Iterator[Ses
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
-    terminalreporter.section("ratios, worst first")
-    terminalreporter.line(report.worst_first(config.stash[_SESSION].record))
+    record = config.stash[_SESSION].record
+    if record["cases"] or record["figures"]:
+        terminalreporter.section("ratios, worst first")
+        terminalreporter.line(report.worst_first(record))

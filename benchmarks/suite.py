@@ -7,11 +7,12 @@ contender's module (ours too: see `ours=`) has a function of that name, from the
 from dataclasses import replace
 
 import estimator_cases
+from draw import draw
+from perceptrons import Perceptron
+from small_steps import Chain, ScalarNetwork
 
 from tinygrad_mlp.bench import cases
 from tinygrad_mlp.bench.cases import NUMPY, OURS, SKLEARN, Case, Contender
-from tinygrad_mlp.bench.draw import draw
-from tinygrad_mlp.bench.tasks import Chain, Perceptron, ScalarNetwork
 from tinygrad_mlp.bench.workloads import WORKLOADS, Workload
 from tinygrad_mlp.kernels.settings import available_instruction_sets
 
@@ -22,6 +23,10 @@ KERAS = Contender("Keras", "peers.keras_peer", "keras")
 ONNX = Contender("ONNX Runtime", "peers.onnx_peer", "onnxruntime")
 AUTOGRAD = Contender("HIPS autograd", "peers.autograd_peer", "autograd", one_core=(False,))
 MICROGRAD = Contender("micrograd", "peers.micrograd_peer", "micrograd", one_core=(False,))
+
+OUR_STEPS = replace(OURS, module="small_steps")
+OUR_PERCEPTRON = replace(OURS, module="perceptrons")
+NUMPY_PERCEPTRON = replace(NUMPY, module="perceptrons", job="numpy_fit")
 
 ONLY_AVX2 = {
     "TINYGRAD_MLP_ISA": "avx2",
@@ -45,15 +50,18 @@ def _avx2() -> list[Case]:
 def _steps(group: str, peer: Contender, target: float) -> list[Case]:
     tasks = {name: WORKLOADS[name].shortened() for name in ("xor", "mnist", "fashion")}
     job = f"{group}_step"
-    return [Case(group, name, job, t, [peer], target, learns=True) for name, t in tasks.items()]
+    return [
+        Case(group, name, job, t, [peer], target, learns=True, ours=OUR_STEPS)
+        for name, t in tasks.items()
+    ]
 
 
 def _tiny_ops() -> list[Case]:
     network = ScalarNetwork(Workload((2, 16, 16, 1), batch=100, steps=1, loss="mse"))
     return [
-        Case("eager", "chain", "chain", Chain(), [AUTOGRAD], 2),
-        Case("eager", "chain against PyTorch", "chain", Chain(), [TORCH], None),
-        Case("eager", "Value", "scalar", network, [MICROGRAD], 5, rounds=3),
+        Case("eager", "chain", "chain", Chain(), [AUTOGRAD], 2, ours=OUR_STEPS),
+        Case("eager", "chain against PyTorch", "chain", Chain(), [TORCH], None, ours=OUR_STEPS),
+        Case("eager", "Value", "scalar", network, [MICROGRAD], 5, ours=OUR_STEPS, rounds=3),
     ]
 
 
@@ -78,7 +86,7 @@ def _models() -> list[Case]:
     ]
     perceptrons = {"perceptron small": Perceptron(4, 1), "perceptron large": Perceptron(784, 10)}
     return residuals + [
-        Case("model", name, "perceptron", task, [NUMPY], None, learns=True, rounds=3)
+        Case("model", name, "fit", task, [NUMPY_PERCEPTRON], None, learns=True, ours=OUR_PERCEPTRON)
         for name, task in perceptrons.items()
     ]
 

@@ -2,8 +2,9 @@
 
 import autograd
 import autograd.numpy
+from small_steps import Chain
 
-from tinygrad_mlp.bench.tasks import Chain, Trial, computation
+from tinygrad_mlp.bench.tasks import Trial, computation
 
 
 def chain(task: Chain) -> Trial:

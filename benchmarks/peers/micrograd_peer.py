@@ -1,8 +1,9 @@
 """micrograd."""
 
 from micrograd.engine import Value
+from small_steps import ScalarNetwork
 
-from tinygrad_mlp.bench.tasks import ScalarNetwork, Trial
+from tinygrad_mlp.bench.tasks import Trial
 
 
 def scalar(task: ScalarNetwork) -> Trial:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from small_steps import Chain
 from torch import Tensor, nn, optim
 from torch.nn import functional
 
-from tinygrad_mlp.bench.tasks import Activation, Chain, Trial, computation
+from tinygrad_mlp.bench.tasks import Activation, Trial, computation
 from tinygrad_mlp.bench.workloads import Workload
 
 torch.set_flush_denormal(True)  # as our kernels and JAX's do

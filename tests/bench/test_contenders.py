@@ -9,10 +9,12 @@ from importlib.util import find_spec
 
 import pytest
 import suite
+from draw import draw
+from perceptrons import Perceptron
+from small_steps import Chain, ScalarNetwork
 
 from tinygrad_mlp.bench import tasks, worker
 from tinygrad_mlp.bench.cases import NUMPY, OURS, SKLEARN
-from tinygrad_mlp.bench.draw import draw
 from tinygrad_mlp.bench.workloads import Workload
 
 # One full batch an epoch, so that each library's own shuffle makes no difference.
@@ -32,12 +34,16 @@ def answers():
         def answers(contender, job, task):
             if not find_spec(contender.package):
                 pytest.skip(f"{contender.package} is not installed")
-            first = process.call(worker.prepare, f"{contender.module}:{job}", task)
+            first = process.call(worker.prepare, f"{contender.module}:{contender.job or job}", task)
             for _ in range(3):
                 process.call(worker.take_turn, 0)
             return first, process.call(worker.answer)
 
         yield answers
+
+
+def ours_for(job):
+    return suite.OUR_STEPS if job in ("jit_step", "eager_step", "chain", "scalar") else OURS
 
 
 def name(value):
@@ -55,25 +61,25 @@ def name(value):
 def test_a_peer_follows_our_loss(answers, peer, job, workload):
     first, last = answers(peer, job, workload)
     assert last < first
-    assert (first, last) == pytest.approx(answers(OURS, job, workload), rel=2e-4)
+    assert (first, last) == pytest.approx(answers(ours_for(job), job, workload), rel=2e-4)
 
 
 @pytest.mark.parametrize(
     ("peer", "job", "task"),
     [(peer, "predict", tasks.Prediction(SGD, 4)) for peer in (NUMPY, SKLEARN, suite.ONNX)]
-    + [(peer, "chain", tasks.Chain(30)) for peer in (suite.TORCH, suite.AUTOGRAD)]
+    + [(peer, "chain", Chain(30)) for peer in (suite.TORCH, suite.AUTOGRAD)]
     + [(p, "activation", tasks.Activation("sigmoid", 99, "float32")) for p in (NUMPY, suite.TORCH)]
     + [(NUMPY, "matmul", tasks.Product(3, 4, 5, "float64", "TN"))]
-    + [(suite.MICROGRAD, "scalar", tasks.ScalarNetwork(Workload((2, 4, 1), 5, 1, loss="mse")))],
+    + [(suite.MICROGRAD, "scalar", ScalarNetwork(Workload((2, 4, 1), 5, 1, loss="mse")))],
     ids=name,
 )
 def test_a_peer_gives_our_result(answers, peer, job, task):
-    assert answers(peer, job, task) == pytest.approx(answers(OURS, job, task), rel=1e-5)
+    assert answers(peer, job, task) == pytest.approx(answers(ours_for(job), job, task), rel=1e-5)
 
 
-@pytest.mark.parametrize("contender", [OURS, NUMPY], ids=name)
+@pytest.mark.parametrize("contender", [suite.OUR_PERCEPTRON, suite.NUMPY_PERCEPTRON], ids=name)
 def test_the_perceptrons_learn(answers, contender):
-    first, last = answers(contender, "perceptron", tasks.Perceptron(4, 2, rows=200))
+    first, last = answers(contender, "fit", Perceptron(4, 2, rows=200))
     assert last < 0.2 < first
 
 

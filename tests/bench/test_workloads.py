@@ -1,8 +1,8 @@
+import draw
 import numpy as np
 import pytest
 
 from tinygrad_mlp import nn
-from tinygrad_mlp.bench import draw
 from tinygrad_mlp.bench.workloads import WORKLOADS, Workload
 
 

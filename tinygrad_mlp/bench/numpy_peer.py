@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..kernels.storage import Array
-from .tasks import Activation, Perceptron, Prediction, Product, Trial, computation
+from .tasks import Activation, Prediction, Product, Trial, computation
 from .workloads import Workload
 
 
@@ -102,20 +102,6 @@ def fit(workload: Workload) -> Trial:
         return workload.score(_forward(network.weights, network.biases, x, buffers))
 
     return Trial(epoch, loss, workload.steps)
-
-
-def perceptron(task: Perceptron) -> Trial:
-    X, y = task.data()
-    inputs = np.hstack([X, np.ones_like(X[:, :1])])  # the last weight is the bias
-    weights = np.zeros((task.outputs, task.features + 1), X.dtype)
-
-    def epoch() -> None:
-        for x, target in zip(inputs, y.astype(bool), strict=True):
-            fired = weights.dot(x) >= 0
-            for unit in (fired != target).nonzero()[0]:
-                weights[unit] -= x if fired[unit] else -x
-
-    return Trial(epoch, lambda: task.score(inputs @ weights.T >= 0), task.rows)
 
 
 def predict(task: Prediction) -> Trial:

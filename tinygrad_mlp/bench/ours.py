@@ -8,11 +8,8 @@ import tinygrad_mlp as tm
 from .. import nn, optim
 from .tasks import (
     Activation,
-    Chain,
-    Perceptron,
     Prediction,
     Product,
-    ScalarNetwork,
     Trial,
     computation,
 )
@@ -45,17 +42,17 @@ def build_model(workload: Workload) -> nn.Module:
     return model
 
 
-def _optimizer(workload: Workload, model: nn.Module) -> optim.Optimizer:
+def build_optimizer(workload: Workload, model: nn.Module) -> optim.Optimizer:
     return _OPTIMIZERS[workload.optimizer](model.parameters(), lr=workload.rate)
 
 
 def build_trainer(workload: Workload, model: nn.Module) -> tm.Trainer:
     metrics = [workload.metric] if workload.validated else []
-    optimizer = _optimizer(workload, model)
+    optimizer = build_optimizer(workload, model)
     return tm.Trainer(model, loss=workload.loss, optimizer=optimizer, metrics=metrics)
 
 
-def _score(workload: Workload, model: nn.Module) -> float:
+def score(workload: Workload, model: nn.Module) -> float:
     for module in model.modules():
         module.train(not isinstance(module, nn.Dropout))
     with tm.no_grad():
@@ -73,46 +70,7 @@ def fit(workload: Workload, build: Callable[[Workload], nn.Module] = build_model
         batch_size=workload.batch,
         validation_data=workload.validation_data(),
     )
-    return Trial(run, partial(_score, workload, model), workload.epochs * workload.steps)
-
-
-def eager_step(workload: Workload, compiled: bool = False) -> Trial:
-    model = build_model(workload)
-    optimizer = _optimizer(workload, model)
-    batches = [(tm.Tensor(x), tm.Tensor(y)) for x, y in workload.batches()]
-
-    def step(x: tm.Tensor, y: tm.Tensor) -> tm.Tensor:
-        optimizer.zero_grad()
-        loss = nn.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    function = tm.jit(step) if compiled else step
-
-    def run() -> None:
-        for x, y in batches:
-            function(x, y)
-
-    return Trial(run, partial(_score, workload, model), workload.steps)
-
-
-jit_step = partial(eager_step, compiled=True)
-
-
-def perceptron(task: Perceptron) -> Trial:
-    model, (X, y) = nn.Perceptron(task.features, task.outputs), task.data()
-    run = partial(model.fit, X, y, epochs=5, lr=1.0)
-    return Trial(run, lambda: task.score(tm.predict(model, X)), 5 * task.rows)
-
-
-def chain(task: Chain) -> Trial:
-    x = tm.Tensor(task.operand(), requires_grad=True)
-    return computation(lambda: tm.grad(task.apply(x, tm.Tensor.tanh), [x])[0], task.ops)
-
-
-def scalar(task: ScalarNetwork) -> Trial:
-    return task.trial(tm.Value)
+    return Trial(run, partial(score, workload, model), workload.epochs * workload.steps)
 
 
 def predict(task: Prediction) -> Trial:

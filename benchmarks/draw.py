@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .workloads import Workload
+from tinygrad_mlp.bench.workloads import Workload
 
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh")
 LOSSES = (
