@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 import tinygrad_mlp as tm
-from tinygrad_mlp.kernels import settings
+from tinygrad_mlp.kernels import cores
 
-V1_QUOTA, V1_PERIOD = "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
+V2 = "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
+V1 = "33 25 0:29 {} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
+MEMORY = "34 25 0:30 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
 
 
 @pytest.fixture
@@ -18,24 +20,70 @@ def many_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
+def threads_on(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return cores.default_num_threads(root)
+
+
 @pytest.mark.parametrize(
-    ("files", "expected"),
+    ("own", "quotas", "expected"),
     [
-        ({}, 64),
-        ({"cpu.max": "200000 100000\n"}, 2),
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, 64),
-        ({"cpu.max": ""}, 64),
-        ({V1_QUOTA: "200000\n", V1_PERIOD: "100000\n"}, 2),
-        ({V1_QUOTA: "50000\n", V1_PERIOD: "100000\n"}, 1),
-        ({V1_QUOTA: "-1\n", V1_PERIOD: "100000\n"}, 64),
+        ("/", {}, 64),
+        ("/", {".": 2}, 2),
+        ("/", {".": 0.5}, 1),
+        ("/", {".": None}, 64),
+        ("/a.slice/b.service", {"a.slice/b.service": 3, "a.slice": None}, 3),
+        ("/a.slice/b.service", {"a.slice/b.service": None, "a.slice": 4.5}, 4),
+        ("/a.slice/b.service", {"a.slice/b.service": 8, "a.slice": 6, ".": 7}, 6),
+        ("/a.slice/b.service", {"a.slice/other.service": 2}, 64),
+        ("/a:b c", {"a:b c": 5}, 5),
+        ("/../outside", {".": 2, "../outside": 1}, 2),
     ],
 )
-def test_a_container_s_quota_limits_the_threads(many_cores, tmp_path, files, expected):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert settings.default_num_threads(tmp_path) == expected
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_enclosing_quota_limits_the_threads(
+    many_cores, tmp_path, version, own, quotas, expected
+):
+    files = {
+        "proc/self/cgroup": f"4:memory:/x\n3:cpu,cpuacct:{own}" if version == 1 else f"0::{own}",
+        "proc/self/mountinfo": f"{MEMORY}\n{V1.format('/') if version == 1 else V2}",
+    }
+    for folder, quota in quotas.items():
+        time = quota and int(quota * 50000)
+        if version == 1:
+            files[f"sys/fs/cgroup/cpu,cpuacct/{folder}/cpu.cfs_quota_us"] = time or -1
+            files[f"sys/fs/cgroup/cpu,cpuacct/{folder}/cpu.cfs_period_us"] = 50000
+        else:
+            files[f"sys/fs/cgroup/{folder}/cpu.max"] = f"{time or 'max'} 50000"
+    assert threads_on(tmp_path, files) == expected
+
+
+def test_a_container_sees_only_its_own_subtree(many_cores, tmp_path):
+    files = {
+        "proc/self/cgroup": "3:cpu,cpuacct:/docker/a b/job\n0::/",
+        "proc/self/mountinfo": V1.format(r"/docker/a\040b"),
+        "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us": 300000,
+        "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": 100000,
+    }
+    assert threads_on(tmp_path, files) == 3
+
+
+def test_hyperthreads_count_as_one_core(many_cores, tmp_path):
+    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    files = {siblings.format(cpu): f"{cpu % 32},{cpu % 32 + 32}" for cpu in range(64)}
+    assert threads_on(tmp_path, files) == 32
+
+
+@pytest.mark.parametrize(("fast", "expected"), [(48, 48), (32, 32), (8, 64)])
+@pytest.mark.parametrize("maker", ["intel", "arm"])
+def test_slow_cores_are_used_only_if_they_add_speed(many_cores, tmp_path, maker, fast, expected):
+    files = {"sys/devices/cpu_atom/cpus": f"{fast}-63"}
+    if maker == "arm":
+        capacity = "sys/devices/system/cpu/cpu{}/cpu_capacity"
+        files = {capacity.format(cpu): 1024 if cpu < fast else 400 for cpu in range(64)}
+    assert threads_on(tmp_path, files) == expected
 
 
 @pytest.mark.parametrize(
@@ -43,7 +91,7 @@ def test_a_container_s_quota_limits_the_threads(many_cores, tmp_path, files, exp
 )
 def test_omp_num_threads_limits_the_threads(many_cores, monkeypatch, tmp_path, value, expected):
     monkeypatch.setenv("OMP_NUM_THREADS", value)
-    assert settings.default_num_threads(tmp_path) == expected
+    assert cores.default_num_threads(tmp_path) == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

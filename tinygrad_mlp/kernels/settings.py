@@ -3,13 +3,11 @@
 import operator
 import os
 import platform
-from pathlib import Path
 
 import numpy as np
 
+from .cores import default_num_threads
 from .extension import native
-
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def set_num_threads(count: int) -> None:
@@ -47,30 +45,6 @@ def show_config() -> None:
     )
 
 
-def _cpu_quota(cgroup: Path) -> float | None:
-    """The cores' worth of time that a container may use, under cgroup v2 or v1."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-            if int(quota) > 0:
-                return int(quota) / int(period)
-        except (OSError, ValueError):  # no such file, or the quota is "max"
-            continue
-    return None
-
-
-def default_num_threads(cgroup: Path = _CGROUP) -> int:
-    """The least of the cores we may run on, a container's quota, and OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, native.max_threads]
-    if (quota := _cpu_quota(cgroup)) is not None:
-        limits.append(max(1, int(quota)))
-    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if requested.isdecimal() and int(requested) > 0:
-        limits.append(int(requested))
-    return min(limits)
-
-
 def _choose_instruction_set() -> str:
     available = available_instruction_sets()
     name = os.environ.get("TINYGRAD_MLP_ISA") or available[0]
@@ -80,4 +54,4 @@ def _choose_instruction_set() -> str:
 
 
 native.use_instruction_set(_choose_instruction_set())
-set_num_threads(default_num_threads())
+set_num_threads(min(default_num_threads(), native.max_threads))
