@@ -5,9 +5,11 @@ contender's module (ours too: see `ours=`) has a function of that name, from the
 """
 
 from dataclasses import replace
+from functools import partial
 
 import estimator_cases
 from draw import draw
+from kinds.models import KINDS
 from perceptrons import Perceptron
 from small_steps import Chain, ScalarNetwork
 
@@ -27,6 +29,8 @@ MICROGRAD = Contender("micrograd", "peers.micrograd_peer", "micrograd", one_core
 OUR_STEPS = replace(OURS, module="small_steps")
 OUR_PERCEPTRON = replace(OURS, module="perceptrons")
 NUMPY_PERCEPTRON = replace(NUMPY, module="perceptrons", job="numpy_fit")
+OUR_KINDS = replace(OURS, module="kinds.ours")
+PEERS_KINDS = [replace(JAX, module="peers.jax_kinds"), replace(TORCH, module="peers.torch_kinds")]
 
 ONLY_AVX2 = {
     "TINYGRAD_MLP_ISA": "avx2",
@@ -91,6 +95,14 @@ def _models() -> list[Case]:
     ]
 
 
+def _kinds() -> list[Case]:
+    case = partial(Case, capped_by_peak=True, learns=True, ours=OUR_KINDS, rounds=3)
+    return [
+        case("kinds", name, "kind_fit", kind, PEERS_KINDS, 1.5, ("all", 2.5))
+        for name, kind in KINDS.items()
+    ]
+
+
 def _drawn(seed: int) -> list[Case]:
     peers = [JAX, TORCH]
     return [
@@ -104,6 +116,7 @@ def all_cases(seed: int) -> list[Case]:
         *cases.training([JAX, NUMPY, TORCH, COMPILED, SKLEARN, KERAS]),
         *_avx2(),
         *_drawn(seed),
+        *_kinds(),
         *_steps("jit", JAX, 2),
         *_steps("eager", TORCH, 1.5),
         *_tiny_ops(),

@@ -11,6 +11,7 @@ import tinygrad_mlp
 PACKAGE = Path(tinygrad_mlp.__file__).parent
 
 LAYERS = [  # from the bottom up
+    ["pickling"],
     ["kernels"],
     ["autograd"],
     ["tensor"],

@@ -1,5 +1,6 @@
 """JAX: a whole epoch in one `lax.scan`, data on the device, buffers donated, compiled ahead."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -75,7 +76,7 @@ def _metric(workload: Workload, z: Tree, y: Tree) -> Tree:
     return right.mean(dtype=z.dtype)
 
 
-def _update(workload: Workload, layers: Tree, moments: Tree, gradient: Tree, step: Tree) -> Tree:
+def update(workload: Any, layers: Tree, moments: Tree, gradient: Tree, step: Tree) -> Tree:
     """PyTorch's formulas and defaults, with a momentum of 0.9."""
     name, rate, each = workload.optimizer, workload.rate, jax.tree.map
     if name == "sgd":
@@ -110,7 +111,7 @@ def _step(workload: Workload, state: Tree, x: Tree, y: Tree) -> Tree:
         return _loss(workload, z, y), (z, new_running)
 
     (loss, (z, running)), gradient = jax.value_and_grad(objective, has_aux=True)(layers)
-    layers, moments = _update(workload, layers, moments, gradient, step + 1)
+    layers, moments = update(workload, layers, moments, gradient, step + 1)
     logs = (loss, _metric(workload, z, y)) if workload.validated else (loss,)
     return (layers, moments, running, step + 1), logs
 
@@ -136,20 +137,27 @@ def _scorer(workload: Workload) -> Tree:
     return lambda state: workload.score(outputs(state, workload.scored_inputs()))
 
 
-def fit(workload: Workload) -> Trial:
-    state, score, rng = _start(workload), _scorer(workload), np.random.default_rng(0)
-    data = jax.device_put(workload.data())
-    validation = jax.device_put(workload.validation_data())
-    order = np.arange(workload.rows, dtype=np.int32).reshape(workload.steps, -1)
-    epoch = _jit(partial(_epoch, workload)).lower(state, order, data, validation).compile()
+def compile_epoch(
+    epoch: Tree, states: list[Tree], steps: int, batch: int, *data: Tree
+) -> Callable[[], Tree]:
+    """A function that runs `epoch(state, order, *data)` on a new shuffle, and keeps the state."""
+    data, rng = jax.device_put(data), np.random.default_rng(0)
+    order = np.arange(steps * batch, dtype=np.int32).reshape(steps, batch)
+    compiled = _jit(epoch).lower(states[0], order, *data).compile()
 
     def run() -> Tree:
-        nonlocal state
         rng.shuffle(order.ravel())  # on a CPU, NumPy shuffles much faster than JAX
-        state, logs = epoch(state, order, data, validation)
+        states[0], logs = compiled(states[0], order, *data)
         return np.asarray(logs)
 
-    return Trial(run, lambda: score(state), workload.steps)
+    return run
+
+
+def fit(workload: Workload) -> Trial:
+    states, score = [_start(workload)], _scorer(workload)
+    data = workload.data(), workload.validation_data()
+    run = compile_epoch(partial(_epoch, workload), states, workload.steps, workload.batch, *data)
+    return Trial(run, lambda: score(states[0]), workload.steps)
 
 
 def jit_step(workload: Workload) -> Trial:

@@ -31,7 +31,7 @@ _LOSSES = {
     "mae": functional.l1_loss,
     "huber": functional.huber_loss,
 }
-_OPTIMIZERS = {
+OPTIMIZERS = {
     "sgd": partial(optim.SGD, fused=True),
     "momentum": partial(optim.SGD, momentum=0.9, fused=True),
     "nesterov": partial(optim.SGD, momentum=0.9, nesterov=True, fused=True),
@@ -59,7 +59,7 @@ class _Learner:
                 {"weight": torch.from_numpy(weight.T), "bias": torch.zeros(weight.shape[1])}
             )
             self.model.append(linear)
-        self.optimizer = _OPTIMIZERS[workload.optimizer](self.model.parameters(), lr=workload.rate)
+        self.optimizer = OPTIMIZERS[workload.optimizer](self.model.parameters(), lr=workload.rate)
         self.logs: Callable[[Tensor, Tensor], list[Tensor]] = self._logs
 
     def _logs(self, x: Tensor, y: Tensor) -> list[Tensor]:

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 import pytest
 import suite
 from draw import draw
+from kinds.models import KINDS
 from perceptrons import Perceptron
 from small_steps import Chain, ScalarNetwork
 
@@ -81,6 +82,20 @@ def test_a_peer_gives_our_result(answers, peer, job, task):
 def test_the_perceptrons_learn(answers, contender):
     first, last = answers(contender, "fit", Perceptron(4, 2, rows=200))
     assert last < 0.2 < first
+
+
+@pytest.mark.parametrize("peer", suite.PEERS_KINDS, ids=name)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_peer_follows_our_loss_on_each_kind_of_model(answers, peer, kind):
+    task = replace(KINDS[kind], batch=8, steps=1, epochs=1)
+    first, last = answers(peer, "kind_fit", task)
+    our_first, our_last = answers(suite.OUR_KINDS, "kind_fit", task)
+    assert first == pytest.approx(our_first, rel=1e-5)
+    assert last < first
+    if kind == "autoencoder":  # each library draws its own noise
+        assert our_last < our_first
+    else:
+        assert last == pytest.approx(our_last, rel=1e-3)
 
 
 def test_the_residual_model_learns(answers):
