@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from .autograd import Value, random
+from .tensor import Value, random
 
 __all__ = ["MLP", "Layer", "Module", "Neuron"]
 
@@ -34,7 +34,7 @@ class Neuron(Module):
             raise ValueError(f"activation must be one of {_ACTIVATIONS}, not {activation!r}")
         if n_in < 1:
             raise ValueError(f"a neuron needs at least one input, not {n_in}")
-        draws = random.generator().uniform(-1, 1, n_in) / math.sqrt(n_in)
+        draws = random.numpy_generator().uniform(-1, 1, n_in) / math.sqrt(n_in)
         self.weights = [Value(draw) for draw in draws]
         self.bias = Value(0.0)
         self.activation = activation

@@ -9,10 +9,7 @@ from .constructors import arange, eye, full, linspace, ones, ones_like, zeros, z
 from .custom import custom_op
 from .derivatives import grad, gradcheck, hessian, jacobian
 from .functions import (
-    binary_cross_entropy_rows,
     concatenate,
-    cross_entropy_rows,
-    logits_of,
     maximum,
     minimum,
     one_hot,
@@ -21,6 +18,7 @@ from .functions import (
     where,
 )
 from .graph import Local, Pullback
+from .logits import binary_cross_entropy_rows, cross_entropy_rows, logits_of
 from .modes import enable_grad, no_grad
 from .random import manual_seed, rand, randint, randn
 from .tensor import Tensor, as_tensor

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels import door
-from ..kernels.storage import written_since
 from . import array_ops, elementwise
 from .coercion import FLOAT32, as_axis, takes_axis
 from .tensor import Tensor, apply, as_tensor, float_dtype, wrap
@@ -95,33 +94,28 @@ def _as_integers(data: Any, name: str) -> Tensor:
     return tensor
 
 
-def cross_entropy_rows(logits: Tensor, labels: Any) -> Tensor:
-    """-log(softmax(logits))[label] for each row: (..., classes) and integer (...) give (...)."""
-    return apply(array_ops.cross_entropy, logits._as_float(), as_tensor(labels))
+def standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
+    """(x - mean) / sqrt(variance + eps) over `axes`, which are sorted and not negative."""
+    return apply(array_ops.standardize, x, axes, eps)
 
 
-def binary_cross_entropy_rows(logits: Tensor, targets: Any) -> Tensor:
-    """-t log(p) - (1 - t) log(1 - p) for each element, where p = sigmoid(logits)."""
-    return apply(elementwise.binary_cross_entropy, logits._as_float(), targets)
+def huber(error: Tensor, delta: float) -> Tensor:
+    """Half the square of `error` up to `delta`, and a straight line of that slope beyond it."""
+    return apply(elementwise.huber, error, delta)
 
 
-def logits_of(probabilities: Tensor, kind: Literal["softmax", "sigmoid"]) -> Tensor | None:
-    """The input of the softmax over the last axis, or sigmoid, that gave this tensor, or None."""
-    if probabilities._logits is None:
-        return None
-    op, logits, time = probabilities._logits
-    if (
-        op.name != kind
-        or (kind == "softmax" and logits.shape[-1:] != probabilities.shape[-1:])
-        or written_since(probabilities._array, time)
-        or written_since(logits._array, time)
-    ):
-        return None
-    if probabilities._tracked:
-        source = probabilities
-        while source._op is array_ops.reshape:
-            source = source._inputs[0]
-        if source._op is not op:  # the graph was cut, and begun again at a new leaf
-            return None
-        logits = source._inputs[0]
-    return logits if logits.shape == probabilities.shape else logits.reshape(probabilities.shape)
+def check_values(function: Callable[..., None], *tensors: Tensor) -> None:
+    """Let `function` see the arrays, and raise if they are bad. A replay calls it again."""
+    door.host_check(function, *[x.raw for x in tensors])
+
+
+def check_range(
+    x: Tensor, low: float, high: float, message: str, error: type[Exception] = ValueError
+) -> None:
+    """Raise unless low <= x <= high, in a replay too. `message` may hold {value} and {row}."""
+    door.check(x.raw, low, high, message, error)
+
+
+def check_logits(x: Tensor, message: str) -> None:
+    """Raise a ValueError if every row of `x` is plainly probabilities, in a replay too."""
+    door.check_logits(x.raw, message)

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from .modes import observer, recording
+from .events import Walk
+from .modes import current_listener, observer, recording, watched
 
 # Results are numbered as they are made, so each comes after its inputs. Leaves are number 0.
 serials = itertools.count(1)
@@ -69,6 +70,12 @@ class Node:
     __slots__ = ("_inputs", "_op", "_origin", "_serial", "_tracked", "label")
 
     label: str | None
+    op: Any
+    inputs: tuple[Any, ...]
+    serial: int
+    tracked: bool
+    hooks: Sequence[Callable[[Any], Any]]
+    retains_grad: bool
     _op: Op | None
     _inputs: tuple[Any, ...]  # nodes, numbers and settings
     _serial: int
@@ -108,7 +115,11 @@ class Node:
             )
 
 
-class Step(NamedTuple):
+for _name in ("op", "inputs", "serial", "tracked"):
+    setattr(Node, _name, getattr(Node, f"_{_name}"))
+
+
+class ChainRuleStep(NamedTuple):
     """One use of the chain rule: from `node` back to its input `parent`."""
 
     node: Node
@@ -121,6 +132,9 @@ class Step(NamedTuple):
     summed: Any  # the same in the shape of `parent`: a broadcast is summed here
     earlier: Any  # what other uses of `parent` had contributed, or None
     total: Any  # earlier + summed
+
+
+Step = ChainRuleStep
 
 
 class Observer(Protocol):
@@ -152,6 +166,12 @@ def _depending_on(targets: Set[Node], nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node in found]
 
 
+def is_watched(node: Node) -> bool:
+    """Whether anybody will see the gradient of this result in the walk that is in progress."""
+    wanted = watched.get()
+    return bool(wanted is True or node in wanted or node._hooks or node._retains_grad)
+
+
 def walk(
     root: Node,
     gradient: Any = None,
@@ -168,15 +188,24 @@ def walk(
             "requires_grad=True, or it was detached, made under no_grad, or returned by tm.jit "
             "(call backward() inside that function)."
         )
-    nodes = _depending_on(targets, history(root)) if targets else history(root)
+    nodes = history(root)
+    if (listener := current_listener()) is not None:
+        listener.on_walk(Walk(root, nodes, targets, create_graph))
+    nodes = _depending_on(targets, nodes) if targets else nodes
     active, chain, unbroadcast = set(nodes), type(root)._chain, type(root)._unbroadcast
     watcher = observer.get()
-    tokens = recording.set(create_graph), observer.set(None)
+    tokens = (
+        recording.set(create_graph),
+        observer.set(None),
+        watched.set(True if watcher is not None else targets),
+    )
     try:
         gradients, results = {root: root._seed(gradient)}, {}
         for node in reversed(nodes):
             # Every use of this node is newer than it, so its gradient is complete.
-            upstream = gradients.pop(node)
+            upstream = gradients.pop(node, None)
+            if upstream is None:
+                continue
             if node._hooks:
                 for hook in node._hooks:
                     upstream = hook(upstream)
@@ -198,6 +227,8 @@ def walk(
                 else:
                     local = None
                     contribution = rule.function(upstream, *operands)
+                    if contribution is None:
+                        continue
                 summed = unbroadcast(contribution, parent) if unbroadcast else contribution
                 earlier = gradients.get(parent)
                 gradients[parent] = total = summed if earlier is None else earlier + summed
@@ -208,3 +239,4 @@ def walk(
     finally:
         recording.reset(tokens[0])
         observer.reset(tokens[1])
+        watched.reset(tokens[2])

@@ -7,6 +7,8 @@ from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .events import Listener
+
 if TYPE_CHECKING:
     from .graph import Observer
 
@@ -20,6 +22,14 @@ evaluating: ContextVar[bool] = ContextVar("evaluating", default=False)
 observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 # Who is told of each Module's output.
 layer_watcher: ContextVar[Callable[[Any, Any], None] | None] = ContextVar("watcher", default=None)
+
+# Who is told of each walk, and of each use of a Tensor's fields.
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+# The nodes whose gradients the walk in progress was asked for, or True if an observer sees all.
+watched: ContextVar[Any] = ContextVar("watched", default=frozenset())
+
+MODES = (observer, layer_watcher, recording, evaluating)
+current_listener = listener.get
 
 # Every op asks these, and looking a method up takes longer than calling it.
 is_recording, current_observer, current_watcher = recording.get, observer.get, layer_watcher.get

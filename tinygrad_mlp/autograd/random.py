@@ -1,4 +1,4 @@
-"""Seeded randomness: a stream for tensors, and a NumPy generator for initialisers and shuffles."""
+"""Random numbers: the `Generator`, which one is the default, and the samplers."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import os
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,70 +15,201 @@ from numpy.typing import DTypeLike
 from ..kernels import door
 from .coercion import FLOAT32, FLOAT64, as_shape
 from .constructors import leaf
-from .tensor import Tensor
+from .modes import current_listener, setting
+from .tensor import Tensor, as_tensor
 
-_SEEDS = 2**53  # a float64 holds each of these exactly
-
-# (seed, draws so far). It is only ever written in place.
-_stream = np.array([int.from_bytes(os.urandom(8), "little") % _SEEDS, 0], FLOAT64)
+_KEYS = 2**53  # a float64 holds every whole number below this exactly
 
 
-@functools.cache
-def _generator() -> np.random.Generator:
-    made = np.random.default_rng()
-    if hasattr(os, "register_at_fork"):  # a child must not inherit the lock of a thread that draws
-        lock = made.bit_generator.lock
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
-    return made
+class Generator:
+    """A stream of random numbers that nothing else disturbs. Each sampler takes it as `generator=`.
+
+    With no `seed`, it takes one from the default generator, so `tm.manual_seed` covers it too.
+    """
+
+    state: Tensor  # float64 (key, draws so far). It is all there is to save, and changes in place.
+
+    def __init__(self, seed: int | None = None) -> None:
+        key = int(numpy_generator().integers(_KEYS)) if seed is None else _key_of(seed)
+        self.state = Tensor([key, 0], dtype=FLOAT64)
+
+    @classmethod
+    def on(cls, state: Tensor) -> Generator:
+        """The generator whose state is this very Tensor, such as a layer's buffer."""
+        generator = object.__new__(cls)
+        generator.state = state
+        return generator
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start again, as `Generator(seed)` does."""
+        self.set_state([_key_of(seed), 0])
+        return self
+
+    def get_state(self) -> list[int]:
+        """The place in the stream, as two integers."""
+        return [int(number) for number in self.state.tolist()]
+
+    def set_state(self, state: Any) -> None:
+        """Go back to what `get_state` returned."""
+        try:
+            key, draws = state
+            is_valid = 0 <= key < _KEYS and 0 <= draws < _KEYS and key % 1 == draws % 1 == 0
+        except (TypeError, ValueError):
+            is_valid = False
+        if not is_valid:
+            raise ValueError(f"a generator's state is two integers in [0, 2**53), not {state!r}")
+        door.update(self.state.raw, "copy", door.constant(np.array((key, draws), FLOAT64)))
+
+    def as_default(self) -> Any:
+        """Serve every draw that names no generator, in a `with` block and in this thread only."""
+        return setting(_default, self)
+
+    def spawn(self) -> Generator:
+        """A new, independent generator, whose seed is drawn from this one."""
+        return Generator(int(self.numpy_generator().integers(_KEYS)))
+
+    def numpy_generator(self) -> np.random.Generator:
+        """A NumPy generator that is seeded by the next draw. `tm.jit` cannot replay this."""
+        key, draws = self.get_state()
+        self.set_state([key, draws + 1])
+        return np.random.default_rng([key, draws])
+
+    def __repr__(self) -> str:
+        return f"<Generator after {self.get_state()[1]} draws>"
 
 
-def generator() -> np.random.Generator:
-    """The NumPy generator that `manual_seed` seeds."""
-    door.read(_stream, "it draws from a NumPy generator")
-    return _generator()
+class _ProcessGenerator(Generator):
+    """The default. Its NumPy side is a stream of its own, so building a layer moves no sampler."""
+
+    is_seeded = False
+
+    def numpy_generator(self) -> np.random.Generator:
+        door.read(self.state.raw, "it draws from a NumPy generator")
+        return _numpy_stream()
+
+
+@functools.cache  # importing numpy.random is slow, so it waits until it is needed
+def _numpy_stream() -> np.random.Generator:
+    return np.random.default_rng()
+
+
+def _fresh_state() -> Tensor:
+    return Tensor([int.from_bytes(os.urandom(8), "little") % _KEYS, 0], dtype=FLOAT64)
+
+
+_process: Any = _ProcessGenerator.on(_fresh_state())
+_default: ContextVar[Generator] = ContextVar("generator", default=_process)
+current_generator = _default.get
+
+
+def _after_fork() -> None:
+    """A child that nobody seeded draws its own numbers. A seeded one repeats its parent's."""
+    inherited = _numpy_stream().bit_generator if _process.is_seeded else None
+    _numpy_stream.cache_clear()  # another thread may have held the old one's lock at the fork
+    if inherited is None:
+        _process.state[...] = _fresh_state()
+    else:
+        _numpy_stream().bit_generator.state = inherited.state
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _whole_seed(seed: Any) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, (int, np.integer)) or seed < 0:
+        raise ValueError(f"seed must be an integer that is not negative, not {seed!r}")
+    return int(seed)
+
+
+def _key_of(seed: int) -> int:
+    return int(np.random.PCG64(_whole_seed(seed)).jumped().random_raw()) % _KEYS
+
+
+def check_seed(seed: Any) -> int:
+    """`seed` as an integer below 2**53, which any kernel or file holds. A larger one is hashed."""
+    return int(seed) if _whole_seed(seed) < _KEYS else _key_of(seed)
+
+
+def numpy_generator() -> np.random.Generator:
+    """The default generator's NumPy side, for initial weights and shuffles."""
+    return current_generator().numpy_generator()
+
+
+generator = numpy_generator
 
 
 def manual_seed(seed: int) -> None:
     """Make all that follows repeatable: initial weights, shuffles, dropout and random tensors."""
-    if operator.index(seed) < 0:
-        raise ValueError(f"the seed must not be negative, but got {seed}")
-    bits = np.random.PCG64(operator.index(seed))
-    set_state({"stream": [int(bits.jumped().random_raw()) % _SEEDS, 0], "generator": bits.state})
+    if current_generator() is _process:
+        bits = np.random.PCG64(_whole_seed(seed))
+        set_state({"stream": [_key_of(seed), 0], "generator": bits.state})
+    else:
+        current_generator().manual_seed(seed)
 
 
 def get_state() -> dict[str, Any]:
-    """All random state, in a form that JSON can hold."""
-    return {"generator": generator().bit_generator.state, "stream": _stream.tolist()}
+    """The state of the process's own generator, in a form that JSON can hold."""
+    return {
+        "generator": _process.numpy_generator().bit_generator.state,
+        "stream": _process.get_state(),
+    }
 
 
 def set_state(state: dict[str, Any]) -> None:
     """Go back to what `get_state` returned."""
-    stream = np.array(state["stream"], FLOAT64).reshape(2)
-    generator().bit_generator.state = state["generator"]
-    door.update(_stream, "copy", stream)
+    _process.numpy_generator().bit_generator.state = state["generator"]
+    _process.set_state(state["stream"])
+    _process.is_seeded = True
 
 
-def rand(*shape: Any, dtype: DTypeLike = FLOAT32, requires_grad: bool = False) -> Tensor:
+# Samplers
+
+
+def rand(
+    *shape: Any,
+    dtype: DTypeLike = FLOAT32,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+) -> Tensor:
     """Uniform numbers in [0, 1)."""
     sizes = as_shape(shape)
     if np.dtype(dtype) not in (FLOAT32, FLOAT64):
         raise TypeError(f"random floats are float32 or float64, not {np.dtype(dtype)}")
     if min(sizes, default=0) < 0:
         raise ValueError(f"a shape has no negative sizes, but got {sizes}")
-    return leaf(door.uniform(_stream, sizes, dtype), requires_grad)
+    if generator is None:
+        generator = current_generator()
+        if (listener := current_listener()) is not None:
+            listener.on_default_generator(generator)
+    elif not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a tm.Generator, not {generator!r}")
+    return leaf(door.uniform(generator.state.raw, sizes, dtype), requires_grad)
 
 
-def randn(*shape: Any, dtype: DTypeLike = FLOAT32, requires_grad: bool = False) -> Tensor:
+def randn(
+    *shape: Any,
+    dtype: DTypeLike = FLOAT32,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+) -> Tensor:
     """Standard normal numbers, by the Box-Muller transform."""
-    radius = (-2.0 * (1.0 - rand(*shape, dtype=dtype)).log()).sqrt()
-    return leaf((radius * (math.tau * rand(*shape, dtype=dtype)).cos())._array, requires_grad)
+    uniform = functools.partial(rand, *shape, dtype=dtype, generator=generator)
+    radius = (-2.0 * (1.0 - uniform()).log()).sqrt()
+    return leaf((radius * (math.tau * uniform()).cos()).raw, requires_grad)
 
 
-def randint(low: int, high: int, shape: Any) -> Tensor:
+def randn_like(
+    x: Any, *, requires_grad: bool = False, generator: Generator | None = None
+) -> Tensor:
+    """Standard normal numbers in the shape and dtype of `x`."""
+    x = as_tensor(x)
+    return randn(x.shape, dtype=x.dtype, requires_grad=requires_grad, generator=generator)
+
+
+def randint(low: int, high: int, shape: Any, *, generator: Generator | None = None) -> Tensor:
     """Uniform int64 numbers from `low` up to, but not including, `high`."""
     span = operator.index(high) - operator.index(low)
     if not 0 < span <= 2**32:
         raise ValueError(f"high - low must be from 1 to 2**32, but got low={low} and high={high}")
-    return (rand(shape, dtype=FLOAT64) * span).astype(np.int64) + low
+    return (rand(shape, dtype=FLOAT64, generator=generator) * span).astype(np.int64) + low

@@ -14,13 +14,13 @@ from numpy.typing import DTypeLike
 
 from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
-from ..kernels.storage import Array, are_alike, clock, owner, written_since
+from ..kernels.storage import Array, are_alike, clock, owner, padded_zeros, written_since
 from . import array_ops, elementwise, indexing
 from .coercion import FLOAT32, new_array
 from .graph import Op, serials, walk
 from .interop import Exportable
 from .methods import ArrayMethods
-from .modes import current_observer, is_recording
+from .modes import current_listener, current_observer, is_recording
 
 _allocate = object.__new__
 
@@ -65,6 +65,16 @@ def as_tensor(data: Any, beside: Sequence[Any] = ()) -> Tensor:
     return wrap(new_array(data, None, float_dtype(*beside)))
 
 
+def as_float(data: Any) -> Tensor:
+    """`data` as a float Tensor. Integers and booleans become float32."""
+    return as_tensor(data)._as_float()
+
+
+def long_lived_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+    """Zeros for state such as weights, in the layout that the kernels run fastest on."""
+    return wrap(door.constant(padded_zeros(shape, dtype)))
+
+
 def _as_operand(x: Any, beside: Sequence[Any]) -> Tensor | float:
     """Scalars become Python numbers, which never widen a result."""
     if isinstance(x, (int, np.integer)):
@@ -100,6 +110,11 @@ class Tensor(ArrayMethods, Exportable):
 
     __slots__ = ("__weakref__", "_array", "_grad", "_hooks", "_logits", "_retains_grad", "_time")
 
+    long_lived = False  # whether the constructor uses the layout of `long_lived_zeros`
+
+    raw: Array
+    raw_grad: Tensor | None
+    remembered: Any
     _grad: Tensor | None
     _time: int  # `clock.now` when the op ran
 
@@ -117,8 +132,14 @@ class Tensor(ArrayMethods, Exportable):
     ) -> None:
         if isinstance(data, Tensor):
             data = data._untracked_array()
-        wrap(new_array(data, dtype), self)
-        self.requires_grad, self.label = requires_grad, label
+        array = new_array(data, dtype)
+        if self.long_lived:
+            values, array = array, long_lived_zeros(array.shape, array.dtype).raw
+            door.update(array, "copy", values)
+        wrap(array, self)
+        self.label = label
+        if requires_grad is not False:
+            self.requires_grad = requires_grad
 
     @classmethod
     def _wrap(cls, array: Array) -> Any:
@@ -138,23 +159,34 @@ class Tensor(ArrayMethods, Exportable):
             raise TypeError(f"only float32 and float64 tensors carry gradients, not {self.dtype}")
         if not tracked and self._op is not None:
             raise RuntimeError("only a leaf can stop requiring gradients: use .detach()")
+        _tell_write(self, "requires_grad")
         self._tracked = bool(tracked)
 
     @property
     def is_leaf(self) -> bool:
+        if (listener := current_listener()) is not None:
+            listener.on_read(self, "is_leaf")
         return self._op is None
 
     @property
     def grad(self) -> Tensor | None:
+        if (listener := current_listener()) is not None:
+            listener.on_read(self, "grad")
         return self._grad
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
+        _tell_write(self, "grad")
         self._grad = None if gradient is None else self._as_gradient(gradient)
 
     def backward(self, gradient: Any = None) -> None:
         """Add to the `.grad` of each leaf. Only a single number needs no starting `gradient`."""
         gradients = walk(self, gradient)
+        if (listener := current_listener()) is not None:
+            for node in gradients:
+                listener.on_read(node, "grad")
+                if node._grad is None:
+                    listener.on_write(node, "grad")
         for node, new in zip(gradients, unshared(gradients.values())):  # noqa: B905 (`strict` is slow)
             if node._grad is None:
                 node._grad = new
@@ -164,6 +196,7 @@ class Tensor(ArrayMethods, Exportable):
     def retain_grad(self) -> None:
         """Let `backward` fill in the `.grad` of this result, as it does for a leaf."""
         self._require_tracked("retain_grad")
+        _tell_write(self, "retains_grad")
         self._retains_grad = True
 
     def register_hook(self, hook: Callable[[Tensor], Any]) -> SimpleNamespace:
@@ -172,6 +205,7 @@ class Tensor(ArrayMethods, Exportable):
         If the hook returns a gradient, the walk goes on with that one.
         """
         self._require_tracked("register_hook")
+        _tell_write(self, "hooks")
         like = self.detach()  # `self` would make a reference cycle
 
         def run(gradient: Tensor) -> Tensor:
@@ -362,6 +396,21 @@ class Tensor(ArrayMethods, Exportable):
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
+
+
+for _new, _old in {
+    "raw": "_array",
+    "raw_grad": "_grad",
+    "remembered": "_logits",
+    "hooks": "_hooks",
+    "retains_grad": "_retains_grad",
+}.items():
+    setattr(Tensor, _new, getattr(Tensor, _old))
+
+
+def _tell_write(tensor: Tensor, field: Any) -> None:
+    if (listener := current_listener()) is not None:
+        listener.on_write(tensor, field)
 
 
 @lru_cache(maxsize=256)

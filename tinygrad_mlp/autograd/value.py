@@ -24,8 +24,8 @@ class Value(elementwise.Arithmetic):
 
     __slots__ = ("_data", "_written", "grad")
 
-    _hooks = ()
-    _retains_grad = True
+    _hooks = hooks = ()
+    _retains_grad = retains_grad = True
     _chain = staticmethod(elementwise.chain.on_floats)
 
     def __init__(self, data: float, *, label: str | None = None) -> None:

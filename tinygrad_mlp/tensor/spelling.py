@@ -1,0 +1,92 @@
+"""Our spelling of PyTorch's names, for the errors that those names get."""
+
+from types import ModuleType
+from typing import Any, NoReturn
+
+_METHODS = {
+    "view": "reshape(shape)",
+    "unsqueeze": "indexing with None, as in x[:, None]",
+    "clone": "copy()",
+    "permute": "transpose(axes)",
+    "t": "T",
+    "expand": "broadcast_to(shape)",
+    "expand_as": "broadcast_to(other.shape)",
+    "view_as": "reshape(other.shape)",
+    "reshape_as": "reshape(other.shape)",
+    "contiguous": "copy(), though no op needs it",
+    "clamp": "clip(min, max)",
+    "clamp_min": "clip(min, None)",
+    "clamp_max": "clip(None, max)",
+    "numel": "size",
+    "dim": "ndim",
+    "float": "astype(np.float32)",
+    "double": "astype(np.float64)",
+    "long": "astype(np.int64)",
+    "int": "astype(np.int32)",
+    "bool": "astype(bool)",
+    "to": "astype(dtype); every Tensor is on the CPU",
+    "type": "astype(dtype)",
+    "cpu": "nothing: every Tensor is on the CPU",
+    "cuda": "nothing: every Tensor is on the CPU",
+    "device": "nothing: every Tensor is on the CPU",
+    "pow": "x ** y",
+    "square": "x ** 2",
+    "rsqrt": "x ** -0.5",
+    "neg": "-x",
+    "mm": "a @ b",
+    "bmm": "a @ b",
+    "matmul": "a @ b",
+    "dot": "a @ b",
+    "amax": "max(axis=...)",
+    "amin": "min(axis=...)",
+    "gather": "tm.take_along_axis(x, indices, axis)",
+    "index_select": "x[indices]",
+    "masked_fill": "tm.where(mask, value, x)",
+    "chunk": "split(sections, axis)",
+    "requires_grad_": "x.requires_grad = True",
+    "zero_": "x[...] = 0",
+    "fill_": "x[...] = value",
+    "copy_": "x[...] = values",
+    "add_": "x += y",
+    "sub_": "x -= y",
+    "mul_": "x *= y",
+    "div_": "x /= y",
+    "clamp_": "x[...] = x.clip(min, max)",
+}
+_FUNCTIONS = {
+    "cat": "tm.concatenate(tensors, axis)",
+    "concat": "tm.concatenate(tensors, axis)",
+    "from_numpy": "tm.Tensor(array), which copies",
+    "as_tensor": "tm.Tensor(data), which copies",
+    "empty": "tm.zeros(shape)",
+    "full_like": "tm.full(x.shape, value, dtype=x.dtype)",
+    "rand_like": "tm.rand(x.shape, dtype=x.dtype)",
+    "normal": "mean + std * tm.randn(shape)",
+    "inference_mode": "tm.no_grad()",
+    "compile": "tm.jit(function)",
+    "float32": "np.float32",
+    "float64": "np.float64",
+    "int64": "np.int64",
+    "long": "np.int64",
+}
+
+
+def refuse_method(cls: type, name: str) -> NoReturn:
+    advice = f". In place of PyTorch's {name}, use {_METHODS[name]}" if name in _METHODS else ""
+    raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}{advice}")
+
+
+def refuse_function(cls: type, name: str) -> NoReturn:
+    """`torch.exp(x)` and its like are methods of `cls` here."""
+    ours = _FUNCTIONS.get(name) or _METHODS.get(name)
+    if ours is None and not name.startswith("_") and callable(getattr(cls, name, None)):
+        ours = f"the method, x.{name}()"
+    advice = f". In place of torch.{name}, use {ours}" if ours else ""
+    raise AttributeError(f"module 'tinygrad_mlp' has no attribute {name!r}{advice}")
+
+
+class TensorPackage(ModuleType):
+    """`tm.tensor` is a package, and `torch.tensor` a function."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("in place of torch.tensor(data), use tm.Tensor(data), with a capital T")
