@@ -1,10 +1,11 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
-from . import datasets, kernels, nn, optim
+from . import datasets, kernels, nn, optim, pickling
 from .compiler import jit
 from .data import batches
 from .io import Checkpoint, export_onnx, load, save
 from .kernels.settings import get_num_threads, set_num_threads, show_config
+from .pickling import unpickle as unpickle
 from .tensor import (
     Local,
     Pullback,
@@ -105,3 +106,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+pickling.publish(__name__, nn.__name__, optim.__name__)

@@ -1,5 +1,6 @@
 """Saving, loading and export to ONNX."""
 
+from . import migrations as migrations
 from .checkpoint import Checkpoint
 from .export import export_onnx
 from .loading import load

@@ -1,0 +1,106 @@
+"""Pickles that outlive the layout of the package: they hold public names and a version."""
+
+from collections.abc import Callable
+from importlib import import_module
+from types import FunctionType, MemberDescriptorType
+from typing import Any, SupportsIndex
+
+VERSION = 2  # Pickles of version 1 hold no number.
+
+_ROOT = "tinygrad_mlp"
+_PUBLIC_PACKAGES = ("nn", "optim", "scalar", "estimators", "study")
+_CLASSES: dict[str, type] = {}
+
+# For a class's stable name, the function that turns its state of version 1 into today's.
+# `io.migrations` fills it in.
+UPGRADES: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {}
+
+
+def stable_name(cls: type) -> str | None:
+    """Such as "nn.Linear" or "Trainer", whichever file defines it. None for a user's class."""
+    root, package, *_ = [*cls.__module__.split("."), ""]
+    if root != _ROOT:
+        return None
+    return f"{package}.{cls.__name__}" if package in _PUBLIC_PACKAGES else cls.__name__
+
+
+class Picklable:
+    """A base for every class whose objects can be pickled. `copy` goes the same way."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if (name := stable_name(cls)) is not None:
+            _CLASSES[name] = cls
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        reduced = super().__reduce_ex__(2)
+        if getattr(reduced[0], "__name__", None) != "__newobj__":
+            return reduced  # the class has its own `__reduce__`
+        _, (cls, *args), state, *items = reduced
+        if isinstance(state, dict):
+            state = VersionedState(state)
+        elif type(self).__setstate__ is Picklable.__setstate__ and state is not None:
+            attributes, slots = state
+            state = VersionedState(attributes or {}, **slots)
+        name = stable_name(cls) or ""
+        return unpickle, (VERSION, name if _CLASSES.get(name) is cls else cls, *args), state, *items
+
+    def __setstate__(self, state: Any) -> None:
+        for name, value in upgraded(self, state).items():
+            if isinstance(getattr(type(self), name, None), MemberDescriptorType):
+                object.__setattr__(self, name, value)  # a slot of a subclass
+            else:
+                vars(self)[name] = value
+
+
+class VersionedState(dict[str, Any]):
+    """An object's state. The version is not among its keys, which a subclass may take as given."""
+
+    version = VERSION
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickle, (VERSION, "state"), {"version": self.version}, None, iter(self.items())
+
+
+_CLASSES["state"] = VersionedState
+
+
+def upgraded(instance: object, state: Any) -> dict[str, Any]:
+    """What `__setstate__` was given, as today's `__getstate__` would give it."""
+    if isinstance(state, VersionedState):
+        return state
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    state = {**(attributes or {}), **slots}
+    for cls in reversed(type(instance).__mro__):
+        if upgrade := UPGRADES.get(stable_name(cls) or ""):
+            state = upgrade(instance, state)
+    return state  # type: ignore[no-any-return]
+
+
+def unpickle(version: int, kind: str | type, *args: Any) -> Any:
+    """A blank object of the class `kind`, which a pickle then fills in."""
+    if version > VERSION:
+        raise ValueError(
+            f"this pickle is of version {version}, and this release reads up to version "
+            f"{VERSION}: upgrade tinygrad_mlp"
+        )
+    if isinstance(kind, str):
+        if kind not in _CLASSES and (package := kind.partition(".")[0]) in _PUBLIC_PACKAGES:
+            import_module(f"{_ROOT}.{package}")
+        if kind not in _CLASSES:
+            raise ValueError(f"this pickle holds a {kind}, which is unknown: upgrade tinygrad_mlp")
+        kind = _CLASSES[kind]
+    return kind.__new__(kind, *args)  # type: ignore[call-overload]
+
+
+unpickle.__module__ = _ROOT
+
+
+def publish(*packages: str) -> None:
+    """Have pickles name the functions that these packages export by their public paths."""
+    for module in map(import_module, packages):
+        for name in module.__all__:
+            if isinstance(function := getattr(module, name), FunctionType):
+                function.__module__, function.__qualname__ = module.__name__, name
