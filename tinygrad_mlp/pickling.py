@@ -11,9 +11,8 @@ _ROOT = "tinygrad_mlp"
 _PUBLIC_PACKAGES = ("nn", "optim", "scalar", "estimators", "study")
 _CLASSES: dict[str, type] = {}
 
-# For a class's stable name, the function that turns its state of version 1 into today's.
-# `io.migrations` fills it in.
-UPGRADES: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {}
+Upgrade = Callable[[Any, dict[str, Any]], dict[str, Any]]
+_UPGRADES: dict[str, Upgrade] = {}
 
 
 def stable_name(cls: type) -> str | None:
@@ -67,6 +66,11 @@ class VersionedState(dict[str, Any]):
 _CLASSES["state"] = VersionedState
 
 
+def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
+    """Register the function that turns the named class's state of version 1 into today's."""
+    return lambda upgrade: _UPGRADES.setdefault(name, upgrade)
+
+
 def upgraded(instance: object, state: Any) -> dict[str, Any]:
     """What `__setstate__` was given, as today's `__getstate__` would give it."""
     if isinstance(state, VersionedState):
@@ -74,7 +78,7 @@ def upgraded(instance: object, state: Any) -> dict[str, Any]:
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     state = {**(attributes or {}), **slots}
     for cls in reversed(type(instance).__mro__):
-        if upgrade := UPGRADES.get(stable_name(cls) or ""):
+        if upgrade := _UPGRADES.get(stable_name(cls) or ""):
             state = upgrade(instance, state)
     return state  # type: ignore[no-any-return]
 

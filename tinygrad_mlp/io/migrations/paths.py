@@ -79,10 +79,10 @@ _INTERNAL = {
 _MOVED = {
     ("autograd.elementwise", "Arithmetic"): ":Tensor",
     ("autograd.interop", "Exportable"): ":Tensor",
-    ("autograd.interop", "_restore"): ".io.migrations:restore_tensor",
+    ("autograd.interop", "_restore"): ".io.migrations.tensor:restore_tensor",
     ("autograd.methods", "ArrayMethods"): ":Tensor",
     ("autograd.tensor", "Tensor"): ":Tensor",
-    ("compiler.jit", "Jitted"): ".io.migrations:restore_jitted",
+    ("compiler.jit", "Jitted"): ".io.migrations.tensor:restore_jitted",
 }
 _MOVED |= {
     (module, name): f"{package}:{name}"

@@ -1,0 +1,1 @@
+"""`tm.batches` of version 1."""

@@ -1,0 +1,1 @@
+"""Modules, optimizers and schedules of version 1."""

@@ -1,0 +1,1 @@
+"""Trainers, histories and callbacks of version 1."""
