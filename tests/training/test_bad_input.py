@@ -78,7 +78,7 @@ CASES = {
 def test_bad_input_is_named_and_changes_nothing(
     make_trainer, blobs, bits, monkeypatch, message, block_values
 ):
-    monkeypatch.setattr(tm.data.sources, "BLOCK_VALUES", block_values)
+    monkeypatch.setattr(tm.data.arrays, "BLOCK_VALUES", block_values)
     trainer = make_trainer(mlp={"norm": "batch", "dropout": 0.1})
     before = bits(trainer.model)
     X, y = blobs

@@ -1,5 +1,34 @@
-"""The one way from a user's X, y and weights to checked, split and batched rows."""
+"""The one way from a user's X, y and weights to checked, split and batched rows.
 
+A `Reader` checks them against a model, and gives `Samples`. Those are cut into `Block`s of batches.
+"""
+
+from .arrays import exact_dtype, first_non_finite, first_where, surely_finite
 from .batches import batches
+from .blocks import Block, join
+from .layout import Layout
+from .reader import Reader, Stream
+from .samples import Samples
+from .sources import as_array, column_names, read_input
+from .targets import Goal, Task
+from .weights import checked_weights
 
-__all__ = ["batches"]
+__all__ = [
+    "Block",
+    "Goal",
+    "Layout",
+    "Reader",
+    "Samples",
+    "Stream",
+    "Task",
+    "as_array",
+    "batches",
+    "checked_weights",
+    "column_names",
+    "exact_dtype",
+    "first_non_finite",
+    "first_where",
+    "join",
+    "read_input",
+    "surely_finite",
+]

@@ -1,106 +1,113 @@
-"""Data as users hold it, checked and turned into something that rows can be gathered from."""
+"""One array, list, frame or sparse matrix, checked and made into a source to gather rows from."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
-from numbers import Real
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
-from ..tensor import Tensor
+from .arrays import (
+    Place,
+    check_length,
+    exact_dtype,
+    finite_array,
+    first_non_finite,
+    first_where,
+    not_finite,
+    ragged,
+    row_blocks,
+    rows_per_block,
+    surely_finite,
+)
+from .frames import Frame, check_columns, side_by_side
+from .layout import parts_of
 
-# The most values that are converted or searched at once, which bounds the memory that it takes.
-BLOCK_VALUES = 2**19
-# Rows are slow to gather from the columns that pandas keeps, so up to this size they are copied.
+# Rows are slow to gather from the columns that a frame keeps, so up to this size they are copied.
 FRAME_COPY_BYTES = 2**24
-
-# Up to here a dot product is the cheapest call to make, and BLAS wakes no threads for it.
-_FEW_VALUES = 8192
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+# Gathering costs a Python call for each column, so a wider frame than this is copied at any size.
+_NARROW_COLUMNS = 128
 
 
+@dataclass(frozen=True)
 class Deferred:
-    """A list or DataFrame that is too large to copy: its rows are converted when they are used."""
+    """A list or a frame that is too large to copy: its rows are converted when they are used."""
 
-    def __init__(self, data: Any, shape: tuple[int, ...]) -> None:
-        self.data = data
-        self.shape = shape
+    gather: Callable[[Array], Array]
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: Array) -> Array:
-        if _is_frame(self.data):
-            block = _to_numpy(self.data.iloc[rows])
-        else:
-            block = np.asarray([self.data[row] for row in rows.tolist()])
-        return block.astype(np.float64) if block.dtype == object else block
+        return self.gather(rows)
 
 
 Source = Array | SparseRows | Deferred
 
 
-def inputs_of(X: Any) -> tuple[Any, ...]:
-    """The arguments of the model. A tuple of arrays is several; anything else is one."""
-    several = isinstance(X, tuple) and X and all(hasattr(part, "shape") for part in X)
-    return X if several else (X,)
+class Input(NamedTuple):
+    """One input of a model."""
+
+    source: Source
+    dtype: np.dtype  # the model's own, unless that would round an integer
+    columns: list[str] | None = None
 
 
-def input_sources(X: Any, name: str, dtype: np.dtype) -> list[Source]:
-    """A source for each input of the model. All have the same number of rows, and at least one."""
-    inputs = inputs_of(X)
-    names = [name] if len(inputs) == 1 else [f"{name}[{i}]" for i in range(len(inputs))]
-    sources = [_source(data, label, dtype) for data, label in zip(inputs, names, strict=True)]
-    for source, label in zip(sources, names, strict=True):
-        if len(source) == 0:
-            raise ValueError(f"{label} is empty: its shape is {source.shape}")
-        if len(source.shape) < 2:
-            raise ValueError(
-                f"{label} has shape {source.shape}, but needs a row for each sample. "
-                "Reshape it to (-1, 1) if it is one feature, or to (1, -1) if it is one sample."
-            )
-        check_length(source, label, len(sources[0]), names[0])
-    return sources
-
-
-def _source(data: Any, name: str, dtype: np.dtype) -> Source:
-    if type(data) is np.ndarray:
-        return as_array(data, name, dtype)
+def read_input(data: Any, name: str, dtype: np.dtype) -> Input:
+    """`data`, which has at least one row, and only numbers that are finite in the float `dtype`."""
     if isinstance(data, SparseRows):
-        return data
-    if is_sparse(data):
-        return _sparse_rows(data.tocsr(), name, dtype)
-    if _is_frame(data):
-        return _frame_rows(data, name, dtype)
-    if isinstance(data, list) and data:
-        shape = (len(data), *_numbers(data[:1], name, 0).shape[1:])
-        if math.prod(shape) > BLOCK_VALUES:
-            for block in row_blocks(shape):
-                if as_array(data[block], name, dtype, block.start).shape[1:] != shape[1:]:
-                    raise _ragged(data, name, 0)
-            return Deferred(data, shape)
-    return as_array(data, name, dtype)
+        found = Input(data, dtype)
+    elif is_sparse(data):
+        found = Input(_sparse_rows(data.tocsr(), name, dtype), dtype)
+    elif isinstance(data, list) and data:
+        found = _read_list(data, name, dtype)
+    elif (frame := Frame.of(data, name)) is not None:
+        frame.check_kinds(name)
+        found = _read_frame(frame, name, dtype)
+    else:
+        array = finite_array(data, Place(name), dtype)
+        found = Input(array, exact_dtype(array, dtype))
+    if len(found.source) == 0:
+        raise ValueError(f"{name} is empty: its shape is {found.source.shape}")
+    return found
 
 
-def _frame_rows(frame: Any, name: str, dtype: np.dtype) -> Source:
-    """A copy with contiguous rows if it is small, else the frame's own array if it has just one."""
-    copy = np.empty(frame.shape, dtype) if frame.size * dtype.itemsize <= FRAME_COPY_BYTES else None
-    for block in row_blocks(frame.shape):
-        values = as_array(frame.iloc[block], name, dtype, block.start)
-        if copy is not None:
-            copy[block] = door.astype(values, dtype)
-    if copy is not None:
-        return copy
-    head = frame.iloc[:1].to_numpy()
-    if head.dtype in (dtype, np.float64) and np.shares_memory(head, frame.iloc[:1].to_numpy()):
-        return frame.to_numpy()
-    return Deferred(frame, frame.shape)
+def read_inputs(parts: dict[str, Any], dtype: np.dtype) -> list[Input]:
+    """The inputs that `parts_of` found. All must have the same number of rows."""
+    inputs = [read_input(data, name, dtype) for name, data in parts.items()]
+    for found, name in zip(inputs, parts, strict=True):
+        check_length(found.source, name, len(inputs[0].source), next(iter(parts)))
+    return inputs
+
+
+def check_not_flat(source: Source, name: str) -> None:
+    if len(source.shape) < 2:
+        raise ValueError(
+            f"{name} has shape {source.shape}, but needs a row for each sample. "
+            "Reshape it to (-1, 1) if it is one feature, or to (1, -1) if it is one sample."
+        )
+
+
+def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) -> Array:
+    """`data` as an array of real numbers that are finite in `dtype`. An array is not copied."""
+    if (frame := Frame.of(data, name)) is None:
+        return finite_array(data, Place(name), dtype, allow_gaps)
+    frame.check_kinds(name, labels=True)
+    columns = frame.columns(name, dtype, allow_gaps)
+    common = frame.common_dtype(columns, name, np.dtype(np.float64))
+    return side_by_side(columns, frame.shape[0], common).reshape(frame.shape)
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The columns of the DataFrames among the inputs, or None if there are no DataFrames."""
+    frames = [Frame.of(data, name) for name, data in parts_of(X, "X")[0].items()]
+    return [column for frame in frames if frame for column in frame.names or ()] or None
 
 
 def _sparse_rows(csr: Any, name: str, dtype: np.dtype) -> SparseRows:
@@ -108,150 +115,63 @@ def _sparse_rows(csr: Any, name: str, dtype: np.dtype) -> SparseRows:
         raise ValueError(f"{name} must hold real numbers, but its dtype is {csr.dtype}")
     if (index := first_non_finite(csr.data, dtype)) is not None:
         row = int(np.searchsorted(csr.indptr, index[0], side="right")) - 1
-        place = _place(csr, name, (row, int(csr.indices[index[0]])), 0)
-        raise _not_finite(place, csr.data[index], dtype)
+        raise not_finite(Place(name)((row, int(csr.indices[index[0]]))), csr.data[index], dtype)
     return SparseRows.of(csr)
 
 
-def as_array(data: Any, name: str, dtype: np.dtype, first_row: int = 0) -> Array:
-    """`data` as an array of real numbers that are finite in `dtype`. An array is not copied."""
-    array = _numbers(data, name, first_row)
-    if array.ndim == 0:
-        raise ValueError(f"{name} must have a row for each sample, but it is {data!r}")
-    if (index := first_non_finite(array, dtype)) is not None:
-        raise _not_finite(_place(data, name, index, first_row), array[index], dtype)
-    return array
+def _read_list(rows: list[Any], name: str, dtype: np.dtype) -> Input:
+    shape = (len(rows), *finite_array(rows[:1], Place(name), dtype).shape[1:])
+    own, exact = [], []
+    for block in row_blocks(shape):
+        array = finite_array(rows[block], Place(name, block.start), dtype)
+        if array.shape[1:] != shape[1:]:
+            raise ragged(rows, Place(name))
+        own.append(array.dtype)
+        exact.append(exact_dtype(array, dtype))
+    common = np.result_type(*own)
+    # Integers that only an integer dtype holds come first, and then the widest float.
+    widest = max(exact, key=lambda option: (option.kind != "f", option.itemsize))
+    needed = widest if common.kind in "iu" else dtype
+    if len(rows) <= rows_per_block(shape):
+        return Input(array, needed)
+
+    def gather(chosen: Array) -> Array:
+        return np.array([rows[row] for row in chosen.tolist()], common)
+
+    return Input(Deferred(gather, shape, common), needed)
 
 
-def _numbers(data: Any, name: str, first_row: int) -> Array:
-    try:
-        array = _to_numpy(data)
-    except ValueError:
-        raise _ragged(data, name, first_row) from None
-    if array.dtype.kind in "fiub":
-        return array
-    if array.dtype.kind not in "OUST":
-        raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
-    if array.ndim == 0:
-        raise ValueError(f"{name} must be an array, a list or a DataFrame, not {data!r:.60}")
-    if array.dtype != object:  # NumPy makes text of the numbers in a list that holds any text
-        array = np.array(data, dtype=object)
-    kinds = set(map(type, array.flat))
-    if others := {kind for kind in kinds if not issubclass(kind, Real | Decimal | np.bool_)}:
-        index, value = next(item for item in np.ndenumerate(array) if type(item[1]) in others)
-        remedy = "Encode text as numbers" if isinstance(value, str) else "Fill in or drop gaps"
-        place = _place(data, name, index, first_row)
-        raise ValueError(f"{place} is {value!r:.60}, which is not a number. {remedy} first.")
-    return array.astype(np.float64)
+def _read_frame(frame: Frame, name: str, dtype: np.dtype) -> Input:
+    is_small = np.prod(frame.shape) * dtype.itemsize <= FRAME_COPY_BYTES
+    if (whole := frame.whole()) is not None:
+        whole = finite_array(whole, Place(name, 0, frame.names), dtype)
+        if is_small:
+            whole = door.astype(whole, dtype) if whole.dtype.kind == "f" else whole.copy("C")
+        return Input(whole, exact_dtype(whole, dtype), frame.names)
 
-
-def _to_numpy(data: Any) -> Array:
-    if type(data) is np.ndarray:
-        return data
-    if isinstance(data, Tensor):
-        return data._array
-    if is_sparse(data):
-        return data.toarray()
-    if hasattr(data, "mask") and isinstance(data, np.ma.MaskedArray) and data.mask.any():
-        return np.where(data.mask, np.nan, data.data)
-    if _is_frame(data) and {dtype.kind for dtype in data.dtypes} <= set("fiub"):
-        # Left to itself, pandas makes Python objects of a mix of booleans and numbers.
-        return data.to_numpy(np.float64, na_value=np.nan)
-    return np.asarray(data)
-
-
-def _is_frame(data: Any) -> bool:
-    return hasattr(data, "iloc") and data.ndim == 2
-
-
-def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Slices that cover the rows of an array, about `BLOCK_VALUES` values at a time."""
-    rows = rows_per_block(shape)
-    return (slice(start, start + rows) for start in range(0, shape[0], rows))
-
-
-def rows_per_block(shape: tuple[int, ...]) -> int:
-    return BLOCK_VALUES // max(math.prod(shape[1:]), 1) or 1
-
-
-def first_where(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, ...] | None:
-    """The first index at which `is_bad`, which is given a block of rows at a time, is true."""
-    for block in row_blocks(array.shape):
-        if (bad := is_bad(array[block])).any():
-            row, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
-            return (block.start + row, *rest)
-    return None
-
-
-def first_non_finite(array: Array, dtype: np.dtype) -> tuple[int, ...] | None:
-    """The index of the first value that is NaN or infinite in `dtype`, if there is one."""
-    if surely_finite(array, dtype):
-        return None
-    with np.errstate(over="ignore"):
-        return first_where(array, lambda block: ~np.isfinite(block.astype(dtype, copy=False)))
-
-
-def surely_finite(array: Array, dtype: np.dtype) -> bool:
-    """A test at the speed of memory, with no copy. False calls for a search, and proves nothing."""
-    own = array.dtype
-    if own is dtype or (own.kind == "f" and own.itemsize <= dtype.itemsize):
-        return door.all_finite(array)
-    if own.kind != "f":
-        return own.kind in "iub"
-    # A narrower float can overflow too. A sum shows that, as well as NaN and infinity.
-    if array.size <= _FEW_VALUES:
-        return float(np.vdot(array, array)) < _FLOAT32_MAX
-    if array.dtype == np.float64 and array.flags.forc and array.flags.aligned:
-        return abs(door.reduce("sum", array.ravel("K"), (0,)).item()) < _FLOAT32_MAX
-    return False
-
-
-def check_length(data: Source, name: str, rows: int, other: str) -> None:
-    if len(data) != rows:
-        raise ValueError(f"{other} has {rows} rows, but {name} has {len(data)}")
-
-
-def column_names(X: Any) -> list[str] | None:
-    """The columns of the DataFrames among the inputs, or None if there are no DataFrames."""
-    frames = [part for part in inputs_of(X) if hasattr(part, "columns")]
-    return [str(column) for frame in frames for column in frame.columns] or None
-
-
-def check_columns(given: list[str] | None, expected: Sequence[str] | None, name: str) -> None:
-    """Refuse a DataFrame whose columns are not those of training, in their order."""
-    if given is None or expected is None or given == list(expected):
-        return
-    missing, unknown = sorted({*expected} - {*given}), sorted({*given} - {*expected})
-    if missing or unknown or len(given) != len(expected):
-        detail = f"missing {missing[:20]}, unexpected {unknown[:20]}"
+    columns = frame.columns(name, dtype)
+    common = frame.common_dtype(columns, name, dtype)
+    source: Source
+    if frame.names is None:
+        source = columns[0]
+    elif is_small or len(columns) > _NARROW_COLUMNS:
+        source = side_by_side(columns, frame.shape[0], common)
     else:
-        moved = [i for i, column in enumerate(given) if column != expected[i]][:20]
-        found, wanted = [given[i] for i in moved], [expected[i] for i in moved]
-        detail = f"they are in another order, with {found} in place of {wanted}"
-    raise ValueError(
-        f"the columns of {name} are not those that the model was trained on: {detail}. "
-        "Select them with frame[model.feature_names], or pass an array to go by position."
-    )
+
+        def gather(chosen: Array) -> Array:
+            return side_by_side([column[chosen] for column in columns], len(chosen), common)
+
+        source = Deferred(gather, frame.shape, common)
+    if common.kind == "f" or not frame.shape[0]:
+        return Input(source, common, frame.names)
+    extremes = np.array([(column.min(), column.max()) for column in columns], common)
+    return Input(source, exact_dtype(extremes, dtype), frame.names)
 
 
-def _place(data: Any, name: str, index: tuple[int, ...], first_row: int) -> str:
-    place = f"{name}{[first_row + index[0], *index[1:]]}"
-    return f"{place} (column {data.columns[index[1]]!r})" if _is_frame(data) else place
+def input_sources(X: Any, name: str, dtype: np.dtype) -> list[Source]:
+    sources = [found.source for found in read_inputs(parts_of(X, name)[0], dtype)]
+    check_not_flat(sources[0], name)
+    return sources
 
 
-def _not_finite(place: str, value: Any, dtype: np.dtype) -> ValueError:
-    if np.isnan(value):
-        return ValueError(f"{place} is NaN. Fill in or drop missing values first.")
-    if np.isinf(value):
-        return ValueError(f"{place} is infinite ({value}). Clip or drop such values first.")
-    return ValueError(f"{place} is {value}, which is infinite in {dtype}. Scale the data first.")
-
-
-def _ragged(data: Any, name: str, first_row: int) -> ValueError:
-    shapes = (np.asarray(row, dtype=object).shape for row in data)
-    first = next(shapes)
-    for row, shape in enumerate(shapes, first_row + 1):
-        if shape != first:
-            detail = f"{name}[{first_row}] has shape {first}, but {name}[{row}] has {shape}"
-            return ValueError(f"the rows of {name} differ in length: {detail}")
-    return ValueError(f"{name} is not a rectangular array: its nested lists differ in length")
+__all__ = ["check_columns", "first_where", "surely_finite"]

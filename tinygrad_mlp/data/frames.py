@@ -1,0 +1,133 @@
+"""Frames and series of pandas, polars, Arrow and the like, all read through narwhals.
+
+narwhals is imported only for data that could be a frame, since that takes longer than a small fit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels.sparse import SparseRows, is_sparse
+from ..kernels.storage import Array
+from ..tensor import Tensor
+from .arrays import DATES_CURE, TEXT_CURE, Place, exact_dtype, finite_array
+
+_NEVER_FRAMES = (np.ndarray, list, tuple, range, dict, Tensor, SparseRows)
+# Columns are turned into rows a tile at a time, which stays in the L2 cache.
+_TILE_ROWS, _TILE_COLUMNS = 2048, 32
+
+
+class Frame:
+    """A DataFrame or a Series. A Series has one column, no `names` and a shape of (rows,)."""
+
+    def __init__(self, frame: Any, names: list[str] | None) -> None:
+        self._frame, self.names = frame, names
+        self.shape: tuple[int, ...] = frame.shape if names is not None else frame.shape[:1]
+
+    @classmethod
+    def of(cls, data: Any, name: str) -> Frame | None:
+        """`data` as a Frame, or None if it is something else."""
+        if isinstance(data, _NEVER_FRAMES) or is_sparse(data):
+            return None
+        import narwhals.stable.v2 as nw
+
+        if nw.dependencies.is_pandas_like_dataframe(data) and not data.columns.is_unique:
+            numbered = data.set_axis(range(data.shape[1]), axis=1)  # narwhals wants unique names
+            return cls(nw.from_native(numbered), [*map(str, data.columns)])
+        if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.RecordBatch):
+            data = arrow.table(data)
+        found = nw.from_native(data, allow_series=True, pass_through=True)
+        if isinstance(found, nw.LazyFrame):
+            raise ValueError(f"{name} is a lazy frame: collect it first")
+        if isinstance(found, nw.DataFrame):
+            return cls(found, [*map(str, found.columns)])
+        if isinstance(found, nw.Series) and not found.dtype.is_nested():
+            return cls(found.alias("values").to_frame(), None)
+        return None
+
+    def check_kinds(self, name: str, labels: bool = False) -> None:
+        """Refuse dates, text and categories. `labels` may be categories, if those are numbers."""
+        import narwhals.stable.v2 as nw
+
+        for position, kind in enumerate(self._frame.schema.dtypes()):
+            if kind.is_numeric():
+                continue
+            if kind.is_temporal():
+                found = f"dates or times ({kind}). {DATES_CURE}"
+            elif kind in (nw.String, nw.Binary):
+                found = f"text. {TEXT_CURE}"
+            elif kind in (nw.Categorical, nw.Enum) and not labels:
+                found = "categories. Encode them first, as one-hot columns or as integer codes."
+            elif kind.is_nested():
+                found = "lists or records. Give each number a column of its own first."
+            else:
+                continue
+            column = "" if self.names is None else f"the column {self.names[position]!r} of "
+            raise ValueError(f"{column}{name} holds {found}")
+
+    def whole(self) -> Array | None:
+        """The one array that the columns are views of, if the frame is stored that way."""
+        frame = self._frame
+        if self.names is None or len(self.names) < 2:
+            return None
+        first, last = (frame[:, position].to_numpy() for position in (0, -1))
+        if first.base is None or first.base is not last.base or first.dtype.kind not in "fiu":
+            return None
+        # Had other columns been put between those two, the first row would not be a view.
+        row = frame.head(1).to_numpy()
+        return frame.to_numpy() if np.may_share_memory(row, first) else None
+
+    def columns(self, name: str, dtype: np.dtype, allow_gaps: bool = False) -> list[Array]:
+        """Each column as an array of numbers that are finite in `dtype`."""
+        columns = []
+        for position, column in enumerate(self._frame.iter_columns()):
+            values = column.to_numpy()
+            if values.dtype == object:  # each library has its own objects for a gap
+                values = np.where(column.is_null().to_numpy(), np.nan, values)
+            place = Place(name, 0, self.names, position)
+            columns.append(finite_array(values, place, dtype, allow_gaps))
+        return columns
+
+    def common_dtype(self, columns: list[Array], name: str, dtype: np.dtype) -> np.dtype:
+        """A dtype that keeps the integers in `columns` exact: their own or `dtype`, if possible."""
+        if columns and (common := np.result_type(*{c.dtype for c in columns})).kind in "iu":
+            return common
+        exact = [exact_dtype(column, dtype) for column in columns]
+        for column, needed in zip(self.names or (), exact, strict=False):
+            if needed.kind != "f":
+                raise ValueError(
+                    f"the column {column!r} of {name} has integers beyond 2**53, which an array "
+                    "with floats would round: pass it as an input of its own, or as floats"
+                )
+        return np.result_type(dtype, *set(exact))
+
+
+def side_by_side(columns: Sequence[Array], rows: int, dtype: np.dtype) -> Array:
+    """The matrix that has these columns, with contiguous rows."""
+    matrix = np.empty((rows, len(columns)), dtype)
+    for left in range(0, len(columns), _TILE_COLUMNS):
+        across = slice(left, left + _TILE_COLUMNS)
+        for top in range(0, rows, _TILE_ROWS):
+            down = slice(top, top + _TILE_ROWS)
+            matrix[down, across] = np.array([column[down] for column in columns[across]], dtype).T
+    return matrix
+
+
+def check_columns(given: list[str] | None, expected: Sequence[str] | None, name: str) -> None:
+    """Refuse a DataFrame whose columns are not those of training, in their order."""
+    if given is None or expected is None or given == list(expected):
+        return
+    missing, unknown = sorted({*expected} - {*given}), sorted({*given} - {*expected})
+    if missing or unknown or len(given) != len(expected):
+        detail = f"missing {missing[:20]}, unexpected {unknown[:20]}"
+    else:
+        moved = [i for i, column in enumerate(given) if column != expected[i]][:20]
+        found, wanted = [given[i] for i in moved], [expected[i] for i in moved]
+        detail = f"they are in another order, with {found} in place of {wanted}"
+    raise ValueError(
+        f"the columns of {name} are not those that the model was trained on: {detail}. "
+        "Select them with frame[model.feature_names], or pass an array to go by position."
+    )

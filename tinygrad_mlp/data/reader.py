@@ -1,0 +1,323 @@
+"""What `fit`, `evaluate` and `predict` are given, checked whole against the model that gets it."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..kernels.storage import Array
+from ..tensor import Tensor, enable_grad, evaluating, grad, no_grad, setting
+from .arrays import INT64, Place, check_length, first_non_finite, not_finite
+from .batches import batches
+from .blocks import Block, take_batch
+from .frames import check_columns
+from .layout import Grouping, Layout, count_of, grouped, parts_of
+from .samples import Samples
+from .sources import Deferred, as_array, check_not_flat, read_inputs
+from .targets import Goal, Task, checked_target
+from .weights import checked_weights
+
+Goals = Goal | tuple[Goal, ...] | dict[str, Goal]
+
+_FIRST_ROW = np.zeros(2, np.int64)  # twice, in case the model squeezes its output
+_ANY_GOAL = Goal(Task.UNKNOWN)
+# What a model raises when it is given floats where it needs integers, or the other way round.
+_MISFITS = (ValueError, TypeError, IndexError)
+
+
+class Reader:
+    """Reads data for one model, whose floats are of `dtype`, and for the goal of each target.
+
+    It runs the model on two rows, in eval mode. That shows if the features fit, which inputs must
+    stay integers, and what the targets must fit.
+    """
+
+    def __init__(self, model: Any, dtype: np.dtype, goal: Goals | None = None) -> None:
+        self.model, self.dtype, self.goal = model, dtype, goal or _ANY_GOAL
+        self.columns = model.feature_names
+        self._trials: dict[tuple[Any, ...], tuple[list[np.dtype], Any]] = {}
+
+    def inputs(self, X: Any) -> Samples:
+        """`X` alone, for a prediction."""
+        samples = self._read(X, "X")
+        if any(map(_whole_dtype, samples.sources)):
+            self._try(samples, "X")
+        return samples
+
+    def samples(self, X: Any, y: Any, sample_weight: Any = None, prefix: str = "") -> Samples:
+        """`X`, `y` and the weights. `prefix` goes before their names in error messages."""
+        X_name = prefix + "X"
+        samples = self._read(X, X_name)
+        parts, grouping = parts_of(y, prefix + "y")
+        goals = _matched(self.goal, grouping) if not isinstance(self.goal, Goal) else None
+        if goals is None and not isinstance(self.goal, Goal):
+            raise ValueError(
+                f"there is a loss for each of {_described(self.goal)}, "
+                f"but {prefix}y has {_described(grouped([*parts], grouping))}"
+            )
+        goals = goals or [self.goal] * len(parts)
+        targets = [
+            as_array(data, name, self.dtype, goal.allows_gaps)
+            for (name, data), goal in zip(parts.items(), goals, strict=True)
+        ]
+        for target, name in zip(targets, parts, strict=True):
+            check_length(target, name, len(samples), X_name)
+        if sample_weight is not None:
+            samples.weights = checked_weights(sample_weight, prefix + "sample_weight", self.dtype)
+            check_length(samples.weights, prefix + "sample_weight", len(samples), X_name)
+
+        output = self._try(samples, X_name)
+        self._try_extreme_codes(samples, X_name)
+        outputs = _matched(output, grouping)
+        if outputs is None and (goals[0] is not self.goal or goals[0].task is not Task.UNKNOWN):
+            raise ValueError(
+                f"the model returns {_described(output)}, but {prefix}y has "
+                f"{_described(grouped([*parts], grouping))}: it needs a target for each output"
+            )
+        for index, (name, target, goal) in enumerate(zip(parts, targets, goals, strict=True)):
+            shape = None
+            if outputs is not None and isinstance(outputs[index], Tensor):
+                shape = outputs[index].shape[1:]
+                target = checked_target(target, name, goal, shape)
+            is_labels = target.dtype.kind in "iu" and target.shape[1:] != shape
+            samples.sources.append(target)
+            samples.dtypes.append(INT64 if is_labels else self.dtype)
+            samples.aims.append((goal, shape))
+        samples.layout = Layout(samples.layout.inputs, grouping)
+        self._try_losses(samples, [*parts], X_name)
+        return samples
+
+    def batches(self, data: Any, name: str, class_weight: Any = None) -> Block | Stream:
+        """An iterable of batches. Those of `tm.batches` are known in advance, as arrays are."""
+        if type(data) is batches:
+            samples = self.samples(data.X, data.y, data.sample_weight, f"{name}: ")
+            return samples.block(data.batch_size, None, class_weight)
+        return Stream(data, self, name, class_weight)
+
+    def validation(self, data: Any, batch_size: int) -> Block | Stream:
+        """`(X, y)` or `(X, y, sample_weight)`, or else an iterable of such batches."""
+        if isinstance(data, tuple | list) and len(data) in (2, 3) and not self._are_batches(data):
+            X, y, weights = (*data, None)[:3]
+            return self.samples(X, y, weights, "validation ").block(batch_size)
+        found = self.batches(data, "validation_data")
+        if isinstance(found, Stream):
+            found.check_reusable()
+        return found
+
+    def record_columns(self) -> None:
+        """Let the model remember the columns of the DataFrames that have been read."""
+        if self.columns is not self.model.feature_names:
+            self.model.feature_names = self.columns
+
+    def _are_batches(self, items: Any) -> bool:
+        """Whether two or three `items` are each `(X, y)`, rather than X, y and perhaps weights."""
+        if not all(isinstance(item, tuple | list) and len(item) in (2, 3) for item in items):
+            return False
+        firsts = [item[0] for item in items]
+        if all(isinstance(x, tuple | Mapping) for x in firsts):
+            return True
+        # Two inputs with two targets look like two batches, so the training data decides.
+        has_several_inputs = any(key[0] == len(items[0]) for key in self._trials)
+        return not has_several_inputs and all(getattr(x, "shape", ()) for x in firsts)
+
+    def _read(self, X: Any, name: str) -> Samples:
+        parts, grouping = parts_of(X, name)
+        if isinstance(grouping, tuple) and (order := _argument_order(self.model, grouping)):
+            parts, grouping = {f"{name}[{key!r}]": X[key] for key in order}, len(order)
+        inputs = read_inputs(parts, self.dtype)
+        columns = [column for found in inputs for column in found.columns or ()] or None
+        check_columns(columns, self.columns, name)
+        self.columns = self.columns or columns
+        sources = [found.source for found in inputs]
+        if grouping is None and not _whole_dtype(sources[0]):
+            check_not_flat(sources[0], name)
+        return Samples(sources, [found.dtype for found in inputs], Layout(grouping), self.dtype)
+
+    def _try(self, samples: Samples, name: str) -> Any:
+        """Settle the dtypes of the inputs, and return the model's output for two rows."""
+        shapes = [(source.shape[1:], _whole_dtype(source) is None) for source in samples.sources]
+        key = (samples.layout.inputs, *shapes, *samples.dtypes)
+        if key not in self._trials:
+            self._trials[key] = self._floats_where_possible(samples, name)
+        dtypes, output = self._trials[key]
+        samples.dtypes = list(dtypes)
+        return output
+
+    def _floats_where_possible(self, samples: Samples, name: str) -> tuple[list[np.dtype], Any]:
+        """Integers reach the model as floats, unless it refuses those, as a table of rows does."""
+
+        def run(dtypes: list[np.dtype]) -> Any:
+            return self._forward(replace(samples, dtypes=dtypes), _FIRST_ROW, name)
+
+        floats = samples.dtypes
+        dtypes = [
+            _whole_dtype(s) or dtype for s, dtype in zip(samples.sources, floats, strict=True)
+        ]
+        is_alone = samples.layout.inputs is None
+        try:
+            output = run(floats)
+        except _MISFITS:
+            if dtypes == floats:
+                raise
+        else:
+            if is_alone:
+                check_not_flat(samples.sources[0], name)
+            return floats, output
+        try:
+            output = run(dtypes)
+        except ValueError:
+            if is_alone and not samples.sources[0].shape[1:]:
+                check_not_flat(samples.sources[0], name)
+            raise
+        for index in range(0 if is_alone else len(dtypes)):
+            if (fewer := [*dtypes[:index], floats[index], *dtypes[index + 1 :]]) != dtypes:
+                try:
+                    output, dtypes = run(fewer), fewer
+                except _MISFITS:
+                    continue
+        return dtypes, output
+
+    def _forward(self, samples: Samples, rows: Array, name: str) -> Any:
+        count = count_of(samples.layout.inputs)
+        sources = samples.sources[:count]
+        batch = take_batch(sources, samples.dtypes[:count], rows)
+        try:
+            with setting(evaluating, True), no_grad():
+                output = self.model(*Layout(samples.layout.inputs).unpack(batch)[0])
+        except ValueError as error:
+            shapes = ", ".join(str(source.shape) for source in sources)
+            raise ValueError(
+                f"{name}, of shape {shapes}, does not fit the model: {error}"
+            ) from error
+        if isinstance(output, Tensor) and output.shape[:1] != rows.shape:
+            raise ValueError(
+                f"the model must return a row for each row of {name}, "
+                f"but it returned the shape {output.shape} for {len(rows)} rows"
+            )
+        return output
+
+    def _try_extreme_codes(self, samples: Samples, name: str) -> None:
+        """Only the model knows which codes it takes, so show it the extremes of each column."""
+        for source, dtype in zip(samples.sources, samples.dtypes, strict=True):
+            if dtype.kind != "i":
+                continue
+            whole = Block([source], [dtype], Layout(None), 1)
+            start = 0
+            for piece in whole.converted():
+                codes = piece.sources[0].reshape(piece.rows, -1)
+                rows = start + np.unique([codes.argmin(axis=0), codes.argmax(axis=0)])
+                self._forward(samples, np.append(rows, rows[0]), name)
+                start += piece.rows
+
+    def _try_losses(self, samples: Samples, names: list[str], X_name: str) -> None:
+        """Only the user's own loss knows if it takes gaps, and which labels, so show it those."""
+        first = count_of(samples.layout.inputs)
+        for index, (target, (goal, _)) in enumerate(
+            zip(samples.targets, samples.aims, strict=True)
+        ):
+            if goal.task is not Task.UNKNOWN or goal.loss is None:
+                continue
+            if samples.dtypes[first + index] == INT64:
+                rows = np.unravel_index([target.argmin(), target.argmax()], target.shape)[0]
+                with no_grad():
+                    goal.loss(*self._loss_arguments(samples, index, rows, X_name))
+            elif goal.allows_gaps and (gap := first_non_finite(target, self.dtype)) is not None:
+                known = np.unravel_index(np.isnan(target).argmin(), target.shape)[0]
+                arguments = self._loss_arguments(samples, index, np.array([gap[0], known]), X_name)
+                if not _stays_finite(goal.loss, *arguments):
+                    error = not_finite(Place(names[index])(gap), np.nan, self.dtype)
+                    raise ValueError(
+                        f"{error} Or make the loss skip them: it and its gradient must stay finite."
+                    )
+                samples.has_gaps = True
+
+    def _loss_arguments(
+        self, samples: Samples, index: int, rows: Array, name: str
+    ) -> tuple[Any, Any]:
+        """The output and the target of `rows`, as the loss of target `index` gets them."""
+        output, layout = self._forward(samples, rows, name), samples.layout
+        target = layout.unpack(take_batch(samples.sources, samples.dtypes, rows))[1]
+        if isinstance(self.goal, Goal):
+            return output, target
+        key = layout.targets[index] if isinstance(layout.targets, tuple) else index
+        return output[key], target[key]
+
+
+def _stays_finite(loss: Any, output: Any, target: Any) -> bool:
+    parts, grouping = parts_of(output, "output")
+    leaves = [Tensor(part.numpy(), requires_grad=True) for part in parts.values()]
+    with enable_grad():
+        total = loss(grouped(leaves, grouping), target).sum()
+        return all(np.isfinite(found.numpy()).all() for found in (total, *grad(total, leaves)))
+
+
+def _whole_dtype(source: Any) -> np.dtype | None:
+    """The dtype in which a source of integers or booleans can be used as an index."""
+    if not isinstance(source, np.ndarray | Deferred) or source.dtype.kind == "f":
+        return None
+    return source.dtype if source.dtype.kind == "b" else INT64
+
+
+def _argument_order(model: Any, keys: tuple[str, ...]) -> list[str] | None:
+    """`keys` in the order of the parameters of `forward`, if they are its first ones."""
+    names = [*inspect.signature(model.forward).parameters][: len(keys)]
+    return names if {*names} == {*keys} else None
+
+
+def _matched(values: Any, grouping: Grouping) -> list[Any] | None:
+    """One of `values` for each target, in the targets' order, if they are grouped alike."""
+    if isinstance(values, Mapping):
+        alike = isinstance(grouping, tuple) and {*values} == {*grouping}
+        return [values[key] for key in sorted(values)] if alike else None
+    if isinstance(values, tuple | list):
+        return list(values) if grouping == len(values) else None
+    return [values] if grouping is None else None
+
+
+def _described(values: Any) -> str:
+    if isinstance(values, Mapping):
+        return f"the keys {sorted(values)}"
+    return f"{len(values)} parts" if isinstance(values, tuple | list) else "one array"
+
+
+class Stream:
+    """An iterable of `(X, y)` or `(X, y, sample_weight)` batches. Each becomes a block."""
+
+    def __init__(self, batches: Any, reader: Reader, name: str, class_weight: Any = None) -> None:
+        is_one_array = hasattr(batches, "shape") or isinstance(batches, Mapping)
+        if not isinstance(batches, Iterable) or is_one_array:
+            raise ValueError(f"{name} must be an iterable of (X, y) batches, if there is no y")
+        if isinstance(class_weight, str):
+            raise ValueError("batches cannot be balanced in advance: give class_weight as numbers")
+        self.batches, self.reader, self.name = batches, reader, name
+        self.class_weight = class_weight
+        if isinstance(batches, list | tuple):
+            for _ in self.converted():  # these cost nothing, so a late fault is found now
+                pass
+
+    def check_reusable(self) -> None:
+        if isinstance(self.batches, Iterator):
+            raise ValueError(
+                f"{self.name} is an iterator, which would be used up after one epoch: "
+                "pass a list, or an object whose __iter__ starts afresh"
+            )
+
+    def converted(self, skip: int = 0) -> Iterator[Block]:
+        """A block for each batch after the first `skip`."""
+        count = skip
+        for count, batch in enumerate(itertools.islice(self.batches, skip, None), skip + 1):
+            if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
+                raise ValueError(
+                    f"with no y, {self.name} must hold (X, y) or (X, y, sample_weight) batches, "
+                    f"but batch {count} is {batch!r:.60}"
+                )
+            X, y, weights = (*batch, None)[:3]
+            samples = self.reader.samples(X, y, weights, f"batch {count} of {self.name}: ")
+            yield from samples.block(len(samples), None, self.class_weight).converted()
+        if count == 0:
+            raise ValueError(f"{self.name} is empty or used up: it gave no batches")

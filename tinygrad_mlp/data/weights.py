@@ -1,0 +1,52 @@
+"""Weights of rows and of classes."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..kernels.storage import Array
+from .arrays import first_where
+from .sources import as_array
+
+
+def checked_weights(weights: Any, name: str, dtype: np.dtype) -> Array:
+    """`weights` as a vector of finite numbers, none of them negative."""
+    array = as_array(weights, name, dtype)
+    if array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must be a list of weights, but its shape is {array.shape}")
+    array = array.reshape(-1)
+    if (index := first_where(array, lambda block: block < 0)) is not None:
+        raise ValueError(f"{name}{[*index]} is {array[index]}, but a weight cannot be negative")
+    return array
+
+
+def class_weights(
+    class_weight: Any, labels: Array, weights: Array | None, classes: int, dtype: np.dtype
+) -> Array:
+    """A weight for each class, from a list, a dict or "balanced".
+
+    "balanced" gives each class among the training `labels` the same total of the rows' `weights`.
+    """
+    if isinstance(class_weight, str):
+        if class_weight != "balanced":
+            raise ValueError(
+                f'class_weight must be a list, a dict or "balanced", not {class_weight!r}'
+            )
+        totals = np.bincount(labels, weights, minlength=classes)
+        class_weight = totals.sum() / (
+            max(np.count_nonzero(totals), 1) * np.where(totals, totals, 1)
+        )
+    elif isinstance(class_weight, Mapping):
+        for label in class_weight:
+            if not isinstance(label, Integral) or not 0 <= int(label) < classes:
+                raise ValueError(
+                    f"class_weight names the class {label!r}, but the classes are "
+                    f"0 to {classes - 1}"
+                )
+        class_weight = [class_weight.get(label, 1.0) for label in range(classes)]
+    table = checked_weights(class_weight, "class_weight", dtype)
+    if len(table) != classes:
+        raise ValueError(f"class_weight has {len(table)} weights, but there are {classes} classes")
+    return table.astype(dtype)
