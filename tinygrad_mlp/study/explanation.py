@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.graph import Node, Op, Step, history, walk
-from ..autograd.modes import observer, setting
 from ..nn import Module
-from ..tensor import Tensor, Value
+from ..tensor import ChainRuleStep, Node, Op, Tensor, Value, history, observer, setting, walk
 from .models import as_module
 from .naming import expression, operands_of, unique_names, with_names
 from .text import Numbers, Report, equation, indented
@@ -116,10 +114,10 @@ def nodes_of(loss: Any) -> list[Node]:
     """The leaves in the order of their use, then the results. A bare number is no node."""
     if not isinstance(loss, Value | Tensor):
         raise TypeError(f"loss must be a Value or a Tensor, not a {type(loss).__name__}")
-    results = [node for node in history(loss) if node._op is not None]
-    inputs = [x for node in results for x in node._inputs if isinstance(x, Node) and x._op is None]
+    results = [node for node in history(loss) if node.op is not None]
+    inputs = [x for node in results for x in node.inputs if isinstance(x, Node) and x.op is None]
     leaves = [
-        x for x in inputs if x._tracked or x.label is not None or (isinstance(x, Tensor) and x.ndim)
+        x for x in inputs if x.tracked or x.label is not None or (isinstance(x, Tensor) and x.ndim)
     ]
     return [*dict.fromkeys(leaves), *results] or [loss]
 
@@ -134,11 +132,11 @@ def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanatio
     operands = {node: operands_of(node, names) for node in nodes}
     forward = {}
     for node in nodes:
-        name, op = names[node], node._op
-        inputs = tuple(names[x] for x in node._inputs if isinstance(x, Node) and x in names)
+        name, op = names[node], node.op
+        inputs = tuple(names[x] for x in node.inputs if isinstance(x, Node) and x in names)
         definition = name
         if op is not None:
-            definition += f" = {expression(op, node._inputs, operands[node])}"
+            definition += f" = {expression(op, node.inputs, operands[node])}"
         numbers = read(node), read(gradients.get(node))
         forward[name] = ForwardStep(
             name, None if op is None else op.name, inputs, definition, *numbers
@@ -149,7 +147,7 @@ def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanatio
     for node, parent, op, _, *walked in recorder.steps:
         name = names[node]
         heading = f"{forward[name].definition}, back to {names[parent]}"
-        places = [place for place, x in enumerate(node._inputs) if x is parent]
+        places = [place for place, x in enumerate(node.inputs) if x is parent]
         place = places[uses[node, parent]]
         uses[node, parent] += 1
         if len(places) > 1:  # as in x * x, where each factor has a step of its own
@@ -164,12 +162,12 @@ def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanatio
 
 class _Recorder:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ChainRuleStep] = []
 
     def forward(self, out: Any, op: Op, inputs: Sequence[Any]) -> None:
         """The forward pass is over already: the graph is its record."""
 
-    def backward(self, step: Step) -> None:
+    def backward(self, step: ChainRuleStep) -> None:
         self.steps.append(step)
 
 

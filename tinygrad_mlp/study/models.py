@@ -49,8 +49,9 @@ def predicted_labels(model: Any, X: Any, labels: Array, threshold: float | None)
         raise ValueError(f"a network's classes are numbers, but y holds {labels[0]!r}")
     module, signed = as_module(model), labels.min() < 0
     if threshold is None:
-        regresses = isinstance(model, Trainer) and model.objective.task is Task.REGRESSION
-        finish = _past_half if regresses and not signed else _past_zero
+        task = model.objective.task if isinstance(model, Trainer) else None
+        aims_at_one = task is Task.BINARY_PROBABILITIES or (task is Task.REGRESSION and not signed)
+        finish = _past_half if aims_at_one else _past_zero
         scores = outputs(module, X, BATCH_SIZE, finish)
     else:
         scores = predict(module, X) - threshold

@@ -7,12 +7,12 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from ..autograd import Tensor, Value, array_ops, elementwise, indexing
-from ..autograd.graph import Node, Op, Rule
 from ..kernels.sparse import SparseRows
 from ..nn import Module
+from ..tensor import Node, Op, Rule, Tensor, Value, array_ops, elementwise, indexing
 from .text import number, printable
 
 _OPERATORS = {
@@ -47,7 +47,7 @@ def unique_names(nodes: Sequence[Node], model: Module | None) -> dict[Node, str]
             stem = f"{name}#"
             counts[stem] = counts[stem] or 1
         else:
-            name, stem = "", "t" if node._op else "p" if node._tracked else "c"
+            name, stem = "", "t" if node.op else "p" if node.tracked else "c"
         while not name or name in taken:
             counts[stem] += 1
             name = f"{stem}{counts[stem]}"
@@ -60,9 +60,10 @@ def _parameter_paths(leaves: set[Tensor], model: Module | None) -> dict[Node, st
     """The path of each leaf in `model`, or else in the largest living Module that holds it."""
     if not leaves:
         return {}
-    found = [
-        module.named_parameters() for module in (_living_modules() if model is None else [model])
-    ]
+    found = [] if model is None else [model.named_tensors()]
+    for module in _living_modules() if model is None else ():
+        with suppress(TypeError, ValueError):  # a fault in some other model is not this graph's
+            found.append(module.named_tensors())
     found.sort(key=lambda named: (len(named), sum(len(path) for path, _ in named)))
     return {x: path for named in found for path, x in named if x in leaves}
 
@@ -78,9 +79,9 @@ def _living_modules() -> list[Module]:
 def operands_of(node: Node, names: dict[Node, str]) -> list[str]:
     """The inputs of a node's op: names, numbers, and settings such as axes."""
     texts = []
-    for x in node._inputs:
+    for x in node.inputs:
         text = names[x] if isinstance(x, Node) and x in names else _literal(x)
-        texts.append(f"({text})" if node._op in _OPERATORS and text.startswith("-") else text)
+        texts.append(f"({text})" if node.op in _OPERATORS and text.startswith("-") else text)
     return texts
 
 

@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.graph import Op, Step, walk
-from ..autograd.modes import observer, setting
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..nn import Module
 from ..nn.activations import ACTIVATIONS
-from ..tensor import Tensor, enable_grad, no_grad
+from ..tensor import ChainRuleStep, Op, Tensor, enable_grad, no_grad, observer, setting, walk
 from ..training.objective import Objective
 from ..training.samples import Samples
 from .text import sum_of_squares
@@ -75,7 +73,7 @@ def _buffers_restored(model: Module) -> Iterator[None]:
     finally:
         with no_grad():
             for tensor, values in saved.items():
-                if not np.array_equal(tensor._array, values):  # a write would void a user's graph
+                if not np.array_equal(tensor.raw, values):  # a write would void a user's graph
                     tensor[...] = values
 
 
@@ -95,7 +93,7 @@ class _Layer:
         activation, output = use.activation, use.by_row()
         self.activation = activation
         if use.gradient is not None:
-            self.signal = (self.signal or 0.0) + sum_of_squares(use.gradient._array)
+            self.signal = (self.signal or 0.0) + sum_of_squares(use.gradient.raw)
         self.values += output.size
         self.squares += sum_of_squares(output)
         self.alive = self.alive | output.any(axis=0)
@@ -111,7 +109,7 @@ class _Layer:
             self.alive.size,
             math.sqrt(self.squares / self.values),
             None if self.signal is None else math.sqrt(self.signal * rows),
-            None if gradient is None else math.sqrt(sum_of_squares(gradient._array)),
+            None if gradient is None else math.sqrt(sum_of_squares(gradient.raw)),
             1 - float(self.alive.mean()) if self.activation == "relu" else None,
             self.saturated / self.values if self.activation in _SATURATION else None,
         )
@@ -130,7 +128,7 @@ class _Use:
 
     def by_row(self) -> Array:
         """The output as (rows, units)."""
-        output = self.output._array
+        output = self.output.raw
         if output.shape == self.product.shape:
             output = output.swapaxes(self.unit_axis, -1)
         return output.reshape(-1, self.product.shape[self.unit_axis])
@@ -159,7 +157,7 @@ class _Probe:
             is_left = tensors[-1] not in self.weights
             self.uses[out] = self.products[out] = _Use(layer, out, out, -2 if is_left else -1)
         elif uses:
-            use = self.uses[out] = max(uses, key=lambda use: use.product._serial)
+            use = self.uses[out] = max(uses, key=lambda use: use.product.serial)
             if use.activation is None and out.size == use.product.size:
                 use.output = out
                 use.activation = op.name if op.name in ACTIVATIONS or op.name in _GATED else None
@@ -168,7 +166,7 @@ class _Probe:
         elif weight is not None:
             self.weights[out] = weight
 
-    def backward(self, step: Step) -> None:
+    def backward(self, step: ChainRuleStep) -> None:
         if step.parent in self.products:
             self.products[step.parent].gradient = step.total
 
@@ -182,4 +180,4 @@ class _Probe:
 
 
 def _is_gate(gate: Tensor, x: Any, other: Any) -> bool:
-    return other is gate and any(x is source for source in gate._inputs)
+    return other is gate and any(x is source for source in gate.inputs)
