@@ -7,6 +7,7 @@ from .io import Checkpoint, export_onnx, load, save
 from .kernels.settings import get_num_threads, set_num_threads, show_config
 from .pickling import unpickle as unpickle
 from .tensor import (
+    Generator,
     Local,
     Pullback,
     Tensor,
@@ -33,12 +34,14 @@ from .tensor import (
     rand,
     randint,
     randn,
+    randn_like,
     stack,
     take_along_axis,
     where,
     zeros,
     zeros_like,
 )
+from .tensor import explain_missing_name as __getattr__  # noqa: F401
 from .training import (
     Callback,
     DivergenceError,
@@ -56,6 +59,7 @@ __all__ = [
     "Checkpoint",
     "DivergenceError",
     "EarlyStopping",
+    "Generator",
     "History",
     "Local",
     "Pullback",
@@ -97,6 +101,7 @@ __all__ = [
     "rand",
     "randint",
     "randn",
+    "randn_like",
     "save",
     "set_num_threads",
     "show_config",

@@ -34,7 +34,7 @@ class Picklable:
             _CLASSES[name] = cls
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        reduced = super().__reduce_ex__(2)
+        reduced: Any = super().__reduce_ex__(2)
         if getattr(reduced[0], "__name__", None) != "__newobj__":
             return reduced  # the class has its own `__reduce__`
         _, (cls, *args), state, *items = reduced
@@ -80,10 +80,10 @@ def upgraded(instance: object, state: Any) -> dict[str, Any]:
     for cls in reversed(type(instance).__mro__):
         if upgrade := _UPGRADES.get(stable_name(cls) or ""):
             state = upgrade(instance, state)
-    return state  # type: ignore[no-any-return]
+    return state
 
 
-def unpickle(version: int, kind: str | type, *args: Any) -> Any:
+def unpickle(version: int, kind: Any, *args: Any) -> Any:
     """A blank object of the class `kind`, which a pickle then fills in."""
     if version > VERSION:
         raise ValueError(
@@ -96,7 +96,7 @@ def unpickle(version: int, kind: str | type, *args: Any) -> Any:
         if kind not in _CLASSES:
             raise ValueError(f"this pickle holds a {kind}, which is unknown: upgrade tinygrad_mlp")
         kind = _CLASSES[kind]
-    return kind.__new__(kind, *args)  # type: ignore[call-overload]
+    return kind.__new__(kind, *args)
 
 
 unpickle.__module__ = _ROOT
