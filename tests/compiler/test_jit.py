@@ -574,7 +574,7 @@ def test_the_cache_is_bounded_and_too_many_shapes_are_not_captured_forever():
     f, programs = tm.jit(lambda x: x + 1), weakref.WeakSet()
     for size in [*range(1, 41)] * 20:
         assert f(tm.zeros(size)).sum().item() == size
-        programs.update(filter(None, [f.program]))
+        programs.update(filter(None, [f._cache.latest]))
         assert len(programs) <= cache.MAX_SIGNATURES
     assert f.captures < 400
 

@@ -12,7 +12,7 @@ import scipy.sparse
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
 from tinygrad_mlp.kernels import door
-from tinygrad_mlp.kernels.replay import OPS
+from tinygrad_mlp.kernels.programs import OPS
 from tinygrad_mlp.kernels.sparse import SparseRows
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -14,7 +14,7 @@ from ..kernels import door
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..tensor import Tensor
-from .backend.program import Source
+from .backend.program import Feed
 from .cache import Cache
 from .replay import COLLECT, DISCARD, Replay
 
@@ -43,7 +43,7 @@ class BatchLoop:
         self,
         cache: Cache,
         function: Callable[..., Any],
-        sources: Sequence[Source],
+        sources: Sequence[Feed],
         dtypes: Sequence[DTypeLike],
         batch_size: int,
         collect: bool,

@@ -17,7 +17,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ..kernels.storage import Array
-from .backend.program import Profile, Program, Source
+from .backend.program import Feed, Profile, Program
 from .batches import BatchLoop, checked_order
 from .cache import Cache
 from .purity import known
@@ -62,7 +62,7 @@ class Jitted:
 
     def over_batches(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[Feed],
         dtypes: Sequence[DTypeLike],
         batch_size: int,
         *,
@@ -87,7 +87,7 @@ class Jitted:
 
     def _loop(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[Feed],
         dtypes: Sequence[DTypeLike],
         batch_size: int,
         collect: bool,
@@ -119,7 +119,7 @@ class Jitted:
                 self(*args, **kwargs)
             _, replay, verdict = self._cache.find(CALL, self._function, self._bound + args, kwargs)
             if replay is not None:
-                return replay.program.runner().profile(verdict[0], repeats)
+                return replay.program.runner(replay.bound).profile(verdict[0], repeats)
         raise RuntimeError(f"there is no program to time, as it {self.explain()}")
 
     def explain(self) -> str:

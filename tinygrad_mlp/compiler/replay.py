@@ -13,10 +13,12 @@ import numpy as np
 from ..autograd import Tensor, modes
 from ..autograd.tensor import wrap
 from ..kernels import door
-from ..kernels.replay import modes_are
+from ..kernels.programs import modes_are
 from ..kernels.storage import note_write, owner
-from .backend.program import Program, Runner
+from .backend.cache import compile_graph
+from .backend.program import Runner
 from .inputs import array_of, choose_inputs, input_expression
+from .ir.capture import CaptureError
 from .purity.arrays import unwatched, watched
 from .purity.check import PurityCheck
 from .purity.reach import WRITABLE_SLOTS, Found, Reach, Refusal
@@ -53,7 +55,7 @@ def capture(
             if obstacle := check.obstacle or tape.obstacle:
                 raise Refusal(obstacle)
             replay = Replay(purpose, result, check.reach, tape, outputs, {*map(id, batch)})
-        except Refusal as refusal:
+        except (Refusal, CaptureError) as refusal:
             return unwatched(result) if views else result, str(refusal)
         except RecursionError:
             return result, "its result is nested too deeply"
@@ -100,7 +102,8 @@ class Replay:
             for index, found in enumerate(inputs)
             if tape.wrote(array_of(found)) and id(found.value) not in batch
         ]
-        self.program = Program(tape.graph_of([*map(array_of, inputs)], outputs.arrays))
+        graph, self.bound = tape.graph([*map(array_of, inputs)], outputs.arrays)
+        self.program = compile_graph(graph)
         fed = "".join(f"{input_expression(found)}, " for found in inputs)
         affected = "".join(f"{found.variable}, " for found, _ in changed)
         self.guard = reach.guards.finish(f"({fed}), ({affected})")
@@ -122,7 +125,7 @@ class Replay:
         try:
             return self._idle.pop()
         except IndexError:
-            return self.program.runner()
+            return self.program.runner(self.bound)
 
     def give_back(self, runner: Runner) -> None:
         self._idle.append(runner)
@@ -156,7 +159,11 @@ class Replay:
         if self._is_held(runner):
             # Two workspaces take turns for a caller who compares each step with the last.
             spare, self._spare = self._spare, [runner]
-            runner = spare.pop() if spare and not self._is_held(spare[0]) else self.program.runner()
+            runner = (
+                spare.pop()
+                if spare and not self._is_held(spare[0])
+                else self.program.runner(self.bound)
+            )
         return runner
 
     def _is_held(self, runner: Runner) -> bool:

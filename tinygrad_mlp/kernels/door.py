@@ -62,7 +62,8 @@ _INTEGER_OPS: dict[str, Callable[..., Any]] = {
 
 _INT64 = np.dtype(np.int64)
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
-_ONES = {dtype: np.broadcast_to(np.ones((), dtype), (1, 4096)) for dtype in _FLOATS}
+_ONE = {dtype: np.frombuffer(dtype.type(1).tobytes(), dtype) for dtype in _FLOATS}  # read-only
+_MOST_ONES = 4096
 
 
 def _straight_to(kernel: Callable[..., Array | None]) -> Callable[[F], F]:
@@ -125,7 +126,10 @@ def is_cast(function: object) -> bool:
 
 
 def constant(values: Array) -> Array:
-    """Declare a new array that was made from Python values alone, such as `np.ones(3)`."""
+    """Declare a new array that was made from Python values alone, such as `np.ones(3)`.
+
+    One that is read-only may be declared again and again.
+    """
     if (listener := recorder.get()) is not None:
         listener.record("constant", (), values)
     return values
@@ -179,8 +183,11 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
         x = reshape(x, matrix_shape)
     if x.dtype.kind != "f":
         return host(partial(getattr(np, op), axis=1), x).reshape(result_shape)
-    ones = ones_for_sum(op, x)
-    result = native.reduce(op, x) if ones is None else native.matmul(ones, x.T)
+    if op == "sum" and len(x) > 1 and x.strides[0] == x.itemsize and 1 < x.shape[1] <= _MOST_ONES:
+        # A bias's gradient is then a matmul to the compiler. Longer sums are pairwise.
+        ones = broadcast_to(constant(_ONE[x.dtype]), (1, x.shape[1]))
+        return matmul(ones, x.T).reshape(result_shape)
+    result = native.reduce(op, x)
     if result is None:  # the kernel wants one axis to be contiguous
         x = astype(x, x.dtype)
         result = native.reduce(op, x)
@@ -197,22 +204,6 @@ def _as_rows(shape: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Shape, S
     matrix_shape = math.prod(sizes), math.prod(shape[axis] for axis in axes)
     order = () if kept == [*range(len(kept))] else (*kept, *axes)
     return order, matrix_shape, tuple(sizes if keepdims else [sizes[i] for i in kept])
-
-
-def ones_for_sum(op: str, x: Any) -> Array | None:
-    """The row of ones by which `reduce` sums the matrix `x` as `ones @ x.T`, if it does.
-
-    A bias's gradient is then a matmul to the compiler too. Longer sums are pairwise, for accuracy.
-    """
-    if op != "sum" or len(x) < 2 or x.strides[0] != x.itemsize:
-        return None
-    return _ones(x.dtype, x.shape[1])
-
-
-@lru_cache(maxsize=256)
-def _ones(dtype: np.dtype[Any], count: int) -> Array | None:
-    ones = _ONES.get(dtype)
-    return ones[:, :count] if ones is not None and 1 < count <= ones.size else None
 
 
 def softmax(x: Array, *, log: bool = False) -> Array:

@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 
 from ...kernels import door
-from ...kernels.replay import CHAIN_REGISTERS, NativeProgram
+from ...kernels.programs import CHAIN_REGISTERS, NativeProgram
 from ...kernels.storage import Array, is_exposed, padded_zeros
 from ..ir.graph import (
-    SUM_CHUNKS,
     Buffer,
     Graph,
     Instruction,
     Operand,
     View,
     is_scalar,
-    steps_to_add,
+    statements_to_add,
 )
 from .memory import Workspace
 
-Chain = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]  # operands and steps, as C++ reads them
+Chain = tuple[
+    tuple[Any, ...], tuple[tuple[Any, ...], ...]
+]  # operands and statements, as C++ reads them
 
 
 class Lowering:
@@ -37,7 +38,7 @@ class Lowering:
         self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
         # (native instruction, b) for each matmul by weights that the program does not change
         self.steady_weights: list[tuple[int, Array]] = []
-        self._inputs, self._written = graph.inputs, graph.write_counts()
+        self._inputs, self._written = graph.inputs, graph.write_counts
         for i, buffer in enumerate(graph.inputs):
             self.native.add_gather(self._array(View.whole(buffer)), graph.label_limits.get(buffer))
             self.origins.append(f"x{i} = gather")
@@ -49,8 +50,8 @@ class Lowering:
             self.native.add_scatter(output)
             self.origins.append(f"collect result {i}")
 
-    def _add_chain(self, instruction: Instruction) -> None:
-        shape = instruction.steps[0].out.shape
+    def _add_elementwise(self, instruction: Instruction) -> None:
+        shape = instruction.statements[0].out.shape
         self.native.add_chain(instruction.dtype, shape, *self._chain(instruction, shape, {}))
 
     def _add_matmul(self, instruction: Instruction) -> None:
@@ -64,28 +65,28 @@ class Lowering:
         product = None
         if out.buffer not in self._registers:
             product = self._array(out)
-        elif any(step.out.buffer is out.buffer for step in instruction.steps):
+        elif any(statement.out.buffer is out.buffer for statement in instruction.statements):
             product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
         chain = self._chain(instruction, out.shape, {out.buffer: product})
         self.native.add_matmul(a, b, product, *chain)
 
     def _add_chunked_matmul(self, instruction: Instruction, a: Array, b: Array, count: int) -> None:
-        """Threads sum the chunks of the depth apart, and the steps begin by adding those up."""
+        """Threads sum the chunks of the depth apart, and statements add those up."""
         (out,) = instruction.outputs
         rows, columns = out.shape
         sums = padded_zeros((count * rows, columns), out.dtype)
         self.native.add_chunked_matmul(a, b, sums)
-        self.origins.append(replace(instruction, steps=()))
+        self.origins.append(replace(instruction, statements=()))
 
-        chunks = [View.whole(Buffer("temporary", out.shape, out.dtype, 0)) for _ in range(count)]
-        steps = steps_to_add(*[view.spread(out.shape) for view in (out, *chunks)])
-        total = replace(instruction, steps=(*steps, *instruction.steps))
+        chunks = [View.whole(Buffer("temporary", out.shape, out.dtype)) for _ in range(count)]
+        statements = statements_to_add(*[view.spread(out.shape) for view in (out, *chunks)])
+        total = replace(instruction, statements=(*statements, *instruction.statements))
         given = {x.buffer: array for x, array in zip(chunks, np.split(sums, count), strict=True)}
         self.native.add_chain(out.dtype, out.shape, *self._chain(total, out.shape, given))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), (out,) = instruction.reads[:2], instruction.outputs
-        is_changed = any(step.out.buffer is out.buffer for step in instruction.steps)
+        is_changed = any(statement.out.buffer is out.buffer for statement in instruction.statements)
         is_fused = out.buffer in self._registers and not is_changed
         if out.buffer not in self._registers:
             product = self._array(out)
@@ -101,7 +102,7 @@ class Lowering:
         )
         if rows.buffer in self._inputs:
             self.sparse_inputs.append((number, self._inputs.index(rows.buffer)))
-        if instruction.steps and not is_fused:
+        if instruction.statements and not is_fused:
             self.native.add_chain(instruction.dtype, out.shape, *chain)
             self.origins.append(instruction)
 
@@ -137,14 +138,16 @@ class Lowering:
     def _chain(
         self, instruction: Instruction, shape: tuple[int, ...], given: Mapping[Buffer, Array | None]
     ) -> Chain:
-        """Numbers the operands of the steps, and shares the registers among their values."""
+        """Numbers the operands of the statements, and shares the registers among their values."""
         operands: list[Any] = []
         positions: dict[Any, int] = {}
-        steps = instruction.steps
+        statements = instruction.statements
         last_use = {
-            x: i for i, s in enumerate(steps) for x in (*s.operands, s.out) if isinstance(x, View)
+            x: i
+            for i, s in enumerate(statements)
+            for x in (*s.operands, s.out)
+            if isinstance(x, View)
         }
-        chunk_sums = {step.out for step in steps if step.op == SUM_CHUNKS}
         free: list[int] = []  # the positions of registers whose values are dead
         register_numbers = iter(range(CHAIN_REGISTERS))
 
@@ -156,8 +159,6 @@ class Lowering:
                 return x
             if x.buffer in given:
                 return given[x.buffer]
-            if x in chunk_sums:
-                return self._array(x)
             if not is_register(x):
                 return self._array(x).reshape(shape)  # a matmul's shape has its axes of size 1
             number = next(register_numbers, None)
@@ -174,7 +175,7 @@ class Lowering:
             return positions[key]
 
         numbered = []
-        for i, (op, out, reads) in enumerate(steps):
+        for i, (op, out, reads) in enumerate(statements):
             sources = [position(x) for x in reads]
             dead = {x for x in reads if isinstance(x, View) and is_register(x) and last_use[x] == i}
             free += sorted(positions[x] for x in dead if x != out)
@@ -183,10 +184,10 @@ class Lowering:
 
 
 def _is_descent(instruction: Instruction) -> bool:
-    """Whether its steps are just `w = w - rate * product`, which leaves rows of zeros alone."""
-    if [step.op for step in instruction.steps] != ["sub(_,mul(_,_))"]:
+    """Whether it only does `w = w - rate * product`, which leaves rows of zeros alone."""
+    if [statement.op for statement in instruction.statements] != ["sub(_,mul(_,_))"]:
         return False
-    _, out, (w, *factors) = instruction.steps[0]
+    _, out, (w, *factors) = instruction.statements[0]
     product = instruction.outputs[0].buffer
     rates = [x for x in factors if not isinstance(x, View) or x.buffer is not product]
     one_rate = len(rates) == 1 and is_scalar(rates[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class MemoryPlan:
         self._outputs = graph.output_buffers()
         uses: defaultdict[Buffer, set[View]] = defaultdict(set)
         for view in [*map(View.whole, graph.inputs), *graph.views()]:
-            if view.buffer.array is None and view.buffer not in graph.registers:
+            if view.buffer.role in ("input", "temporary") and view.buffer not in graph.registers:
                 uses[view.buffer].add(view)
         # NumPy must see the layout that it saw in eager code, and users get plain arrays.
         plain = self._outputs | {
@@ -75,7 +76,7 @@ class MemoryPlan:
         return buffer in self._bytes and buffer not in self._starts and buffer not in self._outputs
 
     def _overwrite_in_step(self, instruction: Instruction, finished: set[Buffer]) -> set[Buffer]:
-        """Put new results, element for element, over operands that the steps have used up.
+        """Put new results, element for element, over operands that the statements have used up.
 
         Those are in L1 already, where a new place would have to be fetched. Returns the operands.
         """
@@ -83,19 +84,23 @@ class MemoryPlan:
         views = Counter(view.buffer for view in {*instruction.reads, *instruction.writes})
         others = {x.buffer for x in instruction.inputs if isinstance(x, View)}
         products = {view.buffer for view in instruction.outputs}
-        last_step = {x: i for i, s in enumerate(instruction.steps) for x in (*s.operands, s.out)}
+        last_statement = {
+            x: i for i, s in enumerate(instruction.statements) for x in (*s.operands, s.out)
+        }
         spent = [
             x
-            for x in last_step
+            for x in last_statement
             if isinstance(x, View) and x.buffer in finished - others and x.buffer in self._starts
             if views[x.buffer] == 1 and x.is_whole()
         ]
-        first_write = {step.out: i for i, step in reversed([*enumerate(instruction.steps)])}
+        first_write = {
+            statement.out: i for i, statement in reversed([*enumerate(instruction.statements)])
+        }
         for out, i in reversed(first_write.items()):
             if not self._is_homeless(out.buffer) or views[out.buffer] > 1 or out.buffer in products:
                 continue
             for old in spent:
-                if last_step[old] <= i and self._layout(old) == self._layout(out):
+                if last_statement[old] <= i and self._layout(old) == self._layout(out):
                     self._starts[out.buffer] = self._starts[old.buffer]
                     spent.remove(old)
                     taken.add(old.buffer)
@@ -110,24 +115,20 @@ class MemoryPlan:
         self.workspace_bytes += -(-size // CACHE_LINE) * CACHE_LINE
         return start
 
-    def allocate(self) -> Workspace:
-        return Workspace(self)
-
 
 class Workspace:
     """The memory of one runner. Each output has its own storage, so that it can be given away."""
 
-    def __init__(self, plan: MemoryPlan) -> None:
+    def __init__(self, plan: MemoryPlan, state: Mapping[Buffer, Array]) -> None:
         self._plan = plan
         self._arena = aligned_zeros(plan.workspace_bytes, np.uint8)
-        self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
+        self._own = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
+        self._own |= state
 
     def array(self, view: View) -> Array:
         buffer = view.buffer
-        if buffer.array is not None:
-            return view.outside_array()
-        if buffer in self._outputs:
-            return view.over(self._outputs[buffer], 0)
+        if (first := self._own.get(buffer, buffer.values)) is not None:
+            return view.over(first)
         return self._plan._padded.get(view, view).over(self._arena, self._plan._starts[buffer])
 
 

@@ -10,10 +10,9 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.sparse import SparseRows
-from ...kernels.storage import Array, clock, clock_of, note_writes
-from ..ir.graph import Graph
+from ...kernels.storage import Array, clock, clock_of, note_writes, owner
+from ..ir.graph import Graph, layout_of
 from ..ir.listing import Listing
-from ..passes.chains import keep_in_registers, use_compound_ops
 from ..passes.fusion import fuse
 from ..passes.simplify import (
     check_labels_on_entry,
@@ -23,9 +22,9 @@ from ..passes.simplify import (
     reuse_results,
     sum_squares_directly,
 )
-from ..passes.sums import sum_columns_in_passing
+from ..passes.statements import keep_in_registers, use_compound_ops
 from .lowering import Lowering
-from .memory import MemoryPlan
+from .memory import MemoryPlan, Workspace
 
 Pass = Callable[[Graph], Graph]
 
@@ -37,7 +36,6 @@ PASSES: tuple[Pass, ...] = (
     merge_softmaxes,
     sum_squares_directly,
     fuse,
-    sum_columns_in_passing,
     keep_in_registers,
     use_compound_ops,
 )
@@ -45,11 +43,11 @@ PASSES: tuple[Pass, ...] = (
 # C++ comes back this often, between two steps, so that Python can see Ctrl-C and show progress.
 _SLICE_SECONDS = 0.05
 
-Source = Array | SparseRows
+Feed = Array | SparseRows
 
 
 class Program:
-    """The passes' result, with its memory plan. `str()` gives the listing."""
+    """The passes' result, with its memory plan. It never changes. `str()` gives the listing."""
 
     def __init__(self, graph: Graph, passes: Sequence[Pass] = PASSES) -> None:
         self._captured, self._passes = graph, passes
@@ -70,8 +68,14 @@ class Program:
             listings.append((run_pass.__name__, str(Listing(graph))))
         return listings
 
-    def runner(self) -> Runner:
-        return Runner(self)
+    def fits(self, state: Sequence[Array]) -> bool:
+        """Whether these arrays can stand in for the state that was captured."""
+        return layout_of(state) == self.graph.layout
+
+    def runner(self, state: Sequence[Array]) -> Runner:
+        if not self.fits(state):
+            raise ValueError("the state has another layout than the program was compiled for")
+        return Runner(self, state)
 
 
 @dataclass(frozen=True)
@@ -88,21 +92,21 @@ class Profile:
 
 
 class Runner:
-    """A program with a workspace of its own. It runs one call at a time."""
+    """A program that is bound to its state, with its own workspace. It runs one call at a time."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, state: Sequence[Array]) -> None:
         self._graph = graph = program.graph
-        lowered = Lowering(graph, program.memory.allocate())
+        bound = dict(zip(graph.state, state, strict=True))
+        lowered = Lowering(graph, Workspace(program.memory, bound))
         self._native, self._origins = lowered.native, lowered.origins
         self._sparse_inputs, self._steady_weights = lowered.sparse_inputs, lowered.steady_weights
         self._called_at = -1  # by the clock of writes, like the next
         self._vouched_at: int | None = None
         self.outputs = lowered.outputs  # the next run overwrites them
-        written = [buffer.array for buffer in graph.write_counts()]
-        self._written_state = [array for array in written if array is not None]
+        self._written_state = [owner(bound[x]) for x in graph.write_counts if x in bound]
         self._clocks = tuple(map(clock_of, self._written_state))
 
-    def run(self, inputs: Sequence[Source], copy: bool = False) -> Any:
+    def run(self, inputs: Sequence[Feed], copy: bool = False) -> Any:
         """One step, on inputs of the captured shapes. With `copy`, it returns new arrays."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
         if self._vouched_at != clock.now and self._steady_weights:
@@ -117,7 +121,7 @@ class Runner:
 
     def run_batches(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[Feed],
         order: Array | None,
         start: int,
         steps: int,
@@ -148,7 +152,7 @@ class Runner:
             if done < steps:  # the last step unbinds
                 self._native.unbind()
 
-    def profile(self, inputs: Sequence[Source], repeats: int = 100) -> Profile:
+    def profile(self, inputs: Sequence[Feed], repeats: int = 100) -> Profile:
         """Time each instruction over `repeats` steps, and then put the state back as it was.
 
         Threads meet after every instruction here, so the sum is a little over a real step's time.
@@ -176,7 +180,7 @@ class Runner:
                 self._native.vouch(number, is_steady and door.all_finite(weights))
         self._called_at, self._vouched_at = now, now if is_steady else None
 
-    def _arrays(self, sources: Sequence[Source]) -> tuple[Array, ...]:
+    def _arrays(self, sources: Sequence[Feed]) -> tuple[Array, ...]:
         for number, i in self._sparse_inputs:
             self._native.replace_matrix(number, getattr(sources[i], "matrix", None))
         return tuple([x.rows if isinstance(x, SparseRows) else x for x in sources])

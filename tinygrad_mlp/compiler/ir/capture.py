@@ -1,62 +1,78 @@
-"""Listens at the door to the kernels while code runs for real, and writes down what it hears."""
+"""Listens at the door to the kernels while code runs for real, and writes down what it hears.
+
+with Capture() as capture:
+    y = model(x)
+graph, state = capture.graph([x's array], [y's array])
+"""
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from types import TracebackType
 from typing import Any, Literal
 
 import numpy as np
 
 from ...kernels import door
 from ...kernels.storage import Array, address, owner
-from .graph import Buffer, Graph, Instruction, Operand, Step, View
+from .graph import Buffer, Graph, Instruction, Operand, Statement, View, layout_of
 
 # A training step makes a few hundred. Past this, compiling takes longer than replay could save.
 MAX_CALLS = 20_000
+
+# Where an array lies in the buffer that was recorded, and the buffer that takes that part over.
+_Move = tuple[View, Buffer]
+
+
+class CaptureError(Exception):
+    """What was recorded cannot be made a graph. The message says why."""
 
 
 class Capture:
     """Records the kernel calls of a `with` block.
 
-    It holds temporaries weakly, so a captured step needs no more memory than an eager one.
+    The block runs on the caller's own arrays, and `graph` is told afterwards which were its inputs.
+    Temporaries are held weakly, so a captured step needs no more memory than an eager one.
     """
 
     def __init__(self) -> None:
         self.obstacle: str | None = None  # why the recording cannot be replayed
         self._code: list[Instruction] = []
-        self._buffers: dict[int, Buffer] = {}  # by the id of the storage's owner
+        # By the id of each storage's owner: its buffer, and the address that offsets count from.
+        self._buffers: dict[int, tuple[Buffer, int]] = {}
+        self._outside: dict[Buffer, Array] = {}  # the first array seen of each storage not made
         self._watches: list[weakref.ref[Array]] = []
-        self._ones: dict[np.dtype[Any], Buffer] = {}  # shared, so that equal sums look equal
-        self._touched: set[Buffer] = set()
-        self._written: set[Buffer] = set()
+        self._written: set[Buffer | None] = set()
 
     def __enter__(self) -> Capture:
         self._token = door.recorder.set(self)
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         door.recorder.reset(self._token)
 
     def made(self, array: Array) -> bool:
         """Whether a recorded call created the storage of `array`."""
-        buffer = self._buffers.get(id(owner(array)))
-        return buffer is not None and buffer.role == "temporary"
+        return self.touched(array) and self._buffer(array) not in self._outside
 
     def touched(self, array: Array) -> bool:
         """Whether a recorded call used the storage of `array`."""
-        return self._buffers.get(id(owner(array))) in self._touched
+        return self._buffer(array) is not None
 
     def wrote(self, array: Array) -> bool:
         """Whether a recorded call changed the storage of `array` in place."""
-        return self._buffers.get(id(owner(array))) in self._written
+        return self._buffer(array) in self._written
+
+    def touch(self, arrays: Sequence[Array]) -> None:
+        """Count these as used, as the results of the block are."""
+        for array in arrays:
+            self._view(array)
+
+    def state(self) -> list[Array]:
+        """The owner of each storage that the block used but did not make."""
+        return [*map(owner, self._outside.values())]
 
     def refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
@@ -66,6 +82,10 @@ class Capture:
     ) -> None:
         if len(self._code) >= MAX_CALLS:
             return self.refuse(f"it makes more than {MAX_CALLS:,} kernel calls")
+        if output is not None and kernel == "constant" and not output.flags.writeable:
+            if not self.touched(output):
+                self._declare("constant", output).values = output
+            return
         operands = tuple([self._view(x) if isinstance(x, np.ndarray) else x for x in inputs])
         if output is not None and not options.get("in_place"):
             self._declare("temporary", output)
@@ -74,73 +94,112 @@ class Capture:
             self._written.add(outputs[0].buffer)
 
         if kernel == "elementwise":
-            instruction = _chain(options["op"], outputs[0], operands)
-        elif kernel == "constant":
+            instruction = _elementwise(options["op"], outputs[0], operands)
+        elif kernel == "constant":  # the block may write to it later
             frozen = Buffer.constant(np.array(output, order="C"))
             instruction = _copy(View.whole(frozen), outputs[0])
-        elif (
-            kernel == "reduce" and (ones := door.ones_for_sum(options["op"], inputs[0])) is not None
-        ):
-            left = View(
-                self._ones.setdefault(ones.dtype, Buffer.constant(owner(ones))),
-                0,
-                ones.shape,
-                ones.strides,
-                ones.dtype,
-            )
-            right, product = self._view(np.transpose(inputs[0])), outputs[0]
-            product = product._replace(shape=(1, *product.shape), strides=(0, *product.strides))
-            instruction = Instruction("matmul", (left, right), (product,))
         else:
             instruction = Instruction(kernel, operands, outputs, options)
         self._code.append(instruction)
 
-    def _graph(self, inputs: tuple[Buffer, ...], outputs: Sequence[Array]) -> Graph:
-        """What was recorded, with `outputs` as its results."""
-        code, results = list(self._code), list[View]()
-        for view in map(self._view, outputs):
-            taken = any(view.buffer is result.buffer for result in results)
-            if taken or view.buffer.role == "state" or not view.is_whole():
-                own = View.whole(Buffer("temporary", view.shape, view.dtype, 0))
-                code.append(_copy(view, own))
-                view = own
-            results.append(view)
-        return Graph(inputs, tuple(code), tuple(results))
+    def graph(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], named: Sequence[Array] = ()
+    ) -> tuple[Graph, tuple[Array, ...]]:
+        """What was recorded, and its state: `named`, then an array of each other storage used.
 
-    def _declare(self, role: Literal["state", "temporary"], array: Array) -> Buffer:
-        storage = owner(array)
-        key = id(storage)
-        if role != "state" and not array.flags.c_contiguous:
-            self.refuse("it makes an array that is not in C order")
-        buffer = self._buffers[key] = Buffer(role, array.shape, array.dtype, address(array))
+        The caller names the state that it may want to replace later with arrays of the same layout.
+        """
+        results = [*map(self._view, outputs)]
+        fed = [Buffer("input", x.shape, x.dtype) for x in inputs]
+        moves: dict[Buffer, list[_Move]] = {}
+        for array, buffer in zip(inputs, fed, strict=True):
+            place = self._view(array)
+            moves.setdefault(place.buffer, []).append((place, buffer))
+        taken = {*moves, *map(self._buffer, named)}
+        state = (*named, *[x for buffer, x in self._outside.items() if buffer not in taken])
+        bound = [Buffer("state", x.shape, x.dtype) for x in state]
+        for array, buffer in zip(state, bound, strict=True):
+            if self._buffer(array) in self._outside:
+                place = self._view(array)
+                moves.setdefault(place.buffer, [(place, buffer)])
+
+        def moved(view: View) -> View:
+            return _moved(view, moves[view.buffer]) if view.buffer in moves else view
+
+        code = [
+            one.with_views(moved)
+            if any(view.buffer in moves for view in (*one.reads, *one.writes))
+            else one
+            for one in self._code
+        ]
+        owned: dict[Buffer, View] = {}
+        for view in map(moved, results):
+            is_outside = view.buffer.role in ("state", "constant")
+            if is_outside or view.buffer in owned or not view.is_whole():
+                source, view = view, View.whole(Buffer("temporary", view.shape, view.dtype))
+                code.append(_copy(source, view))
+            owned[view.buffer] = view
+        graph = Graph((*fed,), (*bound,), layout_of(state), (*code,), (*owned.values(),))
+        return graph, state
+
+    def _buffer(self, array: Array) -> Buffer | None:
+        return self._buffers.get(id(owner(array)), (None,))[0]
+
+    def _declare(self, role: Literal["state", "temporary", "constant"], array: Array) -> Buffer:
+        storage, buffer = owner(array), Buffer(role, array.shape, array.dtype)
+        self._buffers[id(storage)] = buffer, address(array)
         if role == "state":
-            buffer.array = storage
-        else:  # once the storage is freed, another may get its id
-            self._watches.append(weakref.ref(storage, partial(self._buffers.pop, key)))
+            self._outside[buffer] = array
+        elif not array.flags.c_contiguous:
+            self.refuse("it makes an array that is not in C order")
+        if role == "temporary":  # once the storage is freed, another may get its id
+            self._watches.append(weakref.ref(storage, partial(self._buffers.pop, id(storage))))
         return buffer
 
     def _view(self, array: Array) -> View:
-        buffer = self._buffers.get(id(owner(array))) or self._declare("state", array)
-        self._touched.add(buffer)
+        key = id(owner(array))
+        if key not in self._buffers:
+            self._declare("state", array if array.size else owner(array))
+        buffer, origin = self._buffers[key]
         shape, strides = array.shape, array.strides
         if 1 in shape or 0 in shape:
             strides = tuple([s * (size > 1) for s, size in zip(strides, shape, strict=True)])
-        offset = address(array) - buffer.address if array.size else 0
-        return View(buffer, offset, shape, strides, array.dtype)
+        return View(
+            buffer, address(array) - origin if array.size else 0, shape, strides, array.dtype
+        )
 
 
-def _chain(op: str, out: View, operands: Sequence[Operand]) -> Instruction:
-    dtype = out.dtype
+def _moved(view: View, moves: Sequence[_Move]) -> View:
+    """`view`, as a view of the input or the state that it lies in."""
+    for place, buffer in moves:
+        start = view.offset - place.offset
+        if buffer.role == "state" or 0 in view.shape:
+            return View(buffer, start if 0 not in view.shape else 0, *view[2:])
+        whole = View.whole(buffer)
+        if place.strides == whole.strides:
+            if 0 <= start < buffer.dtype.itemsize * math.prod(buffer.shape):
+                return View(buffer, start, *view[2:])
+        elif view == place:
+            return whole
+        elif view == place.spread(place.shape):
+            return whole.spread(place.shape)
+    raise CaptureError("it takes a view of an array argument that is not contiguous")
+
+
+def _elementwise(op: str, out: View, operands: Sequence[Operand]) -> Instruction:
+    dtype, shape = out.dtype, out.shape
     if dtype.kind == "b":  # a test computes in the widest float that it is given, else in float64
         floats = [x.dtype.itemsize for x in operands if isinstance(x, View) and x.dtype.kind == "f"]
         dtype = np.dtype(np.float32 if floats and max(floats) < 8 else np.float64)
-    spread = tuple([x.spread(out.shape) if isinstance(x, View) else float(x) for x in operands])
-    return Instruction("chain", steps=(Step(op, out.spread(out.shape), spread),), dtype=dtype)
+    spread = tuple([x.spread(shape) if isinstance(x, View) else float(x) for x in operands])
+    return Instruction(
+        "elementwise", (), (), {}, (Statement(op, out.spread(shape), spread),), dtype
+    )
 
 
 def _copy(source: View, out: View) -> Instruction:
     if out.dtype in (np.float32, np.float64):
-        return _chain("copy", out, [source])
+        return _elementwise("copy", out, [source])
     if out.dtype.kind == "b":
-        return _chain("ne", out, [source, 0.0])
+        return _elementwise("ne", out, [source, 0.0])
     return Instruction("host", (source,), (out,), {"function": np.asarray})

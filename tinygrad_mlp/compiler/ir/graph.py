@@ -1,38 +1,40 @@
-"""The flat program that capture records and the passes rewrite. Nothing here is ever mutated."""
+"""The flat program that capture records and the passes rewrite. Nothing here is ever mutated.
+
+A graph holds no address and none of a model's memory, so models of one shape have equal graphs.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...kernels.storage import Array, address
+from ...kernels.storage import Array, address, owner
 from ...lazy import lazy
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """One storage.
 
     An input is filled before each step, and a temporary by the step itself; both are C-ordered.
-    State, such as a weight, lives outside the program and is used where it lies. A constant is
-    state that nothing can change.
+    State, such as a weight, lives outside the program, which is bound to it later and uses it
+    where it lies. A constant is part of the program.
     """
 
     role: Literal["input", "temporary", "state", "constant"]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    address: int  # of the first element seen, which the offsets of views count from
-    array: Array | None = None  # state: the owner of its memory. A constant: its values
+    values: Array | None = None  # of a constant
 
     @classmethod
     def constant(cls, values: Array) -> Buffer:
-        return cls("constant", values.shape, values.dtype, address(values), values)
+        return cls("constant", values.shape, values.dtype, values)
 
 
 class View(NamedTuple):
@@ -52,43 +54,35 @@ class View(NamedTuple):
 
     def spread(self, shape: tuple[int, ...]) -> View:
         """This view broadcast to `shape`, less the axes of size 1, which only hide likeness."""
+        if shape == self.shape and 1 not in shape:
+            return self
         strides = (0,) * (len(shape) - len(self.shape)) + self.strides
         if 1 in shape:
             strides = tuple([s for s, size in zip(strides, shape, strict=True) if size != 1])
             shape = tuple([size for size in shape if size != 1])
         return View(self.buffer, self.offset, shape, strides, self.dtype)
 
-    def over(self, memory: Array, start: int) -> Array:
-        """This view as an array, given memory in which its buffer begins `start` bytes in."""
+    def over(self, first: Array, start: int = 0) -> Array:
+        """This view as an array, if its buffer begins `start` bytes after the array `first`."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        start += self.offset
+        memory, begin = owner(first), address(first) + start + self.offset
         if memory.flags.forc:
-            return np.ndarray(self.shape, self.dtype, memory, start, self.strides)
+            return np.ndarray(self.shape, self.dtype, memory, begin - address(memory), self.strides)
         # A user's array over foreign memory, such as a strided view of a file, has no plain buffer.
-        interface = memory.__array_interface__
-        fields: dict[str, Any] = {
-            "data": (interface["data"][0] + start, True),
-            "typestr": self.dtype.str,
-        }
-        fields |= {"shape": self.shape, "strides": self.strides, "version": 3}
+        fields: dict[str, Any] = {"data": (begin, True), "typestr": self.dtype.str, "version": 3}
+        fields |= {"shape": self.shape, "strides": self.strides}
         return np.asarray(SimpleNamespace(__array_interface__=fields, memory=memory))
-
-    def outside_array(self) -> Array:
-        """This view of state or of a constant, as an array."""
-        memory = self.buffer.array
-        assert memory is not None
-        return self.over(memory, self.buffer.address - address(memory))
 
     def is_whole(self) -> bool:
         """Whether this is all of its buffer, in order."""
         if self.offset or math.prod(self.shape) != math.prod(self.buffer.shape):
             return False
-        step = self.dtype.itemsize
+        expected = self.dtype.itemsize
         for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
-            if size > 1 and stride != step:
+            if size > 1 and stride != expected:
                 return False
-            step *= size
+            expected *= size
         return self.dtype == self.buffer.dtype
 
 
@@ -100,11 +94,7 @@ def is_scalar(operand: Operand) -> bool:
     return not isinstance(operand, View) or not any(operand.strides)
 
 
-# The one step that is not element-wise: row c of `out` is the sum of chunk c of its operand's rows.
-SUM_CHUNKS = "sum_chunks"
-
-
-class Step(NamedTuple):
+class Statement(NamedTuple):
     """`out = op(*operands)`, element by element. Its views are spread to one shape."""
 
     op: str
@@ -112,44 +102,45 @@ class Step(NamedTuple):
     operands: tuple[Operand, ...]
 
 
-def steps_to_add(total: View, first: Operand, *rest: Operand) -> list[Step]:
+def statements_to_add(total: View, first: Operand, *rest: Operand) -> list[Statement]:
     """`total = first + ...`, from left to right, as a matmul adds up its chunks."""
-    return [Step("add", total, (total if i else first, term)) for i, term in enumerate(rest)]
+    return [Statement("add", total, (total if i else first, term)) for i, term in enumerate(rest)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Instruction:
-    """One kernel call, and then its `steps`. The kernel "chain" is its steps alone."""
+    """One kernel call, and then its statements. The kernel "elementwise" is statements alone."""
 
     kernel: str
     inputs: tuple[Operand, ...] = ()
     outputs: tuple[View, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
-    steps: tuple[Step, ...] = ()
-    dtype: np.dtype[Any] | None = None  # that the steps compute in
+    statements: tuple[Statement, ...] = ()
+    dtype: np.dtype[Any] | None = None  # that the statements compute in
 
     @lazy
     def reads(self) -> list[View]:
-        operands = [*self.inputs, *[x for step in self.steps for x in step.operands]]
+        operands = [*self.inputs, *[x for one in self.statements for x in one.operands]]
         return [x for x in operands if isinstance(x, View)]
 
     @lazy
     def writes(self) -> list[View]:
-        return [*self.outputs, *[step.out for step in self.steps]]
+        return [*self.outputs, *[one.out for one in self.statements]]
 
     def with_views(self, change: Callable[[View], View]) -> Instruction:
         def changed(operands: tuple[Operand, ...]) -> tuple[Any, ...]:
             return tuple([change(x) if isinstance(x, View) else x for x in operands])
 
-        steps = tuple([Step(s.op, change(s.out), changed(s.operands)) for s in self.steps])
-        return replace(
-            self, inputs=changed(self.inputs), outputs=changed(self.outputs), steps=steps
-        )
+        statements = [Statement(op, change(out), changed(xs)) for op, out, xs in self.statements]
+        views = changed(self.inputs), changed(self.outputs)
+        return Instruction(self.kernel, *views, self.options, tuple(statements), self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Buffer, ...]
+    state: tuple[Buffer, ...]  # each begins at the first element of the array that it is bound to
+    layout: Hashable  # the `layout_of` those arrays
     code: tuple[Instruction, ...]
     outputs: tuple[View, ...]  # each is the whole of a buffer of its own
     label_limits: Mapping[Buffer, int] = field(default_factory=dict)  # inputs checked on entry
@@ -160,12 +151,32 @@ class Graph:
             yield from instruction.reads
             yield from instruction.writes
 
+    @lazy
     def write_counts(self) -> Counter[Buffer]:
-        return Counter(view.buffer for instruction in self.code for view in instruction.writes)
+        return Counter([view.buffer for instruction in self.code for view in instruction.writes])
 
     def written_once(self) -> set[Buffer]:
-        counts = self.write_counts().items()
+        counts = self.write_counts.items()
         return {buffer for buffer, count in counts if count == 1 and buffer.role == "temporary"}
 
     def output_buffers(self) -> set[Buffer]:
         return {view.buffer for view in self.outputs}
+
+
+def layout_of(state: Sequence[Array]) -> Hashable:
+    """All that a graph assumes of its state: each array's form, and which ones share a storage."""
+    layout = []
+    firsts: dict[int, tuple[int, int]] = {}
+    for number, array in enumerate(state):
+        memory, start = owner(array), address(array)
+        first, origin = firsts.setdefault(id(memory), (number, start))
+        # NumPy cannot check that a view lies within memory that has gaps, so no other will do.
+        place = start - origin if memory.flags.forc else (start, memory.shape, memory.strides)
+        layout.append((array.shape, array.strides, array.dtype, first, place))
+    return tuple(layout)
+
+
+def values_of(view: View, graph: Graph, state: Sequence[Array]) -> Array:
+    """A view of a constant, or of the `state` of `graph`, as an array."""
+    values = view.buffer.values
+    return view.over(state[graph.state.index(view.buffer)] if values is None else values)

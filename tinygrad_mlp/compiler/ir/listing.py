@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .graph import Buffer, Graph, Instruction, Operand, Step, View
+from .graph import Buffer, Graph, Instruction, Operand, Statement, View
 
 _PREFIXES = {"input": "x", "temporary": "t", "state": "s", "constant": "c", "register": "r"}
 
@@ -40,8 +40,8 @@ class Listing:
         return "\n".join(lines)
 
     def instruction(self, instruction: Instruction) -> str:
-        parts = [self._step(step) for step in instruction.steps]
-        if instruction.kernel != "chain":
+        parts = [self._statement(statement) for statement in instruction.statements]
+        if instruction.kernel != "elementwise":
             options = instruction.options
             name = options.get("op") or "+".join(options.get("results", [instruction.kernel]))
             if "function" in options:
@@ -57,10 +57,11 @@ class Listing:
         limit = self._graph.label_limits.get(buffer)
         return f"{self._names[buffer]} {_type(buffer)}" + (f" < {limit}" if limit else "")
 
-    def _step(self, step: Step) -> str:
-        pattern = step.op if "(" in step.op else f"{step.op}({','.join('_' * len(step.operands))})"
+    def _statement(self, statement: Statement) -> str:
+        op, out, operands = statement
+        pattern = op if "(" in op else f"{op}({','.join('_' * len(operands))})"
         template = pattern.replace(",", ", ").replace("(_", "({}").replace(" _", " {}")
-        return f"{self._result(step.out)} = {template.format(*map(self._operand, step.operands))}"
+        return f"{self._result(out)} = {template.format(*map(self._operand, operands))}"
 
     def _result(self, view: View) -> str:
         stored = view.buffer.role == "temporary" and view.buffer not in self._graph.registers

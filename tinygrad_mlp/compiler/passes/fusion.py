@@ -1,4 +1,4 @@
-"""Merges element-wise steps with each other, and into the matmul that feeds them.
+"""Merges element-wise statements with each other, and into the matmul that feeds them.
 
 Instructions start as groups of one, joined by the order that their data imposes. Two groups become
 one if they walk the same elements and no third has to run between them.
@@ -25,17 +25,17 @@ class _Group:
         self.after: set[_Group] = set()
         self.readers: set[_Group] = set()  # those of `after` that read what this wrote
         self.merged_into: _Group | None = None
-        self.head = None if instruction.kernel == "chain" else instruction
+        self.head = None if instruction.kernel == "elementwise" else instruction
         self.written = {view.buffer for view in instruction.writes}
-        self.size = len(instruction.steps)
+        self.size = len(instruction.statements)
         self.numbers = {
-            repr(x) for s in instruction.steps for x in s.operands if not isinstance(x, View)
+            repr(x) for s in instruction.statements for x in s.operands if not isinstance(x, View)
         }
         # What it walks, and how it sees each buffer on that walk. A head's inputs are not on it.
         self.walk: object = None
         self.views: set[View] = set()
-        if instruction.kernel == "chain":
-            self.walk = (instruction.steps[0].out.shape, instruction.dtype)
+        if instruction.kernel == "elementwise":
+            self.walk = (instruction.statements[0].out.shape, instruction.dtype)
             self.views = {*instruction.reads, *instruction.writes}
         elif instruction.kernel == "matmul" or instruction.options.get("transpose"):
             product = instruction.outputs[0].spread(instruction.outputs[0].shape)
@@ -99,11 +99,11 @@ class _Group:
         return sorted(readers, key=lambda group: group.position)
 
     def instruction(self) -> Instruction:
-        chains = [one for _, one in sorted(self.members.items()) if one.kernel == "chain"]
+        chains = [one for _, one in sorted(self.members.items()) if one.kernel == "elementwise"]
         if not chains:
             return next(iter(self.members.values()))
-        steps = tuple([step for chain in chains for step in chain.steps])
-        return replace(self.head or chains[0], steps=steps, dtype=chains[0].dtype)
+        statements = tuple([statement for chain in chains for statement in chain.statements])
+        return replace(self.head or chains[0], statements=statements, dtype=chains[0].dtype)
 
 
 def fuse(graph: Graph) -> Graph:

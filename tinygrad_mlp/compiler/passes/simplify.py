@@ -11,7 +11,7 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.storage import Array
-from ..ir.graph import Buffer, Graph, Instruction, Operand, Step, View
+from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View
 
 
 def drop_dead_code(graph: Graph) -> Graph:
@@ -27,7 +27,7 @@ def drop_dead_code(graph: Graph) -> Graph:
 
 def check_labels_on_entry(graph: Graph) -> Graph:
     """Check labels that are an input as they are fed, for all the steps at once."""
-    limits, code, writes = dict(graph.label_limits), [], graph.write_counts()
+    limits, code, writes = dict(graph.label_limits), [], graph.write_counts
     for instruction in graph.code:
         if instruction.kernel == "check_labels":
             (labels,), classes = instruction.reads, instruction.options["classes"]
@@ -49,7 +49,7 @@ def fold_constants(graph: Graph) -> Graph:
         result = instruction.writes[0].buffer if instruction.writes else None
         if (
             result in foldable
-            and instruction.kernel in ("chain", "host")
+            and instruction.kernel in ("elementwise", "host")
             and all(view.buffer.role == "constant" for view in instruction.reads)
         ):
             # An empty context has no recorder: this is not part of any capture under way.
@@ -57,17 +57,18 @@ def fold_constants(graph: Graph) -> Graph:
             folded[result] = Buffer.constant(values.reshape(result.shape))
             continue
         if any(view.buffer.role == "constant" for view in instruction.reads):
-            steps = [
-                Step(s.op, s.out, tuple(map(_as_number, s.operands))) for s in instruction.steps
+            statements = [
+                Statement(s.op, s.out, tuple(map(_as_number, s.operands)))
+                for s in instruction.statements
             ]
-            instruction = replace(instruction, steps=tuple(steps))
+            instruction = replace(instruction, statements=tuple(statements))
         code.append(instruction)
     return replace(graph, code=tuple(code))
 
 
 def reuse_results(graph: Graph) -> Graph:
     """Use the first result in place of a repeated computation, and the original for a copy."""
-    once, outputs, total = graph.written_once(), graph.output_buffers(), graph.write_counts()
+    once, outputs, total = graph.written_once(), graph.output_buffers(), graph.write_counts
     versions: Counter[Buffer] = Counter()
     known: dict[Hashable, Buffer] = {}
     same: dict[Buffer, Buffer] = {}
@@ -76,7 +77,7 @@ def reuse_results(graph: Graph) -> Graph:
         instruction = _renamed(instruction, same)
         result = instruction.writes[0].buffer if instruction.writes else None
         original = _copied_buffer(instruction)
-        is_pure = instruction.kernel in ("chain", "matmul", "reduce", "softmax")
+        is_pure = instruction.kernel in ("elementwise", "matmul", "reduce", "softmax")
         if result is not None and result.dtype == bool:
             is_pure = False  # comparing again is quicker than storing a mask and loading it
         if result in once and (is_pure or original is not None):
@@ -126,8 +127,8 @@ def sum_squares_directly(graph: Graph) -> Graph:
     private = graph.written_once() - graph.output_buffers()
     code: list[Instruction] = []
     for instruction in graph.code:
-        if instruction.options.get("op") == "sum" and code and code[-1].kernel == "chain":
-            (op, squares, factors), (terms,) = code[-1].steps[0], instruction.reads
+        if instruction.options.get("op") == "sum" and code and code[-1].kernel == "elementwise":
+            (op, squares, factors), (terms,) = code[-1].statements[0], instruction.reads
             x = factors[0]
             if (
                 op == "mul"
@@ -152,20 +153,20 @@ def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instructi
 
 
 def _evaluate(instruction: Instruction) -> Array:
-    operands = instruction.steps[0].operands if instruction.steps else instruction.inputs
-    values = [x.outside_array() if isinstance(x, View) else x for x in operands]
+    operands = instruction.statements[0].operands if instruction.statements else instruction.inputs
+    values = [x.over(x.buffer.values) if isinstance(x, View) else x for x in operands]
     if instruction.kernel == "host":
         return door.host(instruction.options["function"], *values)
-    op, out, _ = instruction.steps[0]
+    op, out, _ = instruction.statements[0]
     result = door.elementwise(op, *values, dtype=instruction.dtype)
     return np.array(np.broadcast_to(result, out.shape), out.dtype, order="C")
 
 
 def _as_number(operand: Operand) -> Operand:
     """A float constant whose elements are all the same is a number, and needs no memory."""
-    if not isinstance(operand, View) or operand.buffer.role != "constant":
+    if not isinstance(operand, View) or operand.buffer.values is None:
         return operand
-    values = operand.outside_array()
+    values = operand.over(operand.buffer.values)
     if values.dtype.kind != "f" or values.size == 0:
         return operand
     first = values.flat[0]
@@ -175,8 +176,8 @@ def _as_number(operand: Operand) -> Operand:
 
 
 def _copied_buffer(instruction: Instruction) -> Buffer | None:
-    if instruction.kernel == "chain" and instruction.steps[0].op == "copy":
-        _, out, (source,) = instruction.steps[0]
+    if instruction.kernel == "elementwise" and instruction.statements[0].op == "copy":
+        _, out, (source,) = instruction.statements[0]
     elif door.is_cast(instruction.options.get("function")):  # of integers
         (out,), (source,) = instruction.outputs, instruction.inputs
     else:
@@ -189,7 +190,7 @@ def _copied_buffer(instruction: Instruction) -> Buffer | None:
 def _computation(instruction: Instruction, versions: Counter[Buffer]) -> Hashable:
     result = instruction.writes[0]
     op, _, operands = (
-        instruction.steps[0] if instruction.steps else (None, None, instruction.inputs)
+        instruction.statements[0] if instruction.statements else (None, None, instruction.inputs)
     )
     # By repr, since 0.0 == -0.0.
     values = [(x, versions[x.buffer]) if isinstance(x, View) else repr(x) for x in operands]

@@ -1,4 +1,4 @@
-"""The passes that tidy the steps inside each fused instruction."""
+"""The passes that tidy the statements inside each fused instruction."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...kernels.replay import OPS
-from ..ir.graph import Buffer, Graph, Instruction, Operand, Step, View, is_scalar
+from ...kernels.programs import OPS
+from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View, is_scalar
 
 _COMMUTATIVE = ("add", "mul")
 Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand
@@ -29,7 +29,7 @@ _COMPOUNDS = [
 
 
 def keep_in_registers(graph: Graph) -> Graph:
-    """A value that lives and dies within one instruction's steps never reaches memory."""
+    """A value that lives and dies within one instruction's statements never reaches memory."""
     users: defaultdict[Buffer, set[Instruction]] = defaultdict(set)
     for instruction in graph.code:
         for view in (*instruction.reads, *instruction.writes):
@@ -38,7 +38,7 @@ def keep_in_registers(graph: Graph) -> Graph:
     registers = {
         view.buffer
         for instruction in graph.code
-        if instruction.steps
+        if instruction.statements
         for view in instruction.writes
         if view.buffer.role == "temporary"
         and len(users[view.buffer]) == 1
@@ -49,15 +49,17 @@ def keep_in_registers(graph: Graph) -> Graph:
 
 
 def use_compound_ops(graph: Graph) -> Graph:
-    """Replace a hot run of steps, such as Adam's, by one op built from the same parts."""
-    code = [_contract(one, graph.registers) if len(one.steps) > 1 else one for one in graph.code]
+    """Replace a hot run of statements, such as Adam's, by one op built from the same parts."""
+    code = [
+        _contract(one, graph.registers) if len(one.statements) > 1 else one for one in graph.code
+    ]
     return replace(graph, code=tuple(code))
 
 
 def _store_directly(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
     """`r = op(...); m = copy(r)` becomes `m = op(...)`."""
-    steps = list(instruction.steps)
-    for copy in [step for step in steps if step.op == "copy"]:
+    statements = list(instruction.statements)
+    for copy in [statement for statement in statements if statement.op == "copy"]:
         (source,), target = copy.operands, copy.out
         if (
             not isinstance(source, View)
@@ -65,39 +67,47 @@ def _store_directly(instruction: Instruction, registers: frozenset[Buffer]) -> I
             or source.dtype != target.dtype
         ):
             continue
-        uses = [i for i, step in enumerate(steps) if step.out == source or source in step.operands]
-        if len(uses) != 2 or steps[uses[0]].out != source or steps[uses[1]] is not copy:
+        uses = [
+            i
+            for i, statement in enumerate(statements)
+            if statement.out == source or source in statement.operands
+        ]
+        if len(uses) != 2 or statements[uses[0]].out != source or statements[uses[1]] is not copy:
             continue
         made, copied = uses
         if source.buffer in [view.buffer for view in instruction.outputs]:
             continue
         if not any(
-            step.out == target or target in step.operands for step in steps[made + 1 : copied]
+            statement.out == target or target in statement.operands
+            for statement in statements[made + 1 : copied]
         ):
-            steps[made] = steps[made]._replace(out=target)
-            del steps[copied]
+            statements[made] = statements[made]._replace(out=target)
+            del statements[copied]
     return (
         instruction
-        if len(steps) == len(instruction.steps)
-        else replace(instruction, steps=tuple(steps))
+        if len(statements) == len(instruction.statements)
+        else replace(instruction, statements=tuple(statements))
     )
 
 
 def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
-    steps = list(instruction.steps)
+    statements = list(instruction.statements)
     reads = Counter(view.buffer for view in instruction.reads)
     writes = Counter(view.buffer for view in instruction.writes)
     single_use: dict[Operand, int] = {
-        step.out: i
-        for i, step in enumerate(steps)
-        if step.out.buffer in registers and reads[step.out.buffer] == writes[step.out.buffer] == 1
+        statement.out: i
+        for i, statement in enumerate(statements)
+        if statement.out.buffer in registers
+        and reads[statement.out.buffer] == writes[statement.out.buffer] == 1
     }
 
     def match(pattern: Pattern, at: int, root: int) -> tuple[list[Operand], list[int]] | None:
-        """The operands at the pattern's leaves, and the steps that it covers."""
-        op, _, operands = steps[at]
-        # Moving a step down to the root must not carry it past a write to what it reads.
-        if op != pattern[0] or any(step.out in operands for step in steps[at + 1 : root]):
+        """The operands at the pattern's leaves, and the statements that it covers."""
+        op, _, operands = statements[at]
+        # Moving a statement down to the root must not carry it past a write to what it reads.
+        if op != pattern[0] or any(
+            statement.out in operands for statement in statements[at + 1 : root]
+        ):
             return None
         orders = [operands]
         if op in _COMMUTATIVE:  # the kernels' fastest loops take a scalar factor first
@@ -117,10 +127,12 @@ def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruc
         return None
 
     absorbed: set[int] = set()
-    for root in reversed(range(len(steps))):
+    for root in reversed(range(len(statements))):
         for name, pattern in () if root in absorbed else _COMPOUNDS:
             if found := match(pattern, root, root):
-                steps[root] = Step(name, steps[root].out, tuple(found[0]))
+                statements[root] = Statement(name, statements[root].out, tuple(found[0]))
                 absorbed.update(found[1][1:])
                 break
-    return replace(instruction, steps=tuple(s for i, s in enumerate(steps) if i not in absorbed))
+    return replace(
+        instruction, statements=tuple(s for i, s in enumerate(statements) if i not in absorbed)
+    )
