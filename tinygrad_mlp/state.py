@@ -4,33 +4,126 @@ A compiled step uses such a Tensor by its address. So it is allocated once, when
 built, and is never replaced.
 """
 
+import copy
 import inspect
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .kernels import door
 from .kernels.storage import Array, padded_zeros
-from .tensor import Tensor, no_grad
+from .pickling import Picklable
+from .tensor import Tensor, no_grad, wrap
+
+S = TypeVar("S", bound="Stateful")
+
+# Inside `unfilled`, how many more bytes may be allocated.
+_allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 
-def buffer(shape: tuple[int, ...], dtype: DTypeLike, fill: ArrayLike | None = None) -> Tensor:
-    """A long-lived Tensor, in the layout that the kernels run fastest on. It starts at zero."""
+@contextmanager
+def unfilled(max_bytes: int) -> Iterator[None]:
+    """Build layers and optimizers whose values a file will supply.
+
+    No initial value is drawn, and a file that claims more than `max_bytes` is refused in time.
+    """
+    token = _allowance.set(max_bytes)
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
+def is_loading() -> bool:
+    return _allowance.get() is not None
+
+
+def buffer(
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    fill: ArrayLike | Callable[[Any], ArrayLike] | None = None,
+    kind: type[Tensor] = Tensor,
+) -> Tensor:
+    """A long-lived Tensor, in the layout that the kernels run fastest on.
+
+    It starts as `fill`, or as `fill(shape)`, or as zeros.
+    """
+    if (allowance := _allowance.get()) is not None and shape:
+        allowance -= math.prod(shape) * np.dtype(dtype).itemsize
+        if allowance < 0:
+            raise ValueError(f"its description disagrees with the stored tensors: none is {shape}")
+        _allowance.set(allowance)
+        fill = None
     array = padded_zeros(shape, dtype)
+    if callable(fill):
+        fill = fill(shape)
+        if np.shape(fill) != shape:
+            raise ValueError(f"init must return the shape {shape}, not {np.shape(fill)}")
     if fill is not None:
         array[...] = fill
-    return Tensor._wrap(door.constant(array))
+    return wrap(door.constant(array), object.__new__(kind))
 
 
 def arguments_of(instance: object) -> dict[str, Any]:
     """The constructor arguments that `instance` keeps as attributes of the same name."""
-    names = inspect.signature(type(instance)).parameters
-    return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+    arguments = {}
+    for name, parameter in inspect.signature(type(instance)).parameters.items():
+        if hasattr(instance, name):
+            value = getattr(instance, name)
+            is_switch = parameter.default is True and isinstance(value, Tensor | None)
+            arguments[name] = value is not None if is_switch else value  # as for `bias=True`
+    return arguments
 
 
-class Stateful:
+class _Setting:
+    """It has no `__get__`, so Python reads the value straight from the instance."""
+
+    def __init__(self, check: Callable[..., Any], limits: tuple[Any, ...], is_fixed: bool) -> None:
+        self.check, self.limits, self.is_fixed = check, limits, is_fixed
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, instance: object, value: Any) -> None:
+        value, attributes = self.check(self.name, value, *self.limits), instance.__dict__
+        if self.is_fixed and attributes.get(self.name, value) != value:
+            kind = type(instance).__name__
+            raise AttributeError(f"{self.name} is fixed once a {kind} is built: build a new one")
+        attributes[self.name] = value
+
+
+def checked(check: Callable[..., Any], *limits: Any, fixed: bool = False) -> Any:
+    """Declare an attribute whose every new value goes through `check(name, value, *limits)`."""
+    return _Setting(check, limits, fixed)
+
+
+def is_used_by(classes: Iterable[type], name: str) -> bool:
+    """Whether one of the classes defines the attribute `name`, or has a method that names it."""
+    for cls in classes:
+        methods = [getattr(member, "__wrapped__", member) for member in cls.__dict__.values()]
+        codes = [method.__code__ for method in methods if inspect.isfunction(method)]
+        if name in cls.__dict__ or any(name in code.co_names for code in codes):
+            return True
+    return False
+
+
+def is_built_in(instance: object) -> bool:
+    return type(instance).__module__.partition(".")[0] == __package__
+
+
+class LeftOut(NamedTuple):
+    """The names that `load_state_dict` did not load."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Stateful(Picklable):
     """Gives `state_dict` and `load_state_dict` to a class that keeps its state in Tensors."""
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
@@ -41,24 +134,47 @@ class Stateful:
         """A copy of the state, as NumPy arrays by name."""
         return {name: tensor.numpy() for name, tensor in self.named_tensors()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Write `state` into the existing Tensors. If any of it does not fit, nothing changes."""
-        tensors = dict(self.named_tensors())
-        arrays = {
-            name: value.numpy() if isinstance(value, Tensor) else np.asarray(value)
-            for name, value in state.items()
-        }
+    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A state that an earlier release saved, with the entries that it has today."""
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
+        """Write `state` into the existing Tensors. If any of it does not fit, nothing changes.
+
+        Without `strict`, only the names that both sides have are loaded. Returns the others.
+        """
+        tensors, state = dict(self.named_tensors()), self.upgraded(state)
+        left_out = LeftOut(
+            [name for name in tensors if name not in state],
+            [name for name in state if name not in tensors],
+        )
+        if not strict:
+            if tensors and len(left_out.missing_keys) == len(tensors):
+                raise ValueError(f"the state has none of the names {[*tensors][:5]}")
+            state = {name: state[name] for name in tensors if name in state}
+            tensors = {name: tensors[name] for name in state}
+        arrays = {name: _stored_array(name, value) for name, value in state.items()}
         check_shapes(
             {name: tensor.shape for name, tensor in tensors.items()},
             {name: array.shape for name, array in arrays.items()},
             f"the state does not fit this {type(self).__name__}",
         )
-        for name, array in arrays.items():
-            if array.dtype.kind not in "fiub":
-                raise ValueError(f"{name!r} must hold real numbers, not {array.dtype}")
         with no_grad():
             for name, tensor in tensors.items():
                 tensor[...] = Tensor(arrays[name], dtype=tensor.dtype)
+        return left_out
+
+
+def _stored_array(name: str, value: Any) -> Array:
+    if type(value).__module__.partition(".")[0] == "torch" and value.ndim == 2:
+        raise TypeError(
+            f"{name!r} is a PyTorch tensor, and PyTorch's Linear keeps the transpose of our "
+            "weight: pass NumPy arrays in our layout, (n_in, n_out)"
+        )
+    array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{name!r} must hold real numbers, not {array.dtype}")
+    return array
 
 
 def check_shapes(expected: Mapping[str, Any], given: Mapping[str, Any], complaint: str) -> None:
@@ -73,3 +189,29 @@ def check_shapes(expected: Mapping[str, Any], given: Mapping[str, Any], complain
     if faults:
         more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
         raise ValueError(f"{complaint}: {'; '.join(faults[:5])}{more}")
+
+
+# A copy of a layer must draw its own random numbers, but a copy of a run must draw the same ones.
+# An optimizer marks a run, and `copy.deepcopy` may meet it before the layers or after them.
+
+
+def deep_copy(original: S, memo: dict[Any, Any]) -> S:
+    """What `copy.deepcopy` does for an object that has no `__deepcopy__`."""
+    make, arguments, state, *_ = original.__reduce_ex__(4)
+    twin = memo[id(original)] = make(*arguments)
+    twin.__setstate__(copy.deepcopy(state, memo))
+    return twin
+
+
+def reseed_copy(memo: dict[Any, Any], stream: Tensor, new_state: ArrayLike) -> None:
+    """Give a copied stream a new state, unless a whole run is being copied."""
+    if (reseeded := memo.setdefault(reseed_copy, [])) is not None:
+        reseeded.append((stream, stream.copy()))
+        stream[...] = new_state
+
+
+def keep_streams(memo: dict[Any, Any]) -> None:
+    """Declare that a whole run is being copied, and undo what `reseed_copy` has done to it."""
+    for stream, original in reversed(memo.get(reseed_copy) or []):
+        stream[...] = original
+    memo[reseed_copy] = None

@@ -95,9 +95,10 @@ def test_a_sample_weight_is_as_many_copies_of_the_row(name, target, options, red
     counts = np.array([1, 0, 3, 2, 1, 0, 4])
     rows = np.repeat(np.arange(7), counts)
     loss, options = LOSSES[name], options | {"reduction": reduction}
+    output = 0.9 * SOFT  # both logits and probabilities, for each element
     assert_same(
-        value_and_gradient(lambda z: loss(z, target, sample_weight=counts, **options), SOFT),
-        value_and_gradient(lambda z: loss(z[rows], target[rows], **options), SOFT),
+        value_and_gradient(lambda z: loss(z, target, sample_weight=counts, **options), output),
+        value_and_gradient(lambda z: loss(z[rows], target[rows], **options), output),
     )
 
 
@@ -163,8 +164,9 @@ def test_a_column_against_a_vector_never_broadcasts(loss):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_target_takes_the_dtype_of_the_output(name):
-    assert LOSSES[name](tm.Tensor(SOFT, dtype=np.float32), SOFT).dtype == np.float32
-    assert LOSSES[name](SOFT, SOFT.tolist()).item() == LOSSES[name](SOFT, SOFT).item()
+    output = 0.9 * SOFT
+    assert LOSSES[name](tm.Tensor(output, dtype=np.float32), SOFT).dtype == np.float32
+    assert LOSSES[name](output, SOFT.tolist()).item() == LOSSES[name](output, SOFT).item()
 
 
 @pytest.mark.parametrize(

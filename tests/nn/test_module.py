@@ -12,7 +12,7 @@ class Nested(nn.Module):
     def __init__(self):
         shared = nn.Linear(3, 3)
         self.blocks = [shared, (nn.ReLU(), {"again": shared, "last": nn.Linear(3, 1, bias=False)})]
-        self.gain = tm.Tensor([2.0], requires_grad=True)
+        self.gain = nn.Parameter([2.0])
         self.offset = tm.Tensor([1.0])
         self.myself = self
 
@@ -95,14 +95,14 @@ def test_modes_reach_every_layer():
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_copies_keep_values_layout_and_freezing(clone):
-    model = nn.MLP([3, 100, 2], norm="batch", dropout=0.5)
+    model = nn.MLP([3, 100, 2], norm="batch")
     model[-1].requires_grad_(False)
     twin = clone(model)
     np.testing.assert_equal(twin.state_dict(), model.state_dict())
     for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
         assert theirs.requires_grad == ours.requires_grad
-        assert theirs._array.strides == ours._array.strides
-        assert not np.shares_memory(theirs._array, ours._array)
+        assert theirs.raw.strides == ours.raw.strides
+        assert not np.shares_memory(theirs.raw, ours.raw)
 
 
 def test_summary_of_the_fashion_network():

@@ -2,6 +2,7 @@
 
 from . import init
 from .activations import (
+    ACTIVATIONS,
     ELU,
     GELU,
     Exp,
@@ -25,14 +26,21 @@ from .losses import (
     mae,
     mse,
 )
-from .module import Module, Parameter
+from .module import Buffer, Module, Parameter
 from .perceptron import Perceptron
+
+# The layers that `cls(**arguments_of(layer))` builds again, so that a file need hold no code.
+LAYERS: dict[str, type[Module]] = {
+    layer.__name__: layer
+    for layer in (Linear, Perceptron, Flatten, Dropout, BatchNorm, LayerNorm, *ACTIVATIONS.values())
+}
 
 __all__ = [
     "ELU",
     "GELU",
     "MLP",
     "BatchNorm",
+    "Buffer",
     "Dropout",
     "Exp",
     "Flatten",

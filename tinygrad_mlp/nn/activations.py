@@ -1,10 +1,10 @@
 """A layer for each activation of the engine."""
 
 import math
-import operator
 from typing import Any
 
-from ..arguments import check_number
+from ..arguments import check_count, check_number
+from ..state import checked
 from ..tensor import Tensor, as_tensor
 from .module import Module
 
@@ -24,8 +24,10 @@ class ReLU(Module):
 class LeakyReLU(Module):
     """x where x > 0, else negative_slope * x"""
 
+    negative_slope = checked(check_number, -math.inf, math.inf, "()")
+
     def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = check_number("negative_slope", negative_slope, -math.inf, ends="()")
+        self.negative_slope = negative_slope
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).leaky_relu(self.negative_slope)
@@ -34,8 +36,10 @@ class LeakyReLU(Module):
 class ELU(Module):
     """x where x > 0, else alpha * (exp(x) - 1)"""
 
+    alpha = checked(check_number)
+
     def __init__(self, alpha: float = 1.0) -> None:
-        self.alpha = check_number("alpha", alpha)
+        self.alpha = alpha
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).elu(self.alpha)
@@ -84,8 +88,10 @@ class Exp(Module):
 class Softmax(Module):
     """exp(x) / sum(exp(x)) along `axis`"""
 
+    axis = checked(check_count, -64)
+
     def __init__(self, axis: int = -1) -> None:
-        self.axis = operator.index(axis)
+        self.axis = axis
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).softmax(axis=self.axis)
@@ -94,8 +100,10 @@ class Softmax(Module):
 class LogSoftmax(Module):
     """x - log(sum(exp(x))) along `axis`"""
 
+    axis = checked(check_count, -64)
+
     def __init__(self, axis: int = -1) -> None:
-        self.axis = operator.index(axis)
+        self.axis = axis
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).log_softmax(axis=self.axis)

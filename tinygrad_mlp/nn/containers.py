@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -37,6 +38,18 @@ class Sequential(Module):
             x = layer(x)
         return x
 
+    @property
+    def feature_names(self) -> list[str] | None:
+        """They are the first layer's too, so whatever begins with it checks the same columns."""
+        names = [getattr(layer, "feature_names", None) for layer in self.layers[:1]]
+        return next(filter(None, [self.__dict__.get("feature_names"), *names]), None)
+
+    @feature_names.setter
+    def feature_names(self, names: list[str] | None) -> None:
+        self.__dict__["feature_names"] = names
+        for layer in self.layers[:1]:
+            layer.feature_names = names
+
     def __len__(self) -> int:
         return len(self.layers)
 
@@ -45,7 +58,18 @@ class Sequential(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         """One layer, or a Sequential that shares a run of them."""
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+        if not isinstance(index, slice):
+            return self.layers[index]
+        part = Sequential(*self.layers[index])
+        part.train_mode = self.train_mode
+        if self.feature_names and range(len(self))[index][:1] == range(1):
+            part.feature_names = self.feature_names
+        return part
+
+    def __setitem__(self, index: int, layer: Module) -> None:
+        if not isinstance(layer, Module):
+            raise TypeError(f"a Sequential holds Module instances, not {layer!r:.60}")
+        self.layers[operator.index(index)] = layer
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         # The layers come first, so that their paths are "0.weight" and not "layers.0.weight".

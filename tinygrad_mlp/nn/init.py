@@ -55,11 +55,11 @@ def zeros(shape: Shape) -> Array:
 
 def _uniform(shape: Shape, variance: float) -> Array:
     bound = math.sqrt(3 * variance)
-    return random.generator().uniform(-bound, bound, shape)
+    return random.numpy_generator().uniform(-bound, bound, shape)
 
 
 def _normal(shape: Shape, variance: float) -> Array:
-    return random.generator().normal(0, math.sqrt(variance), shape)
+    return random.numpy_generator().normal(0, math.sqrt(variance), shape)
 
 
 INITIALISERS: dict[str, Initialiser] = {

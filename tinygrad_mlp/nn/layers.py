@@ -1,19 +1,47 @@
 """Linear, Flatten, Dropout and the two normalisations."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_float_dtype, check_number
-from ..autograd.array_ops import standardize
-from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
-from ..state import buffer
-from ..tensor import Tensor, as_tensor, no_grad, random
+from ..state import buffer, checked, deep_copy, is_loading, reseed_copy
+from ..tensor import (
+    Generator,
+    Tensor,
+    as_tensor,
+    check_seed,
+    float_dtype,
+    no_grad,
+    rand,
+    random,
+    standardize,
+    where,
+)
 from .init import INITIALISERS, Initialiser
-from .module import Module, Parameter, cast
+from .module import Buffer, Module, Parameter, cast
+
+
+def new_parameter(shape: tuple[int, ...], dtype: DTypeLike, fill: Any = None) -> Tensor:
+    parameter = buffer(shape, dtype, fill, Parameter)
+    parameter.requires_grad = True
+    return parameter
+
+
+def _check_dtype(name: str, dtype: DTypeLike) -> np.dtype[Any]:
+    return check_float_dtype(dtype)
+
+
+def _check_bias(name: str, bias: Any) -> Tensor | None:
+    if not isinstance(bias, Tensor | None):
+        raise TypeError(f"{name} must be an nn.Parameter or None, not {bias!r:.60}")
+    return bias
 
 
 def _is_sparse(x: Any) -> bool:
@@ -31,6 +59,11 @@ class Linear(Module):
     `init` is a name from `nn.init`, or a function from the shape (n_in, n_out) to an array.
     """
 
+    n_in = checked(check_count, fixed=True)
+    n_out = checked(check_count, fixed=True)
+    dtype = checked(_check_dtype, fixed=True)
+    bias = checked(_check_bias)
+
     def __init__(
         self,
         n_in: int,
@@ -39,16 +72,11 @@ class Linear(Module):
         dtype: DTypeLike = np.float32,
         init: str | Initialiser = "glorot_uniform",
     ) -> None:
-        self.n_in = check_count("n_in", n_in)
-        self.n_out = check_count("n_out", n_out)
-        self.dtype = check_float_dtype(dtype)
+        self.n_in, self.n_out, self.dtype = n_in, n_out, dtype
         if not callable(init):
             init = INITIALISERS[check_choice("init", init, INITIALISERS)]
-        shape = (self.n_in, self.n_out)
-        self.weight = Parameter(init(shape), dtype=dtype)
-        if self.weight.shape != shape:
-            raise ValueError(f"init must return the shape {shape}, not {self.weight.shape}")
-        self.bias = Parameter(np.zeros(n_out, dtype)) if bias else None
+        self.weight = new_parameter((self.n_in, self.n_out), dtype, init)
+        self.bias = new_parameter((self.n_out,), dtype) if bias else None
 
     def forward(self, x: Any) -> Tensor:
         if not _is_sparse(x):
@@ -56,9 +84,6 @@ class Linear(Module):
         _check_width(self, x, self.n_in)
         product = x @ self.weight
         return product if self.bias is None else product + self.bias
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"bias": self.bias is not None}
 
 
 class Flatten(Module):
@@ -77,37 +102,51 @@ class Flatten(Module):
 class Dropout(Module):
     """In training, zero each element with probability `p`, and scale the rest to keep the mean.
 
-    The layer has its own stream of random numbers, seeded when it is built. The stream is saved and
-    copied with the model, and other models and threads cannot disturb it.
+    The layer has its own stream of random numbers, seeded when it is built and saved with the
+    model. A deep copy gets a new stream, unless an optimizer is copied with it.
     """
 
+    p = checked(check_number, 0, 1)
+
     def __init__(self, p: float = 0.5, *, seed: int | None = None) -> None:
-        self.p = check_number("the dropout probability", p, 0, 1)
-        if seed is None:
-            seed = int(random.generator().integers(2**53))
-        self.random_state = buffer((2,), np.float64, (check_count("seed", seed, 0) % 2**53, 0))
+        self.p = p
+        self.random_state = buffer((2,), np.float64, lambda _: _new_stream(seed), Buffer)
 
     def forward(self, x: Any) -> Tensor:
         x = as_tensor(x)
         if not self.training or self.p == 0:
             return x
-        dtype = np.float64 if x.dtype == np.float64 else np.float32
-        chance = door.uniform(self.random_state._array, x.shape, dtype)
-        dropped = door.elementwise("gt", self.p, chance)
-        return x * Tensor._wrap(
-            door.elementwise("where", dropped, 0, 1 / (1 - self.p), dtype=dtype)
-        )
+        chance = rand(x.shape, dtype=float_dtype(x), generator=Generator.on(self.random_state))
+        return x * where(chance < self.p, 0, Tensor(1 / (1 - self.p), dtype=chance.dtype))
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Dropout:
+        twin = deep_copy(self, memo)
+        _copies[self] = number = _copies.get(self, 0) + 1
+        seeds = np.random.default_rng([*Generator.on(self.random_state).get_state(), number])
+        reseed_copy(memo, twin.random_state, _new_stream(int(seeds.integers(2**53))))
+        return twin
+
+
+# How often each Dropout has been copied. It tells their seeds apart, with no draw from any stream.
+_copies: WeakKeyDictionary[Dropout, int] = WeakKeyDictionary()
+
+
+def _new_stream(seed: int | None) -> tuple[int, int]:
+    """The state of a Generator: its key, and the number of draws so far."""
+    return check_seed(int(random.numpy_generator().integers(2**53)) if seed is None else seed), 0
 
 
 class _Norm(Module):
     """What both normalisations have: a learned scale and shift for each feature."""
 
+    n_features = checked(check_count, fixed=True)
+    eps = checked(check_number, 0, math.inf, "()")
+    dtype = checked(_check_dtype, fixed=True)
+
     def __init__(self, n_features: int, eps: float = 1e-5, dtype: DTypeLike = np.float32) -> None:
-        self.n_features = check_count("n_features", n_features)
-        self.eps = check_number("eps", eps, ends="()")
-        self.dtype = check_float_dtype(dtype)
-        self.weight = Parameter(np.ones(n_features, dtype))
-        self.bias = Parameter(np.zeros(n_features, dtype))
+        self.n_features, self.eps, self.dtype = n_features, eps, dtype
+        self.weight = new_parameter((self.n_features,), dtype, 1)
+        self.bias = new_parameter((self.n_features,), dtype)
 
 
 class LayerNorm(_Norm):
@@ -124,8 +163,11 @@ class BatchNorm(_Norm):
     shift.
 
     Training keeps running averages of both statistics, which eval mode uses in their place. So
-    does a training batch of one row, which has no variance of its own.
+    does a training batch of one row, which has no variance of its own. `momentum` is the share of
+    each new batch in the averages.
     """
+
+    momentum = checked(check_number, 0, 1, "[]")
 
     def __init__(
         self,
@@ -135,9 +177,14 @@ class BatchNorm(_Norm):
         dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__(n_features, eps, dtype)
-        self.momentum = check_number("momentum", momentum, 0, 1, "[]")
-        self.running_mean = buffer((n_features,), dtype)
-        self.running_var = buffer((n_features,), dtype, 1)
+        self.momentum = momentum
+        if 0.5 < momentum < 1 and not is_loading():
+            raise ValueError(
+                f"momentum is the new batch's share here, as in PyTorch: for Keras's {momentum:g}, "
+                f"pass {1 - momentum:g}. If you mean {momentum:g}, set layer.momentum afterwards."
+            )
+        self.running_mean = buffer((self.n_features,), dtype, 0, Buffer)
+        self.running_var = buffer((self.n_features,), dtype, 1, Buffer)
 
     def forward(self, x: Any) -> Tensor:
         x = cast(x, self.dtype)

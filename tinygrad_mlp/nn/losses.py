@@ -4,25 +4,28 @@ reduction: "mean", "sum" or "none". A weighted mean divides by the sum of the we
 sample_weight: one weight for each row.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..arguments import check_choice, check_number
-from ..autograd import (
+from ..tensor import (
     Tensor,
-    as_tensor,
+    as_float,
     binary_cross_entropy_rows,
+    check_logits,
+    check_range,
     cross_entropy_rows,
-    elementwise,
+    log_softmax_rows,
     logits_of,
     maximum,
     one_hot,
     where,
 )
-from ..kernels import door
-from ..kernels.storage import Array
+from ..tensor import huber as huber_of
 from .module import cast
 
 _LOG_FLOOR = -100.0  # stands in for log(0), as in PyTorch
@@ -49,7 +52,7 @@ def huber(
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line of that slope beyond it."""
     delta = check_number("delta", delta, ends="()")
-    return reduce_loss(elementwise.huber(_error(output, target), delta), reduction, sample_weight)
+    return reduce_loss(huber_of(_error(output, target), delta), reduction, sample_weight)
 
 
 def cross_entropy(
@@ -60,28 +63,58 @@ def cross_entropy(
     sample_weight: Any = None,
     class_weight: Any = None,
     label_smoothing: float = 0.0,
+    from_logits: bool | None = None,
+    axis: int | None = None,
 ) -> Tensor:
     """-sum(target * log(softmax(output))) for each row of logits, (..., classes).
 
-    `target` holds integer labels, (...), or a distribution for each row, (..., classes). If
-    `output` came from a softmax, the logits behind it are used. `class_weight` has one weight for
-    each class. `label_smoothing` is the share of each target that is spread over all classes.
+    `target` holds integer labels, (...), or a distribution for each row, (..., classes).
+    `class_weight` has one weight for each class. `label_smoothing` is the share of each target that
+    is spread over all classes. `from_logits` says whether `output` is logits or probabilities; see
+    `class_logits` for the default. `axis` is that of the classes, by default the last.
     """
-    logits = _logits(output, "softmax")
-    target = _class_target(logits, target)
-    if target.shape != logits.shape and class_weight is None and not label_smoothing:
-        return _reduce(cross_entropy_rows(logits, target), reduction, sample_weight, None)
+    output, target = _classes_last(as_float(output), target, axis)
+    logits, via = class_logits(output, from_logits)
+    is_plain = class_weight is None and not label_smoothing
+    if logits is not None and target.shape != output.shape and is_plain:
+        return _reduce(cross_entropy_rows(logits, target, via), reduction, sample_weight, None)
 
-    classes = logits.shape[-1]
-    target = _distribution(logits, target)
+    classes = output.shape[-1]
+    target = _distribution(output, target)
     shares = _smooth(target, label_smoothing, classes)
     row_weights = None
     if class_weight is not None:
-        class_weight = _class_weights(class_weight, classes, logits)
+        class_weight = _class_weights(class_weight, classes, output)
         shares = shares * class_weight
         row_weights = target @ class_weight
-    values = -(shares * logits.log_softmax(axis=-1)).sum(axis=-1)
-    return _reduce(values, reduction, sample_weight, row_weights)
+    log_p = _floored_log(output) if logits is None else log_softmax_rows(logits, via)
+    log_p = where((log_p == -math.inf) & (shares == 0), 0.0, log_p)  # 0 * log(0) counts as 0
+    return _reduce(-(shares * log_p).sum(axis=-1), reduction, sample_weight, row_weights)
+
+
+def class_logits(
+    output: Tensor, from_logits: bool | None = None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The logits that `output` is or came from, and `output` if it is probabilities.
+
+    With `from_logits` unset, the direct result of a softmax is probabilities, and anything else is
+    logits. If such rows are plainly probabilities all the same, they are refused.
+    """
+    if from_logits not in (None, True, False):
+        raise ValueError(f"from_logits must be True, False or None, not {from_logits!r}")
+    if from_logits:
+        return output, None
+    if (logits := logits_of(output, "softmax")) is not None:
+        return logits, output
+    if from_logits is None:
+        check_logits(
+            output,
+            "cross_entropy takes logits, but these rows are probabilities that did not come "
+            "straight from a softmax: pass from_logits=False, or True if they really are logits",
+        )
+        return output, None
+    check_range(output, 0, 1, "from_logits=False takes probabilities in [0, 1], but got {value}")
+    return None, output
 
 
 def binary_cross_entropy_with_logits(
@@ -98,9 +131,11 @@ def binary_cross_entropy_with_logits(
     Targets may be soft, and several outputs make a multi-label loss. If `output` came from a
     sigmoid, the logits behind it are used. `class_weight` is (weight of 0, weight of 1).
     """
-    logits = _logits(output, "sigmoid")
-    target = match_target(logits, target)
-    values = binary_cross_entropy_rows(logits, _smooth(target, label_smoothing, 2))
+    output = as_float(output)
+    target = match_target(output, target)
+    logits = logits_of(output, "sigmoid")
+    logits, via = (output, None) if logits is None else (logits, output)
+    values = binary_cross_entropy_rows(logits, _smooth(target, label_smoothing, 2), via)
     return _reduce_binary(values, target, reduction, sample_weight, class_weight)
 
 
@@ -114,16 +149,21 @@ def binary_cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """As `binary_cross_entropy_with_logits`, for an `output` that holds probabilities."""
-    output = _floats(output)
+    output = as_float(output)
     target = match_target(output, target)
     smooth = _smooth(target, label_smoothing, 2)
     if (logits := logits_of(output, "sigmoid")) is not None:
-        values = binary_cross_entropy_rows(logits, smooth)
+        values = binary_cross_entropy_rows(logits, smooth, output)
     else:
-        door.host_check(_check_probabilities, output._array)
-        log_p = maximum(output.log(), _LOG_FLOOR)
+        check_range(
+            output,
+            0,
+            1,
+            "binary_cross_entropy takes probabilities in [0, 1], but got {value}; end the model "
+            "with a Sigmoid, or use binary_cross_entropy_with_logits",
+        )
         log_not_p = maximum((-output).log1p(), _LOG_FLOOR)
-        values = -(smooth * log_p + (1 - smooth) * log_not_p)
+        values = -(smooth * _floored_log(output) + (1 - smooth) * log_not_p)
     return _reduce_binary(values, target, reduction, sample_weight, class_weight)
 
 
@@ -135,6 +175,28 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
     "mae": mae,
     "huber": huber,
 }
+
+
+def builtin_name(loss: Callable[..., Any]) -> str | None:
+    """The name of a built-in loss, with or without options in a `partial`."""
+    function = loss.func if isinstance(loss, partial) and not loss.args else loss
+    return next((name for name, known in LOSSES.items() if known is function), None)
+
+
+def terms_of(loss: Callable[..., Tensor], output: Any, target: Any) -> tuple[Tensor, Tensor | None]:
+    """A built-in loss as terms and their class weights, which add up over any number of batches.
+
+    The terms are weighted already, so the mean is the sum of the terms over that of the weights.
+    """
+    values, options = loss(output, target, reduction="none"), getattr(loss, "keywords", {})
+    if (class_weight := options.get("class_weight")) is None:
+        return values, None
+    output = as_float(output)
+    if builtin_name(loss) != "cross_entropy":
+        return values, _binary_weights(match_target(output, target), class_weight)
+    output, target = _classes_last(output, target, options.get("axis"))
+    class_weight = _class_weights(class_weight, output.shape[-1], output)
+    return values, _distribution(output, target) @ class_weight
 
 
 def match_target(output: Tensor, target: Any) -> Tensor:
@@ -193,19 +255,37 @@ def _reduce_binary(
     return _reduce(values * weights, reduction, sample_weight, weights)
 
 
-def _floats(output: Any) -> Tensor:
-    return as_tensor(output)._as_float()
-
-
-def _logits(output: Any, kind: Literal["softmax", "sigmoid"]) -> Tensor:
-    output = _floats(output)
-    logits = logits_of(output, kind)
-    return output if logits is None else logits
+def _floored_log(probabilities: Tensor) -> Tensor:
+    return maximum(probabilities.log(), _LOG_FLOOR)
 
 
 def _error(output: Any, target: Any) -> Tensor:
-    output = _floats(output)
+    output = as_float(output)
     return output - match_target(output, target)
+
+
+def _classes_last(output: Tensor, target: Any, axis: int | None) -> tuple[Tensor, Tensor]:
+    """The output and its checked target, with the classes on the last axis."""
+    if axis is not None and output.ndim > 1:
+        if axis not in range(-output.ndim, output.ndim):
+            raise ValueError(f"an output of shape {output.shape} has no axis {axis!r}")
+        order = list(range(output.ndim))
+        order.append(order.pop(axis))
+        if order != sorted(order):
+            if np.shape(target) == output.shape:
+                target = cast(target, output.dtype).transpose(order)
+            output = output.transpose(order)
+    target = _class_target(output, target)
+    if axis is None and output.ndim > 2 and logits_of(output, "softmax") is None:
+        doubt = (
+            f"an output of shape {output.shape} has its classes on the last axis here, and on "
+            "axis 1 in PyTorch: pass axis=-1 or axis=1"
+        )
+        if target.shape == output.shape:
+            check_range(target.sum(axis=-1), 0.98, 1.02, doubt)
+        elif target.shape == (len(output), *output.shape[2:]):
+            raise ValueError(doubt)
+    return output, target
 
 
 def _class_target(logits: Tensor, target: Any) -> Tensor:
@@ -225,6 +305,8 @@ def _class_target(logits: Tensor, target: Any) -> Tensor:
         raise ValueError(
             f"the output has shape {shape}, so the target must be labels of shape {rows} "
             f"or distributions of the output's shape, but it has shape {given}"
+            + ". For classes on another axis than the last, pass axis="
+            * (len(shape) > 2)
         )
     if target.dtype.kind == "f":
         raise ValueError(f"class labels must be integers, not {target.dtype}: use .astype(int)")
@@ -245,12 +327,12 @@ def _smooth(target: Tensor, label_smoothing: float, classes: int) -> Tensor:
 
 
 def _weights(name: str, weights: Any, like: Tensor) -> Tensor:
-    # The values of a Tensor go unchecked: reading them would keep a step from being compiled.
-    if not isinstance(weights, Tensor):
-        given = np.asarray(weights)
-        if given.dtype.kind not in "fiub" or not np.all(np.isfinite(given) & (given >= 0)):
-            raise ValueError(f"{name} must list finite numbers, none negative, not {weights!r}")
-    return cast(weights, like.dtype)
+    rule = f"{name} must list finite numbers, none negative"
+    if not isinstance(weights, Tensor) and np.asarray(weights).dtype.kind not in "fiub":
+        raise ValueError(f"{rule}, not {weights!r:.60}")
+    weights = cast(weights, like.dtype)
+    check_range(weights, 0, float(np.finfo(like.dtype).max), rule + ", but one is {value}")
+    return weights
 
 
 def _class_weights(class_weight: Any, classes: int, like: Tensor) -> Tensor:
@@ -266,12 +348,3 @@ def _class_weights(class_weight: Any, classes: int, like: Tensor) -> Tensor:
 def _binary_weights(target: Tensor, class_weight: Any) -> Tensor:
     weights = _class_weights(class_weight, 2, target)
     return (1 - target) * weights[0] + target * weights[1]
-
-
-def _check_probabilities(output: Array) -> None:
-    outside = output[(output < 0) | (output > 1)]
-    if outside.size:
-        raise ValueError(
-            f"binary_cross_entropy takes probabilities in [0, 1], but got {outside[0]:g}; end the "
-            "model with a Sigmoid, or use binary_cross_entropy_with_logits"
-        )

@@ -1,18 +1,27 @@
-"""Module, the base of every layer and model, and Parameter."""
+"""Module, the base of every layer and model, and the two kinds of Tensor that it keeps."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from reprlib import recursive_repr
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
-from ..autograd.modes import current_watcher, evaluating
-from ..state import Stateful, arguments_of, buffer
-from ..tensor import Tensor
+from ..state import Stateful, arguments_of, is_built_in, is_used_by
+from ..tensor import Tensor, current_watcher, evaluating
+from .members import Member, attributes_of, by_path, search
 
 M = TypeVar("M", bound="Module")
+
+# What PyTorch and Keras call the settings of a layer. Here they would do nothing.
+_FREEZING_NAMES = ("trainable", "requires_grad")
+_FOREIGN_NAMES = (
+    *("activation", "affine", "dim", "elementwise_affine", "epsilon", "in_features", "kernel"),
+    *("moving_mean", "moving_variance", "num_features", "out_features", "padding_idx", "rate"),
+    *("track_running_stats", "units", "use_bias", "weights", "alpha", "beta", "gamma", "p"),
+)
 
 
 def cast(x: Any, dtype: DTypeLike) -> Tensor:
@@ -24,19 +33,31 @@ class Parameter(Tensor):
     """A Tensor that a Module learns. It is still listed by `parameters()` while it is frozen."""
 
     __slots__ = ()
+    long_lived = True
 
     def __init__(
         self, data: Any, requires_grad: bool = True, dtype: DTypeLike | None = None
     ) -> None:
         super().__init__(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype)
-        self._array = buffer(self.shape, self.dtype, self.numpy())._array
+
+
+class Buffer(Tensor):
+    """A Tensor that a Module saves and never learns, even if it requires gradients."""
+
+    __slots__ = ()
+    long_lived = True
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, dtype: DTypeLike | None = None
+    ) -> None:
+        super().__init__(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype)
 
 
 class Module(Stateful):
-    """Subclass it, keep layers and Tensors in attributes, and write `forward`.
+    """Subclass it, keep layers, Parameters and Buffers in attributes, and write `forward`.
 
-    Modules and Tensors are found in attributes, and in lists, tuples and dicts to any depth. One
-    that is reachable in two ways is shared, and is listed once, under its first path.
+    They are found in lists, dicts and other objects too, to any depth. One that is reachable in
+    two ways is shared, and is listed once, under its first path.
     """
 
     _training = True
@@ -51,35 +72,63 @@ class Module(Stateful):
             watcher(self, output)
         return output
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse an assignment that would be ignored, or would end a parameter's learning."""
+        if name not in self.__dict__:
+            self._check_new_attribute(name)
+        elif isinstance(self.__dict__[name], Parameter) and not (
+            isinstance(value, Parameter | Buffer | None)
+            or (isinstance(value, Tensor) and value.requires_grad)
+        ):
+            raise TypeError(
+                f"{name} is a Parameter, and a {type(value).__name__} in its place would never "
+                f"learn: assign an nn.Parameter or an nn.Buffer, or write {name}.data[...] = values"
+            )
+        super().__setattr__(name, value)
+
+    def _check_new_attribute(self, name: str) -> None:
+        cls = type(self)
+        if name in _FREEZING_NAMES:
+            cure = "to freeze a layer, call requires_grad_(False)"
+        elif is_built_in(self) and name in _FOREIGN_NAMES + _argument_names(cls):
+            cure = "build a new layer, or set one of the attributes that its repr shows"
+        else:
+            return
+        if not is_used_by(cls.__mro__[: cls.__mro__.index(Module)], name):
+            raise AttributeError(f"setting {name} on a {cls.__name__} would do nothing: {cure}")
+
     def named_modules(self) -> list[tuple[str, Module]]:
         """This Module, whose path is "", and every Module inside it."""
-        return [(path, value) for path, value in self._walk() if isinstance(value, Module)]
+        return _named(member for member in self._search() if isinstance(member.value, Module))
 
     def modules(self) -> list[Module]:
         return [module for _, module in self.named_modules()]
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
-        """Parameters, and buffers such as running statistics. A tracked result is neither."""
-        return [
-            (path, value)
-            for path, value in self._walk()
-            if isinstance(value, Tensor) and value.is_leaf
-        ]
+        """Parameters, Buffers and constant Tensors: all but the tracked results of ops."""
+        return _named(
+            member
+            for member in self._search()
+            if isinstance(member.value, Tensor) and member.value.is_leaf
+        )
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        return [
-            (path, tensor)
-            for path, tensor in self.named_tensors()
-            if tensor.requires_grad or isinstance(tensor, Parameter)
-        ]
+        tensors = self.named_tensors()
+        for path, tensor in tensors:
+            if not isinstance(tensor, Parameter | Buffer) and tensor.requires_grad:
+                raise TypeError(
+                    f"{path!r} is a plain Tensor that requires gradients. Make it an nn.Parameter "
+                    "if it should be learned, or an nn.Buffer(data, requires_grad=True) if not."
+                )
+        return [(path, tensor) for path, tensor in tensors if isinstance(tensor, Parameter)]
 
     def parameters(self) -> list[Tensor]:
-        """Every Parameter, frozen or not, and every other Tensor made with `requires_grad=True`."""
+        """Every Parameter, frozen or not."""
         return [parameter for _, parameter in self.named_parameters()]
 
     def zero_grad(self) -> None:
-        for parameter in self.parameters():
-            parameter.grad = None
+        for _, tensor in self.named_tensors():
+            tensor.grad = None
 
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
         """Freeze every parameter, or let it learn again."""
@@ -88,13 +137,24 @@ class Module(Stateful):
         return self
 
     @property
+    def train_mode(self) -> bool:
+        """What `train()` or `eval()` last set on this Module."""
+        return self._training
+
+    @train_mode.setter
+    def train_mode(self, mode: bool) -> None:
+        if mode not in (True, False):
+            raise TypeError(f"the mode must be True or False, not {mode!r:.60}")
+        self._training = bool(mode)
+
+    @property
     def training(self) -> bool:
         """False after `eval()`, and inside `predict` and `evaluate`."""
         return self._training and not evaluating.get()
 
     def train(self: M, mode: bool = True) -> M:
         for module in self.modules():
-            module._training = bool(mode)
+            module.train_mode = mode
         return self
 
     def eval(self: M) -> M:
@@ -110,49 +170,46 @@ class Module(Stateful):
         return summarise(self, input_shapes)
 
     def _settings(self) -> dict[str, Any]:
-        """The constructor arguments of a built-in layer, apart from its initial values."""
         return arguments_of(self)
 
     @recursive_repr()
     def __repr__(self) -> str:
         children = [
             f"\n  ({path}): " + repr(module).replace("\n", "\n  ")
-            for path, module in self._walk(descend=False)[1:]
-            if isinstance(module, Module)
+            for path, module, *_ in search(self, Module, descend=False)
+            if isinstance(module, Module) and module is not self
         ]
         if children:
             return f"{type(self).__name__}({''.join(children)}\n)"
-        settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
+        settings = ", ".join(f"{name}={value}" for name, value in arguments_of(self).items())
         return f"{type(self).__name__}({settings})"
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
-        return vars(self).items()
+        return attributes_of(self).items()
 
-    def _walk(self, descend: bool = True) -> list[tuple[str, Module | Tensor]]:
-        """The Modules and Tensors that can be reached from here, depth first, each once."""
-        found: list[tuple[str, Module | Tensor]] = []
-        seen: set[int] = set()
-        pending: list[tuple[str, Any]] = [("", self)]
-        while pending:
-            path, value = pending.pop()
-            if id(value) in seen:
-                continue
-            seen.add(id(value))
-            members: Iterable[tuple[Any, Any]] = ()
-            if isinstance(value, Module | Tensor):
-                found.append((path, value))
-            if isinstance(value, Module) and (descend or value is self):
-                members = value._members()
-            elif isinstance(value, dict):
-                members = value.items()
-            elif isinstance(value, list | tuple):
-                members = enumerate(value)
-            pending += [
-                (f"{path}.{key}" if path else str(key), member)
-                for key, member in members
-                if isinstance(member, _SEARCHED)
-            ][::-1]
-        return found
+    def _search(self) -> Iterator[Member]:
+        return search(self, Module)
 
 
-_SEARCHED = (Module, Tensor, list, tuple, dict)
+def _named(members: Iterable[Member]) -> list[tuple[str, Any]]:
+    return [(path, member.value) for path, member in by_path(members).items()]
+
+
+def _argument_names(cls: type[Module]) -> tuple[str, ...]:
+    code = getattr(cls.__init__, "__code__", None)
+    return code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
+
+
+@contextmanager
+def training_mode(model: Module) -> Iterator[None]:
+    """Let a model that is in eval mode train for a while. Its frozen layers stay as they are."""
+    resting = [] if model.train_mode else [m for m in model.modules() if not m.train_mode]
+    try:
+        for module in resting:
+            own = [value for _, value in module._members() if isinstance(value, Parameter)]
+            is_frozen = own and not any(p.requires_grad for p in module.parameters())
+            module.train_mode = not is_frozen
+        yield
+    finally:
+        for module in resting:
+            module.train_mode = False

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd.modes import evaluating, layer_watcher, setting
-from ..tensor import Tensor, no_grad
+from ..tensor import Tensor, evaluating, layer_watcher, no_grad, setting
 from .layers import BatchNorm, LayerNorm, Linear
 from .module import Module
 

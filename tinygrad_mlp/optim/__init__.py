@@ -23,6 +23,11 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer | LBFGS]] = {
     "lbfgs": LBFGS,
 }
 
+SCHEDULES: dict[str, type[Schedule]] = {
+    schedule.__name__: schedule
+    for schedule in (StepLR, ExponentialLR, InverseTimeLR, CosineAnnealingLR, ReduceLROnPlateau)
+}
+
 __all__ = [
     "LBFGS",
     "SGD",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_number
-from ..state import Stateful, buffer
+from ..state import Stateful, buffer, deep_copy, keep_streams
 from ..tensor import Tensor, no_grad
 
 State = dict[str, Tensor]
@@ -38,6 +38,10 @@ class ParameterHolder(Stateful):
                     f"item {index} of params can never get a gradient: it must be a float Tensor "
                     "that was made directly, not the result of an op"
                 )
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
+        keep_streams(memo)
+        return deep_copy(self, memo)
 
     def zero_grad(self) -> None:
         """Forget every gradient."""

@@ -1,0 +1,157 @@
+"""The search for what a Module holds: layers, Tensors and arrays, in whatever keeps them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from functools import partial
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.storage import Array
+from ..state import Stateful
+from ..tensor import Tensor
+
+_PACKAGE = __name__.partition(".")[0]
+_PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64}
+_SEQUENCES = (list, tuple, deque)
+
+
+class Member(NamedTuple):
+    """`value` is an item or an attribute of `holder`, under `key`. No `path` leads into a set."""
+
+    path: str | None
+    value: Any
+    holder: Any
+    key: Any
+
+
+def search(model: Any, layer: type, descend: bool = True) -> Iterator[Member]:
+    """Everything that can be reached from `model`, depth first, under its first path.
+
+    `layer` is the class Module. Without `descend`, the search stops at each instance of it.
+    """
+    seen: dict[int, Any] = {}  # it keeps each value alive, so that no id is used twice
+    pending, nameless = deque([Member("", model, None, None)]), deque[Member]()
+    while pending or nameless:
+        member = (pending or nameless).pop()
+        path, value = member.path, member.value
+        if id(value) in seen and not isinstance(value, np.ndarray):  # arrays are set one by one
+            continue
+        seen[id(value)] = value
+        yield member
+        if isinstance(value, Tensor | np.ndarray):
+            continue
+        if not isinstance(value, layer):
+            parts = _parts(value, model)
+        elif descend or value is model:
+            parts = value._members()  # type: ignore[attr-defined]
+        else:
+            continue
+        for key, part in reversed([pair for pair in parts if type(pair[1]) not in _PLAIN]):
+            if path is None or key is ...:
+                nameless.append(Member(None, part, value, key))
+            else:
+                pending.append(Member(f"{path}.{key}" if path else str(key), part, value, key))
+
+
+def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
+    """What `value` holds, by key. The key is `...` for a part that has no lasting place."""
+    if isinstance(value, dict):
+        return [*value.items(), *((..., key) for key in value)]
+    if isinstance(value, _SEQUENCES):
+        return enumerate(value)
+    if isinstance(value, set | frozenset):
+        return ((..., item) for item in value)
+    if isinstance(value, partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}.items()
+    if isinstance(value, MethodType):
+        return [("self", value.__self__)]
+    if isinstance(value, FunctionType):
+        return _captured(value)
+    if isinstance(value, type | ModuleType | Stateful):  # an optimizer saves its own state
+        return ()
+    attributes = attributes_of(value)
+    if type(value).__module__.partition(".")[0] == _PACKAGE:
+        # A Trainer is no part of its model. A jitted layer and a Generator's state are.
+        return [(name, attributes[name]) for name in ("__wrapped__", "state") if name in attributes]
+    # An object that holds the model itself is its owner, whose other models are not the model's.
+    return () if any(part is model for part in attributes.values()) else attributes.items()
+
+
+def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """The variables that a function has closed over, and its default arguments."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # the variable has no value yet
+            continue
+    yield "defaults", function.__defaults__
+    yield "keywords", function.__kwdefaults__
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """An object's attributes, those in slots too."""
+    slots = [
+        name
+        for base in type(value).__mro__
+        if "__slots__" in base.__dict__
+        for name, slot in base.__dict__.items()
+        if isinstance(slot, MemberDescriptorType)
+    ]
+    return {name: getattr(value, name, None) for name in slots} | (
+        vars(value) if hasattr(value, "__dict__") else {}
+    )
+
+
+def by_path(members: Iterable[Member]) -> dict[str, Member]:
+    """The members by their paths, under which they are saved. Each must have one of its own."""
+    found: dict[str, Member] = {}
+    for member in members:
+        if member.path is None:
+            raise TypeError(
+                f"a {type(member.value).__name__} is kept in a set or as a dict's key, where it "
+                "has no name to be saved under: keep it in a list, or as a dict's value"
+            )
+        if found.setdefault(member.path, member) is not member:
+            raise ValueError(
+                f"two members of the model have the path {member.path!r}, so one could not be "
+                "saved: give them keys that differ as text"
+            )
+    return found
+
+
+def named_arrays(model: Any) -> dict[str, Array]:
+    """The NumPy arrays of numbers that a model keeps, by path. They are not copies."""
+    return {path: member.value for path, member in _arrays(model).items()}
+
+
+def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:
+    """Put `arrays` in the places of the model's own. If one has no place, nothing changes.
+
+    Nothing is written into the old arrays, which the user may hold elsewhere too.
+    """
+    members, changes = _arrays(model), []
+    for path, array in arrays.items():
+        if (member := members.get(path)) is None:
+            raise ValueError(f"the model has no array at {path!r}: give it one, of any shape")
+        if np.array_equal(member.value, array, equal_nan=True):
+            continue
+        if isinstance(member.holder, tuple | FunctionType | partial):
+            raise ValueError(f"the array {path!r} cannot be replaced: make it an nn.Buffer")
+        changes.append((member, array))
+    for (_, _, holder, key), array in changes:
+        if isinstance(holder, MutableMapping | MutableSequence):
+            holder[key] = array
+        else:
+            object.__setattr__(holder, key, array)
+
+
+def _arrays(model: Any) -> dict[str, Member]:
+    return by_path(
+        member
+        for member in model._search()
+        if isinstance(member.value, np.ndarray)
+        and member.value.dtype.kind in "fiub"
+        and member.path is not None
+    )
