@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -69,12 +70,14 @@ def test_it_cannot_learn_xor(rule):
     ("X", "y", "options", "message"),
     [
         (CORNERS, [1, 1, 1, 0], {}, "-1 and 1, but y has 0 in row 3"),
-        (CORNERS, [1, 1, 1], {}, r"\(4, 1\), not \(3, 1\)"),
+        (CORNERS, [1, 1, 1], {}, "X has 4 rows, but y has 3"),
+        (CORNERS, np.ones((4, 2)), {}, r"\(4, 1\), but y has shape \(4, 2\)"),
         ([[1, 2, 3]], [1], {}, "2 features"),
-        (np.empty((0, 2)), [], {}, "rows"),
-        ([[0, 0], [0, np.nan]], [1, -1], {}, "nan in row 1, column 1"),
-        (scipy.sparse.csr_matrix(CORNERS), [1] * 4, {}, "X is sparse"),
-        ([["a", "b"]], [1], {}, "X must hold real numbers"),
+        (np.empty((0, 2)), [], {}, "X is empty"),
+        ([[0, 0], [0, np.nan]], [1, -1], {}, r"X\[1, 1\] is NaN"),
+        ([[0, 0], [0, 1e300]], [1, -1], {}, "infinite in float32"),
+        (np.ma.masked_equal(CORNERS, 1), [1] * 4, {}, r"X\[1, 1\] is NaN"),
+        ([["a", "b"]], [1], {}, r"X\[0, 0\] is 'a'"),
         (CORNERS, [1] * 4, {"rule": "hebb"}, "'rosenblatt', 'delta'"),
         (CORNERS, [1] * 4, {"epochs": 0}, "epochs"),
     ],
@@ -105,3 +108,14 @@ def test_divergence_says_when_and_puts_the_weights_back():
     with pytest.raises(FloatingPointError, match=r"diverged in epoch \d+"):
         model.fit(CORNERS, [0, 1, 1, 0], lr=1e3, rule="delta")
     assert not model.state_dict()["weight"].any()
+
+
+@pytest.mark.parametrize("rule", ["rosenblatt", "delta"])
+def test_it_reads_data_as_the_trainer_does(rule):
+    frame = pd.DataFrame(CORNERS, columns=["left", "right"])
+    models = [nn.Perceptron(2) for _ in range(3)]
+    for model, X in zip(models, (CORNERS, scipy.sparse.csr_array(CORNERS), frame), strict=True):
+        assert model.fit(X, [0, 1, 0, 1], rule=rule).converged
+        assert_array_equal(model.weight.numpy(), models[0].weight.numpy())
+    with pytest.raises(ValueError, match="another order"):
+        model.fit(frame[["right", "left"]], [0, 1, 0, 1])

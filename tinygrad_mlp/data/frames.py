@@ -12,6 +12,7 @@ import numpy as np
 
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
+from ..lazy import lazy
 from ..tensor import Tensor
 from .arrays import DATES_CURE, TEXT_CURE, Place, exact_dtype, finite_array
 
@@ -48,11 +49,15 @@ class Frame:
             return cls(found.alias("values").to_frame(), None)
         return None
 
+    @lazy
+    def _kinds(self) -> list[Any]:
+        return self._frame.schema.dtypes()
+
     def check_kinds(self, name: str, labels: bool = False) -> None:
         """Refuse dates, text and categories. `labels` may be categories, if those are numbers."""
         import narwhals.stable.v2 as nw
 
-        for position, kind in enumerate(self._frame.schema.dtypes()):
+        for position, kind in enumerate(self._kinds):
             if kind.is_numeric():
                 continue
             if kind.is_temporal():
@@ -70,15 +75,11 @@ class Frame:
 
     def whole(self) -> Array | None:
         """The one array that the columns are views of, if the frame is stored that way."""
-        frame = self._frame
-        if self.names is None or len(self.names) < 2:
+        if len(self._kinds) < 2 or len(set(self._kinds)) > 1:
             return None
-        first, last = (frame[:, position].to_numpy() for position in (0, -1))
-        if first.base is None or first.base is not last.base or first.dtype.kind not in "fiu":
-            return None
-        # Had other columns been put between those two, the first row would not be a view.
-        row = frame.head(1).to_numpy()
-        return frame.to_numpy() if np.may_share_memory(row, first) else None
+        first, last = (self._frame[:, position].to_numpy() for position in (0, -1))
+        is_shared = first.base is not None and first.base is last.base
+        return self._frame.to_numpy() if is_shared and first.dtype.kind in "fiu" else None
 
     def columns(self, name: str, dtype: np.dtype, allow_gaps: bool = False) -> list[Array]:
         """Each column as an array of numbers that are finite in `dtype`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -54,13 +53,7 @@ class Reader:
         X_name = prefix + "X"
         samples = self._read(X, X_name)
         parts, grouping = parts_of(y, prefix + "y")
-        goals = _matched(self.goal, grouping) if not isinstance(self.goal, Goal) else None
-        if goals is None and not isinstance(self.goal, Goal):
-            raise ValueError(
-                f"there is a loss for each of {_described(self.goal)}, "
-                f"but {prefix}y has {_described(grouped([*parts], grouping))}"
-            )
-        goals = goals or [self.goal] * len(parts)
+        goals = self._goals(grouping, prefix + "y")
         targets = [
             as_array(data, name, self.dtype, goal.allows_gaps)
             for (name, data), goal in zip(parts.items(), goals, strict=True)
@@ -113,6 +106,22 @@ class Reader:
         """Let the model remember the columns of the DataFrames that have been read."""
         if self.columns is not self.model.feature_names:
             self.model.feature_names = self.columns
+
+    def _goals(self, grouping: Grouping, name: str) -> list[Goal]:
+        """The goal of each target. The user's own loss may take several targets at once."""
+        if isinstance(self.goal, Goal) and self.goal.task is Task.UNKNOWN:
+            return [self.goal] * count_of(grouping)
+        if (goals := _matched(self.goal, grouping)) is not None:
+            return goals
+        losses = (
+            "one loss"
+            if isinstance(self.goal, Goal)
+            else f"a loss for each of {_described(self.goal)}"
+        )
+        raise ValueError(
+            f"{name} has {_described(grouped(range(count_of(grouping)), grouping))}, but there is "
+            f"{losses}: give a loss for each target, as loss=[...] or loss={{...}}"
+        )
 
     def _are_batches(self, items: Any) -> bool:
         """Whether two or three `items` are each `(X, y)`, rather than X, y and perhaps weights."""
@@ -307,17 +316,25 @@ class Stream:
                 "pass a list, or an object whose __iter__ starts afresh"
             )
 
-    def converted(self, skip: int = 0) -> Iterator[Block]:
-        """A block for each batch after the first `skip`."""
-        count = skip
-        for count, batch in enumerate(itertools.islice(self.batches, skip, None), skip + 1):
-            if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
-                raise ValueError(
-                    f"with no y, {self.name} must hold (X, y) or (X, y, sample_weight) batches, "
-                    f"but batch {count} is {batch!r:.60}"
-                )
-            X, y, weights = (*batch, None)[:3]
-            samples = self.reader.samples(X, y, weights, f"batch {count} of {self.name}: ")
-            yield from samples.block(len(samples), None, self.class_weight).converted()
-        if count == 0:
-            raise ValueError(f"{self.name} is empty or used up: it gave no batches")
+    def converted(self) -> Iterator[Block]:
+        """A block for each batch."""
+        number = 0
+        for number, batch in enumerate(self.batches, 1):
+            yield self.block(batch, number)
+        if number == 0:
+            raise self.empty_error()
+
+    def block(self, batch: Any, number: int) -> Block:
+        """One of the batches, checked. `number` counts from 1, and is for error messages."""
+        if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
+            raise ValueError(
+                f"with no y, {self.name} must hold (X, y) or (X, y, sample_weight) batches, "
+                f"but batch {number} is {batch!r:.60}"
+            )
+        X, y, weights = (*batch, None)[:3]
+        samples = self.reader.samples(X, y, weights, f"batch {number} of {self.name}: ")
+        (block,) = samples.block(len(samples), None, self.class_weight).converted()
+        return block
+
+    def empty_error(self) -> ValueError:
+        return ValueError(f"{self.name} is empty or used up: it gave no batches")

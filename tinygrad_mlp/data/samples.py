@@ -57,14 +57,8 @@ class Samples:
             highest = max((*shape, 2)) - 1 if target.size == len(target) else 1
             if target.min() < 0 or target.max() > highest or (target % 1).any():
                 raise ValueError("class_weight needs classes, but y holds other numbers")
-        counted = slice(None) if rows is None else rows
-        table = class_weights(
-            class_weight,
-            labels[counted],
-            None if weights is None else weights[counted],
-            max((*shape, 2)),
-            self.dtype,
-        )
+        counted = labels if rows is None else labels[rows]
+        table = class_weights(class_weight, counted, max((*shape, 2)), self.dtype)
         return table[labels] if weights is None else table[labels] * weights
 
     def _classes(self, index: int) -> Array | None:

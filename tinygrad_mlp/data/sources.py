@@ -99,8 +99,11 @@ def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) ->
     if (frame := Frame.of(data, name)) is None:
         return finite_array(data, Place(name), dtype, allow_gaps)
     frame.check_kinds(name, labels=True)
+    if (whole := frame.whole()) is not None:
+        return finite_array(whole, Place(name, 0, frame.names), dtype, allow_gaps)
     columns = frame.columns(name, dtype, allow_gaps)
-    common = frame.common_dtype(columns, name, np.dtype(np.float64))
+    floats = np.result_type(np.float32, *{column.dtype for column in columns})
+    common = frame.common_dtype(columns, name, floats)
     return side_by_side(columns, frame.shape[0], common).reshape(frame.shape)
 
 

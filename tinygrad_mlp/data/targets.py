@@ -1,8 +1,9 @@
 """Targets, checked against the loss and the model's output before training starts."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +22,15 @@ class Task(Enum):
     UNKNOWN = auto()  # the loss is the user's own
 
 
-class Goal(NamedTuple):
+@dataclass(frozen=True)
+class Goal:
     """What a target must be, as far as the loss and the metrics tell."""
 
     task: Task
     loss: Callable[[Any, Any], Any] | None = None  # if it is the user's own, it is tried on y
     classifies: bool = False  # whether a metric reads the target as classes
     allows_gaps: bool = False  # whether NaN may mark a missing target, if the loss can take it
+    keeps_form: bool = False  # whether one-hot rows must stay rows, for a metric of the user's own
 
 
 def checked_target(y: Array, name: str, goal: Goal, shape: tuple[int, ...]) -> Array:
@@ -45,7 +48,8 @@ def checked_target(y: Array, name: str, goal: Goal, shape: tuple[int, ...]) -> A
             "add outputs, or use binary_cross_entropy_with_logits"
         )
     if task is Task.CLASSES and fits:
-        return _distributions(y, name)
+        labels = _one_hot_labels(y, name)
+        return y if labels is None or goal.keeps_form else labels
     if could_be_labels and (task is Task.CLASSES or (task is Task.UNKNOWN and goal.classifies)):
         return _labels(y.reshape(len(y), *shape[:-1]), name, shape[-1])
     if not fits and task is not Task.UNKNOWN:
@@ -54,6 +58,12 @@ def checked_target(y: Array, name: str, goal: Goal, shape: tuple[int, ...]) -> A
         )
     if task in (Task.BINARY_LOGITS, Task.BINARY_PROBABILITIES):
         _check_shares(y, name, "a binary cross-entropy takes targets from 0 to 1")
+    elif fits and goal.classifies:
+        rule = (
+            "accuracy, precision, recall, f1 and auc need classes: targets from 0 to 1. "
+            "For a regression use mae, mse, rmse or r2"
+        )
+        _check_shares(y, name, rule, lowest=-1 if task is Task.UNKNOWN else 0)  # for a hinge loss
     return y
 
 
@@ -69,8 +79,8 @@ def _labels(y: Array, name: str, classes: int) -> Array:
     return y.astype(np.int64, copy=False)
 
 
-def _distributions(y: Array, name: str) -> Array:
-    """Labels if `y` is exactly one-hot, since they are faster to gather and to learn from."""
+def _one_hot_labels(y: Array, name: str) -> Array | None:
+    """Check that the rows are distributions. If all are one-hot, labels are faster to use."""
     _check_shares(y, name, "cross_entropy takes labels, or shares from 0 to 1")
     labels = np.empty(y.shape[:-1], np.int64)
     one_hot = True
@@ -86,11 +96,11 @@ def _distributions(y: Array, name: str) -> Array:
         one_hot = one_hot and (sums == 1).all() and np.count_nonzero(block) == sums.size
         if one_hot:
             labels[rows] = block.argmax(axis=-1)
-    return labels if one_hot else y
+    return labels if one_hot else None
 
 
-def _check_shares(y: Array, name: str, rule: str) -> None:
-    if (index := first_where(y, lambda block: (block < 0) | (block > 1))) is not None:
+def _check_shares(y: Array, name: str, rule: str, lowest: int = 0) -> None:
+    if (index := first_where(y, lambda block: (block < lowest) | (block > 1))) is not None:
         raise ValueError(f"{name}{[*index]} is {y[index]}, but {rule}")
 
 

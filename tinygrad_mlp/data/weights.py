@@ -22,22 +22,15 @@ def checked_weights(weights: Any, name: str, dtype: np.dtype) -> Array:
     return array
 
 
-def class_weights(
-    class_weight: Any, labels: Array, weights: Array | None, classes: int, dtype: np.dtype
-) -> Array:
-    """A weight for each class, from a list, a dict or "balanced".
-
-    "balanced" gives each class among the training `labels` the same total of the rows' `weights`.
-    """
+def class_weights(class_weight: Any, labels: Array, classes: int, dtype: np.dtype) -> Array:
+    """A weight for each class, from a list, a dict, or "balanced" and the training `labels`."""
     if isinstance(class_weight, str):
         if class_weight != "balanced":
             raise ValueError(
                 f'class_weight must be a list, a dict or "balanced", not {class_weight!r}'
             )
-        totals = np.bincount(labels, weights, minlength=classes)
-        class_weight = totals.sum() / (
-            max(np.count_nonzero(totals), 1) * np.where(totals, totals, 1)
-        )
+        counts = np.bincount(labels, minlength=classes)
+        class_weight = len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
     elif isinstance(class_weight, Mapping):
         for label in class_weight:
             if not isinstance(label, Integral) or not 0 <= int(label) < classes:

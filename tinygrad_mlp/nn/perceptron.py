@@ -8,18 +8,18 @@ from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_number
 from ..compiler import jit
-from ..kernels.sparse import is_sparse
-from ..kernels.storage import Array
+from ..data import Block, Goal, Reader, Task, first_where
 from ..optim import SGD
-from ..state import arguments_of
-from ..tensor import Tensor, enable_grad, random
+from ..pickling import Picklable
+from ..tensor import Tensor, enable_grad, no_grad, random
 from .layers import Linear
 
 _TARGETS = {"heaviside": (0, 1), "sign": (-1, 1)}
+_CHECKED_AT_ONCE = 1024  # rows, which bounds the memory of the last look at the data
 
 
 @dataclass(frozen=True)
-class PerceptronReport:
+class PerceptronReport(Picklable):
     """What `Perceptron.fit` did. `mistakes` counts, for each epoch, the samples it got wrong."""
 
     mistakes: list[int]
@@ -52,9 +52,6 @@ class Perceptron(Linear):
     def forward(self, x: Any) -> Tensor:
         return self._threshold(super().forward(x))
 
-    def _settings(self) -> dict[str, Any]:
-        return arguments_of(self)
-
     @enable_grad()
     def fit(
         self,
@@ -74,7 +71,7 @@ class Perceptron(Linear):
         epochs = check_count("epochs", epochs)
         delta_rule = check_choice("rule", rule, ("rosenblatt", "delta")) == "delta"
         optimizer = SGD(self.parameters(), check_number("lr", lr, ends="()"))
-        X, y = self._checked_data(X, y)
+        data = self._read(X, y)
 
         @jit
         def learn(x: Tensor, target: Tensor) -> Tensor:
@@ -92,9 +89,13 @@ class Perceptron(Linear):
         start = self.state_dict()
         mistakes: list[int] = []
         while len(mistakes) < epochs:
-            order = random.generator().permutation(len(X)) if shuffle else None
-            missed = learn.over_batches([X, y], [self.dtype] * 2, 1, order=order, collect=True)
-            mistakes.append(int(missed.any(axis=1).sum()))
+            order = random.numpy_generator().permutation(data.rows) if shuffle else None
+            mistakes.append(0)
+            for part in (data if order is None else data.in_order(order)).converted():
+                missed = learn.over_batches(
+                    part.sources, part.dtypes, 1, order=part.order, collect=True
+                )
+                mistakes[-1] += int(missed.any(axis=1).sum())
             if not all(np.isfinite(p.numpy()).all() for p in optimizer.parameters):
                 self.load_state_dict(start)
                 raise FloatingPointError(
@@ -102,7 +103,7 @@ class Perceptron(Linear):
                     f"try a learning rate below {lr}, or scale the features"
                 )
             # The delta rule moves the weights even when it is right, so it must look once more.
-            if mistakes[-1] == 0 and (not delta_rule or np.array_equal(self(X).numpy(), y)):
+            if mistakes[-1] == 0 and (not delta_rule or self._is_right(data)):
                 return PerceptronReport(mistakes, converged=True)
         return PerceptronReport(mistakes, converged=False)
 
@@ -113,34 +114,21 @@ class Perceptron(Linear):
             y = (z >= 0).astype(z.dtype)
         return y + (z - z.detach()) if z.requires_grad else y  # the value of y, the gradient of z
 
-    def _checked_data(self, X: Any, y: Any) -> tuple[Array, Array]:
-        X, y = _numbers("X", X), _numbers("y", y)
-        if X.ndim != 2 or X.shape[1] != self.n_in or len(X) == 0:
-            raise ValueError(f"X must have rows of {self.n_in} features, not the shape {X.shape}")
-        if y.ndim == 1 and self.n_out == 1:
-            y = y[:, None]
-        if y.shape != (len(X), self.n_out):
-            raise ValueError(f"y must have the shape {(len(X), self.n_out)}, not {y.shape}")
-        if not np.isfinite([X.min(), X.max()]).all():
-            row, column = np.argwhere(~np.isfinite(X))[0]
-            raise ValueError(f"X has {X[row, column]} in row {row}, column {column}")
-        low, high = _TARGETS[self.step]
-        if (outside := (y != low) & (y != high)).any():
-            row, column = np.argwhere(outside)[0]
+    @no_grad()
+    def _is_right(self, data: Block) -> bool:
+        return all(np.array_equal(self(x).numpy(), y.numpy()) for x, y in data.tensors())
+
+    def _read(self, X: Any, y: Any) -> Block:
+        low, high = _TARGETS[check_choice("step", self.step, _TARGETS)]
+        reader = Reader(self, self.dtype, Goal(Task.REGRESSION))
+        samples = reader.samples(X, y)
+        (target,) = samples.targets
+        if target.ndim != 2:
+            raise ValueError(f"X must be a matrix, but its shape is {samples.sources[0].shape}")
+        if (index := first_where(target, lambda rows: (rows != low) & (rows != high))) is not None:
             raise ValueError(
                 f"with step={self.step!r} the targets must be {low} and {high}, "
-                f"but y has {y[row, column]} in row {row}"
+                f"but y has {target[index]} in row {index[0]}"
             )
-        return X, y
-
-
-def _numbers(name: str, values: Any) -> Array:
-    if is_sparse(values):
-        raise ValueError(f"{name} is sparse: use .toarray(), or estimators.Perceptron")
-    array = np.asarray(values)
-    if array.dtype.kind in "fiub":
-        return array
-    try:
-        return array.astype(np.float64, casting="unsafe" if array.dtype == object else "safe")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold real numbers: {error}") from None
+        reader.record_columns()
+        return samples.block(_CHECKED_AT_ONCE)
