@@ -1,7 +1,9 @@
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import pytest
 
@@ -22,6 +24,34 @@ def pytest_addoption(parser):
 @pytest.fixture
 def thorough(request):
     return request.config.getoption("--thorough")
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """`with replayed():` fails unless compiled programs ran in the block, and nothing fell back."""
+    from tinygrad_mlp.compiler import EagerWarning
+    from tinygrad_mlp.compiler.backend.program import Runner
+
+    @contextlib.contextmanager
+    def block(at_least=1):
+        steps, run, run_batches = [], Runner.run, Runner.run_batches
+
+        def counted_run(*args, **kwargs):
+            steps.append(1)
+            return run(*args, **kwargs)
+
+        def counted_batches(*args, **kwargs):
+            steps.append(run_batches(*args, **kwargs))
+            return steps[-1]
+
+        with monkeypatch.context() as patch, warnings.catch_warnings():
+            warnings.simplefilter("error", EagerWarning)
+            patch.setattr(Runner, "run", counted_run)
+            patch.setattr(Runner, "run_batches", counted_batches)
+            yield
+        assert sum(steps) >= at_least, f"{sum(steps)} steps were replayed, not {at_least}"
+
+    return block
 
 
 @pytest.fixture

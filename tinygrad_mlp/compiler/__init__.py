@@ -1,5 +1,17 @@
 """Turns a function of Tensors into a flat program of kernel calls. Start reading at `jit.py`."""
 
+from .backend.program import PASSES, Program
+from .batches import BatchLoop, checked_order, take_batch
+from .fallback import EagerWarning
 from .jit import Jitted, jit
 
-__all__ = ["Jitted", "jit"]
+__all__ = [
+    "PASSES",
+    "BatchLoop",
+    "EagerWarning",
+    "Jitted",
+    "Program",
+    "checked_order",
+    "jit",
+    "take_batch",
+]

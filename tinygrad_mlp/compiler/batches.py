@@ -39,6 +39,8 @@ class BatchLoop:
     between two passes, or changes the arguments, must clear it.
     """
 
+    always_checks = False
+
     def __init__(
         self,
         cache: Cache,
@@ -79,6 +81,8 @@ class BatchLoop:
 
         With `overwrite`, that may be in the very arrays that the last pass returned.
         """
+        if self.always_checks:
+            self._checked.clear()
         rows = self.length if order is None else len(order)
         if rows != self._rows or not overwrite:
             self._sinks = ()
@@ -108,6 +112,14 @@ class BatchLoop:
         if not rows:
             raise ValueError("there are no rows to collect results for")
         return self._sinks if self._is_tuple else self._sinks[0]
+
+    @property
+    def rows_done(self) -> int:
+        return self._start
+
+    @property
+    def results(self) -> tuple[Array, ...]:
+        return self._sinks
 
     def _find_replay(self, last: Replay | None) -> Replay | None:
         """A Replay for all the batches of this size. If there is none, Python runs the next one."""
@@ -169,11 +181,9 @@ class BatchLoop:
 
     def _batch(self) -> list[Any]:
         rows: Any = slice(self._start, self._start + self._size)
-        rows = rows if self._order is None else self._order[rows]
-        return [
-            source[rows] if isinstance(source, SparseRows) else Tensor(source[rows], dtype=dtype)
-            for source, dtype in zip(self.sources, self.dtypes, strict=True)
-        ]
+        return take_batch(
+            self.sources, self.dtypes, rows if self._order is None else self._order[rows]
+        )
 
     def _collect(self, result: Any) -> None:
         """Take the result of a step that Python ran."""
@@ -219,6 +229,14 @@ class BatchLoop:
         self._checked.clear()
         self._on_progress(rows_done // self.batch_size)
         return True
+
+
+def take_batch(sources: Sequence[Feed], dtypes: Sequence[DTypeLike], rows: Any) -> list[Any]:
+    """These rows of each source, as a step is given them: a Tensor, or SparseRows."""
+    return [
+        source[rows] if isinstance(source, SparseRows) else Tensor(source[rows], dtype=dtype)
+        for source, dtype in zip(sources, dtypes, strict=True)
+    ]
 
 
 def _parts(result: Any) -> tuple[Any, ...]:

@@ -38,11 +38,25 @@ def jit(function: Callable[..., Any]) -> Jitted:
 class Jitted:
     """What `jit` returns. With `patience`, that many calls run eagerly before each capture."""
 
-    def __init__(self, function: Callable[..., Any], patience: int = 0) -> None:
+    def __init__(
+        self, function: Callable[..., Any], patience: int = 0, *, warn: bool = True
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._bound: tuple[Any, ...] = ()  # a method's `self`
         self._cache = Cache(patience)
+
+    def sibling(self) -> Jitted:
+        """Another Jitted of this function, with its own `explain()`."""
+        return Jitted(self._function, self.patience)
+
+    @property
+    def patience(self) -> int:
+        return self._cache.patience
+
+    @patience.setter
+    def patience(self, calls: int) -> None:
+        self._cache.patience = calls
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._bound + args, kwargs)
@@ -84,6 +98,20 @@ class Jitted:
         if on_progress is not None and (rows := loop.length if order is None else len(order)):
             on_progress(-(-rows // loop.batch_size))
         return result
+
+    def loop(
+        self,
+        sources: Sequence[Feed],
+        dtypes: Sequence[DTypeLike],
+        batch_size: int,
+        collect: bool = True,
+        on_progress: Callable[[int], None] | None = None,
+        undisturbed: bool = False,
+    ) -> BatchLoop:
+        """As `over_batches`, for a caller that makes many passes over the same sources."""
+        loop = self._loop(sources, dtypes, batch_size, collect, on_progress, set())
+        loop.always_checks = True
+        return loop
 
     def _loop(
         self,
