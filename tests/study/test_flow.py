@@ -104,7 +104,7 @@ def test_squared_error_stalls_on_a_confidently_wrong_output(logit):
 def test_activations_are_found_in_a_hand_written_forward():
     class Tied(nn.Module):
         def __init__(self):
-            self.w = tm.Tensor(RNG.normal(size=(4, 6)), requires_grad=True)
+            self.w = nn.Parameter(RNG.normal(size=(4, 6)))
             self.side, self.gate, self.head = nn.Linear(6, 4), nn.Linear(4, 4), nn.Linear(4, 2)
 
         def forward(self, x):
