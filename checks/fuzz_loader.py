@@ -12,15 +12,28 @@ from typing import Any
 
 import numpy as np
 from fuzzing import fuzz
+from safetensors.numpy import load, save
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
+from tinygrad_mlp.io.file import checksum_of
 
 X, y = np.random.default_rng(0).standard_normal((12, 3)), np.arange(12) % 2
 VALUES = [
     *(None, True, -1, 0, 1, 3, 2**31, 2**63, 10**400, 0.5, 1e308, float("nan"), "", "x", "\udc80"),
-    *([], [[]], [0] * 1000, {}, {"same_as": ""}, {"$array": "0"}, {"$float": "inf"}, {"$items": 1}),
+    *(
+        [],
+        [[]],
+        [0] * 1000,
+        {},
+        {"$tuple": [0]},
+        {"$array": "model.0.bias"},
+        {"$float": "inf"},
+        {"$items": 1},
+    ),
     *("F64", "I8", "BF16", "float16", "object", "Linear", "LBFGS", "mse", {"$code": "print"}),
+    *({"$array": "model.0.bias", "dtype": dtype, "shape": [-1]} for dtype in ("O", "U1", "M8[s]")),
+    *({"$objects": [None], "shape": [1]}, {"class": "MLP", "layers": [""]}),
 ]
 
 
@@ -69,6 +82,12 @@ def damage_json(rng: random.Random, text: str | bytes) -> str:
     return "[" * depth + json.dumps(tree) + "]" * depth
 
 
+def damage_array(rng: random.Random, array: np.ndarray) -> np.ndarray:
+    shape = rng.choice([array.shape] * 3 + [(), (0,), (array.size + 1,), (*array.shape, 1)])
+    dtype = rng.choice([array.dtype] * 3 + [bool, np.uint8, np.int64, np.float64])
+    return np.full(shape, rng.choice([0, -1, 0.5, 1e18, 1e300, np.nan, -np.inf])).astype(dtype)
+
+
 def damage(rng: random.Random, content: bytes) -> bytes:
     kind = rng.random()
     if kind < 0.2:
@@ -78,20 +97,25 @@ def damage(rng: random.Random, content: bytes) -> bytes:
     end = 8 + int.from_bytes(content[:8], "little")
     if kind < 0.3:
         text = damage_json(rng, content[8:end])
-    else:  # past the container's checks, to our own description
-        header = json.loads(content[8:end])
-        metadata = header["__metadata__"]
+        return len(text).to_bytes(8, "little") + text.encode() + content[end:]
+    # The rest get a right checksum, so that they reach the code behind it.
+    metadata, arrays = json.loads(content[8:end])["__metadata__"], load(content)
+    arrays = dict(sorted(arrays.items()))
+    if kind < 0.45:
+        name = rng.choice(list(arrays))
+        arrays[name] = damage_array(rng, arrays[name])
+    else:
         metadata["tinygrad_mlp"] = damage_json(rng, metadata["tinygrad_mlp"])
-        text = json.dumps(header)
-    return len(text).to_bytes(8, "little") + text.encode() + content[end:]
+    metadata["tinygrad_mlp_crc32"] = checksum_of(metadata["tinygrad_mlp"], arrays)
+    return save(arrays, metadata)
 
 
 def run_case(files: list[bytes], path: Path, rng: random.Random, tally: Counter) -> None:
     path.write_bytes(damage(rng, rng.choice(files)))
     try:
         loaded = tm.load(path)
-    except ValueError:
-        tally["refused"] += 1
+    except ValueError as error:
+        tally["refused by the checksum" if "checksum" in str(error) else "refused"] += 1
         return
     tally["loaded"] += 1
     # It may be nonsense now, such as a model with every parameter frozen.
@@ -110,5 +134,8 @@ if __name__ == "__main__":
         for original in originals():
             tm.save(original, path)
             files.append(path.read_bytes())
+        released = Path(__file__).parents[1] / "tests" / "io" / "released"
+        for name in ("model_layers", "trainer_mid_epoch", "trainer_adam"):
+            files.append((released / f"{name}.safetensors").read_bytes())
         tally = fuzz(partial(run_case, files, path))
-    assert tally["cases"] < 300 or (tally["used"] and tally["refused"])
+    assert tally["cases"] < 300 or min(tally["used"], tally["refused"]) > tally["cases"] / 30

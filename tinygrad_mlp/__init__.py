@@ -1,7 +1,7 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
 from . import datasets, kernels, nn, optim, pickling
-from .compiler import jit
+from .compiler import EagerWarning, jit
 from .data import batches
 from .io import Checkpoint, export_onnx, load, save
 from .kernels.settings import get_num_threads, set_num_threads, show_config
@@ -58,6 +58,7 @@ __all__ = [
     "Callback",
     "Checkpoint",
     "DivergenceError",
+    "EagerWarning",
     "EarlyStopping",
     "Generator",
     "History",

@@ -16,14 +16,16 @@ LABELS = (X[:, 0] > X[:, 1]).astype(int) + (X[:, 2] > 0.3)
 AMOUNTS = X[:, 0] - 2 * X[:, 3]
 COLUMNS = ["age", "height", "weight", "größe"]
 
+learned = nn.Parameter  # The files were written with a plain Tensor, which was learned too.
+
 
 class Skip(nn.Module):
-    """It has a shared layer, a cycle, a plain Tensor that learns, and one that does not."""
+    """It has a shared layer, a cycle, a Tensor that learns, and one that does not."""
 
     def __init__(self):
         self.body, self.head = nn.MLP([4, 5, 4], "tanh"), nn.Linear(4, 3)
         self.parts = {"again": self.body, "owner": [self]}
-        self.gain = tm.Tensor([1.5], requires_grad=True)
+        self.gain = learned([1.5])
         self.shift = tm.Tensor([0.1, 0.2, 0.3, 0.4])
         self.unused = [nn.ReLU, tm.Tensor.relu, tm.maximum, nn.init.he_normal]
 

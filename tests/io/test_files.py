@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import tracemalloc
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -63,7 +64,18 @@ def edit(path, change):
         description = json.loads(file.metadata()["tinygrad_mlp"])
     tensors = {name: array.copy() for name, array in load_file(path).items()}
     change(description, tensors)
-    save_file(tensors, path, {"tinygrad_mlp": json.dumps(description)})
+    text = json.dumps(description)
+    save_file(tensors, path, {"tinygrad_mlp": text, "tinygrad_mlp_crc32": checksum(text, tensors)})
+
+
+def checksum(text, tensors):
+    """As the manual defines it."""
+    content = text.encode()
+    for name in sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)):
+        array = tensors[name]
+        code = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        content += f"{name} {code} {list(array.shape)}".encode() + array.tobytes()
+    return f"{zlib.crc32(content):08x}"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -78,15 +90,15 @@ def test_every_layer_loads_back(dtype, path):
     model(X)
     model[1][1].eval().requires_grad_(False)
     tm.save(model, path)
-    random_state = tm.autograd.random.get_state()
+    random_state = tm.tensor.current_generator().get_state()
     loaded = tm.load(str(path))
-    assert tm.autograd.random.get_state() == random_state
+    assert tm.tensor.current_generator().get_state() == random_state
     assert repr(loaded) == repr(model)
     assert loaded.summary() == model.summary()
     assert [m.training for m in loaded.modules()] == [m.training for m in model.modules()]
     assert_equal(loaded.state_dict(), model.state_dict())
     assert_array_equal(loaded[:2](X).numpy(), model[:2](X).numpy())
-    assert loaded[1][0].weight._array.strides == model[1][0].weight._array.strides
+    assert loaded[1][0].weight.raw.strides == model[1][0].weight.raw.strides
 
 
 def test_sharing_survives(path):
@@ -266,13 +278,13 @@ def test_foreign_files_are_refused(path):
 
 
 def first_layer(description):
-    return description["model"]["layers"]["layers"][0]
+    return description["model"]["modules"]["0"]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, t: d.update(version=2), "version 2.*upgrade"),
+        (lambda d, t: d.update(version=3), "version 3.*upgrade"),
         (lambda d, t: d.update(version="1"), "no format version '1'"),
         (lambda d, t: d.update(kind="forest"), "not 'forest'"),
         (lambda d, t: d.pop("progress"), "damaged.*progress"),
@@ -337,3 +349,128 @@ def test_bad_arguments_are_named(path, tmp_path):
         tm.load(path, Own)
     with pytest.raises(ValueError, match="no Trainer"):
         tm.load(path, loss="mse")
+
+
+def test_every_flipped_bit_is_refused(path):
+    tm.save(nn.Sequential(nn.Linear(2, 1), nn.ELU()), path)
+    content = path.read_bytes()
+    with open(path, "r+b", buffering=0) as file:
+        for place, byte in enumerate(content):
+            for bit in range(8):
+                file.seek(place)
+                file.write(bytes([byte ^ 1 << bit]))
+                with pytest.raises(ValueError, match="cannot load"):
+                    tm.load(path)
+            file.seek(place)
+            file.write(bytes([byte]))
+    tm.load(path)
+
+
+def test_a_zeroed_tail_is_refused_and_changes_nothing(path):
+    tm.save(nn.MLP([40, 40, 3]), path)
+    path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
+    model = nn.MLP([40, 40, 3])
+    before = model.state_dict()
+    with pytest.raises(ValueError, match="checksum"):
+        tm.load(path, model)
+    assert_equal(model.state_dict(), before)
+
+
+def test_the_safetensors_library_reads_and_rewrites_our_files(path):
+    model = Own(5000)  # it is written in pieces
+    model.extra = [tm.Tensor(np.arange(3, dtype=np.int8)), tm.zeros(0, 2), tm.zeros(1, 30000)]
+    tm.save(model, path)
+    assert_equal(load_file(path), {f"model.{k}": v for k, v in model.state_dict().items()})
+    edit(path, lambda description, tensors: None)
+    assert tm.load(path, model) is model
+
+
+class Holder(nn.Module):
+    def __init__(self, part):
+        self.layer, self.part = nn.Linear(2, 2), part
+
+
+RELU = nn.ReLU()
+
+
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [
+        (nn.MLP([2, 3, 2], "sigmoid"), nn.MLP([2, 3, 2], "relu")),
+        (nn.MLP([2, 2], "relu", "softmax"), nn.MLP([2, 2])),
+        (nn.MLP([2, 2]), nn.MLP([2, 2], "relu", "softmax")),
+        (nn.Linear(2, 2), nn.Perceptron(2, 2)),
+        (nn.Perceptron(2, 2, "sign"), nn.Perceptron(2, 2)),
+        (nn.LayerNorm(2, eps=1e-3), nn.LayerNorm(2)),
+        (nn.Sequential(RELU, nn.Exp(), RELU), nn.Sequential(RELU, nn.Exp())),
+        (Holder(nn.LeakyReLU(0.2)), Holder(nn.LeakyReLU())),
+        (Holder(nn.Softmax(0)), Holder(nn.Softmax())),
+        (Holder(tm.Tensor.sigmoid), Holder(tm.Tensor.relu)),
+        (Holder(None), type("Other", (Holder,), {})(None)),
+    ],
+)
+def test_a_model_of_the_same_shapes_that_computes_something_else_is_refused(saved, given, path):
+    tm.save(saved, path)
+    before = given.state_dict()
+    with pytest.raises(ValueError, match=r"layers are not the model's.*check_layers=False"):
+        tm.load(path, given)
+    assert_equal(given.state_dict(), before)
+    assert_equal(tm.load(path, given, check_layers=False).state_dict(), saved.state_dict())
+
+
+def test_a_released_file_is_refused_by_other_layers_too():
+    file = Path(__file__).with_name("released") / "trainer_sgd.safetensors"
+    with pytest.raises(ValueError, match=r"should be ReLU\(\) but is Tanh"):
+        tm.load(file, nn.MLP([4, 5, 3]))
+    assert tm.load(file, nn.Sequential(*nn.MLP([4, 5, 3], "tanh"))).epochs_done == 2
+
+
+def test_dropout_is_the_instances_for_a_model_and_the_files_for_a_run(path):
+    trainer = new_trainer()
+    for source, p in ((trainer.model, 0.1), (trainer, 0.3)):
+        tm.save(source, path)
+        model = nn.MLP([4, 20, 3], norm="batch", dropout=0.1)
+        tm.load(path, model)
+        assert model[3].p == p
+
+
+def test_an_optimizer_or_schedule_that_is_passed_is_checked_and_gets_the_saved_settings(path):
+    saved = fit(new_trainer(partial(optim.Adam, eps=0.1), partial(optim.StepLR, step_size=2)), 1)
+    tm.save(saved, path)
+    other = new_trainer(optim.AdamW)
+    with pytest.raises(ValueError, match="is a Adam, but a AdamW"):
+        tm.load(path, other.model, optimizer=other.optimizer)
+    other = new_trainer(schedule=partial(optim.ExponentialLR, gamma=0.5))
+    other.model.eval()
+    with pytest.raises(ValueError, match="is a StepLR, but a ExponentialLR"):
+        tm.load(path, other.model, optimizer=other.optimizer, schedule=other.schedule)
+    assert (other.optimizer.eps, other.model.training) == (1e-8, False)
+    assert_same_run(fit(tm.load(path, other.model, optimizer=other.optimizer), 2), fit(saved, 2))
+
+
+def test_arrays_that_a_module_keeps_are_saved(path):
+    saved = Holder({"mean": X.mean(axis=0), "half": np.float16([1, 2]), "big": X.astype(">f8").T})
+    tm.save(saved, path)
+    loaded = tm.load(path, Holder(dict.fromkeys(saved.part, np.zeros(1))))
+    assert_equal(loaded.part, saved.part)
+    assert [a.dtype for a in loaded.part.values()] == [a.dtype for a in saved.part.values()]
+
+
+def test_a_header_too_long_to_open_is_not_written(path, monkeypatch):
+    model = nn.Linear(2, 2)
+    tm.save(model, path)
+    monkeypatch.setattr("tinygrad_mlp.io.file._MAX_HEADER_BYTES", 1000)
+    model.feature_names = ["a" * 1000, "b"]
+    with pytest.raises(ValueError, match="has room for"):
+        tm.save(model, path)
+    assert tm.load(path).feature_names is None
+
+
+def test_saving_copies_no_weights(path):
+    trainer = tm.Trainer(nn.MLP([1000, 1024, 2]))
+    tracemalloc.start()
+    try:
+        tm.save(trainer, path)
+        assert tracemalloc.get_traced_memory()[1] < 2**19
+    finally:
+        tracemalloc.stop()

@@ -155,6 +155,7 @@ def others():
 def main():
     warnings.simplefilter("ignore")
     tm.manual_seed(0)
+    own.learned = partial(tm.Tensor, requires_grad=True)
     things = {f"model_{name}": model for name, model in models()}
     things |= {f"trainer_{name}": trainer for name, trainer in trainers()}
     for name, thing in things.items():

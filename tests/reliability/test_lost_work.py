@@ -92,3 +92,18 @@ def test_a_write_that_stops_half_way_leaves_the_old_file(run_python, disk):
 def test_a_full_disk_leaves_the_old_file(run_python, small_disk):
     settings = "        path, largest_file = 'disk/run', -1"
     assert run_python(PRELUDE + settings + FAILED_WRITE) == "ENOSPC ['run']"
+
+
+def test_with_little_memory_a_save_works_and_a_load_raises_memory_error(run_python):
+    code = """
+        model = nn.Linear(2048, 4096, init="zeros")
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        for spare in (4, 48, 200):
+            resource.setrlimit(resource.RLIMIT_AS, (size + spare * 2**20, -1))
+            tm.save(model, "model")
+            try:
+                print(tm.load("model").n_out)
+            except MemoryError:
+                print("MemoryError")
+    """
+    assert run_python(PRELUDE + code).split() == ["MemoryError", "MemoryError", "4096"]

@@ -2,23 +2,26 @@
 
 import math
 import os
+import warnings
 
-import numpy as np
-
+from ..optim.patience import sign_of
 from ..training import Callback, Trainer
-from ..training.callbacks import sign_of
 from ..training.divergence import check_weights
+from .file import FilePath, reading
 from .saving import save
+from .values import decode
 
 
 class Checkpoint(Callback):
-    """Save the whole Trainer after each epoch, or only when `monitor` is the best in its history.
+    """Save the whole Trainer after each epoch, or only when `monitor` beats the file at `path`.
 
     `tm.load(path)` gives a Trainer whose next `fit` carries on. A write is atomic.
     """
 
+    saves_trainer = True
+
     def __init__(
-        self, path: str | os.PathLike[str], *, monitor: str | None = None, mode: str | None = None
+        self, path: FilePath, *, monitor: str | None = None, mode: str | None = None
     ) -> None:
         self.path, self.monitor = path, monitor
         self._sign = 1 if monitor is None else sign_of(monitor, mode)
@@ -26,11 +29,32 @@ class Checkpoint(Callback):
     def on_train_begin(self, trainer: Trainer) -> None:
         if not os.path.isdir(folder := os.path.dirname(os.path.abspath(self.path))):
             raise FileNotFoundError(f"the checkpoint's folder, {folder}, does not exist")
+        self._best = self._figure_in_file()
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
-        if self.monitor is not None:
-            *earlier, latest = self._sign * np.array(trainer.history[self.monitor])
-            if math.isnan(latest) or np.any(np.array(earlier) <= latest):
-                return
+        figure = 0.0 if self.monitor is None else logs[self.monitor]
+        if math.isnan(figure) or self._sign * figure >= self._sign * self._best:
+            return
         check_weights(trainer.model.parameters(), trainer.history.epoch[-1], trainer.steps_done)
         save(trainer, self.path)
+        if self.monitor is not None:
+            self._best = figure
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        figures = trainer.history.get(self.monitor or "")
+        if figures and not math.isnan(self._best) and self._best not in figures:
+            warnings.warn(
+                f"{self.path} was not written: it holds another run's model, whose {self.monitor} "
+                f"of {self._best:.4g} is better. To keep this run's best, give it another path",
+                stacklevel=2,
+            )
+
+    def _figure_in_file(self) -> float:
+        """NaN, which anything beats, unless `path` holds a sound Trainer with this figure."""
+        if self.monitor is None:
+            return math.nan
+        try:
+            with reading(self.path) as (description, arrays):
+                return float(decode(description["progress"]["logs"], arrays)[self.monitor])
+        except (FileNotFoundError, ValueError):
+            return math.nan

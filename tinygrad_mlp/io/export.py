@@ -10,7 +10,7 @@ from ..tensor import Tensor
 from ..training import Trainer
 from ..training.objective import Objective, Task
 from ..training.prediction import evaluate_forward, input_dtype
-from .file import FilePath, write_atomically
+from .file import FilePath, replacing
 from .tracing import Trace
 
 
@@ -51,4 +51,5 @@ def export_onnx(
     exported = to_onnx(traces, "probabilities" if probabilities else "output")
     if model.feature_names is not None:
         set_model_props(exported, {"feature_names": json.dumps(model.feature_names)})
-    write_atomically(path, exported.SerializeToString())
+    with replacing(path) as file:
+        file.write(exported.SerializeToString())

@@ -1,28 +1,40 @@
-"""The container: a safetensors file whose metadata holds a versioned JSON description."""
+"""The container: a safetensors file whose metadata holds a JSON description and a checksum.
+
+The safetensors library is not used. It aborts the process when memory runs out, as it writes and as
+it reads, and it writes only from packed copies of all the arrays.
+"""
 
 import json
+import math
+import operator
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from ..kernels.storage import Array
 
 FilePath = str | os.PathLike[str]
-Spec = tuple[str, tuple[int, ...]]  # the name of a dtype, and a shape
+Description = dict[str, Any]
 
-VERSION = 1
-_KEY = "tinygrad_mlp"
-_DTYPES = {"F32": "float32", "F64": "float64", "BOOL": "bool"} | {
-    f"{code}{bits}": f"{name}{bits}"
-    for code, name in (("I", "int"), ("U", "uint"))
-    for bits in (8, 16, 32, 64)
+VERSION = 2
+_DESCRIPTION, _CHECKSUM = "tinygrad_mlp", "tinygrad_mlp_crc32"
+_TRUNCATED = "it is truncated or damaged"
+_MAX_HEADER_BYTES = 100_000_000  # safetensors opens no file with a longer one
+_PIECE_BYTES = 2**16  # small enough to stay in the cache between the copy, the sum and the write
+CODES = {np.dtype(bool): "BOOL", np.dtype("f4"): "F32", np.dtype("f8"): "F64"} | {
+    np.dtype(f"{kind}{size}"): f"{kind.upper()}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
 }
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
+@contextmanager
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename: whatever happens, it holds the old content or the new."""
     target = Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():
@@ -32,7 +44,7 @@ def write_atomically(path: FilePath, content: bytes) -> None:
         with open(draft, "xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
@@ -43,70 +55,133 @@ def write_atomically(path: FilePath, content: bytes) -> None:
             draft.unlink()
 
 
-def write(path: FilePath, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-    from safetensors.numpy import save
-
+def write(path: FilePath, description: Description, arrays: Mapping[str, Array]) -> None:
     text = json.dumps({"version": VERSION, **description}, allow_nan=False, separators=(",", ":"))
-    # safetensors ignores strides, so any other layout would be written wrongly.
-    packed = {name: a if a.flags.c_contiguous else a.copy() for name, a in arrays.items()}
-    write_atomically(path, save(packed, {_KEY: text}))
+    header = _header(text, arrays)
+    with replacing(path) as file:
+        file.write(header)
+        checksum = checksum_of(text, arrays, file.write)
+        file.seek(header.index(b"00000000", 8))
+        file.write(checksum.encode())
 
 
-class Reader:
-    """An open file. Its description and the shapes of its tensors cost no allocation to read."""
+def checksum_of(
+    text: str, arrays: Mapping[str, Array], on_data: Callable[[bytes], Any] | None = None
+) -> str:
+    """`on_data` gets the very bytes that were summed, even if a thread is changing the arrays."""
+    checksum = zlib.crc32(text.encode())
+    for name, array in _in_stored_order(arrays):
+        checksum = zlib.crc32(f"{name} {CODES[array.dtype]} {list(array.shape)}".encode(), checksum)
+        for piece in _pieces(array):
+            checksum = zlib.crc32(piece, checksum)
+            if on_data is not None:
+                on_data(piece)
+    return f"{checksum:08x}"
 
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        text = (handle.metadata() or {}).get(_KEY)
-        if text is None:
-            raise ValueError("it is a safetensors file, but tm.save did not write it")
-        self.description = json.loads(text)
-        version = self.description["version"]
-        if type(version) is int and version > VERSION:
-            raise ValueError(
-                f"its format is version {version}, and this release reads up to version "
-                f"{VERSION}: upgrade tinygrad_mlp"
-            )
-        if type(version) is not int or version < 1:
-            raise ValueError(f"there is no format version {version!r}")
-        self._specs: dict[str, Spec] = {}
-        for name in handle.keys():  # noqa: SIM118 (the handle is not a dict)
-            stored = handle.get_slice(name)
-            if stored.get_dtype() not in _DTYPES:
-                raise ValueError(f"{name!r} has the unsupported dtype {stored.get_dtype()}")
-            self._specs[name] = _DTYPES[stored.get_dtype()], tuple(stored.get_shape())
 
-    def specs(self, part: str) -> dict[str, Spec]:
-        """The tensors whose names begin with `part` and a dot, by the rest of the name."""
-        prefix = f"{part}."
-        return {k.removeprefix(prefix): v for k, v in self._specs.items() if k.startswith(prefix)}
+def _header(text: str, arrays: Mapping[str, Array]) -> bytes:
+    """With zeros for the checksum, which is known only once the data has been written."""
+    header: dict[str, Any] = {"__metadata__": {_CHECKSUM: "00000000", _DESCRIPTION: text}}
+    end = 0
+    for name, array in _in_stored_order(arrays):
+        offsets = end, (end := end + array.nbytes)
+        header[name] = {"dtype": CODES[array.dtype], "shape": array.shape, "data_offsets": offsets}
+    encoded = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    if len(encoded) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"cannot save: the names and settings take {len(encoded):,} bytes, and a safetensors "
+            f"file has room for {_MAX_HEADER_BYTES:,}. Keep long lists of numbers in arrays"
+        )
+    return len(encoded).to_bytes(8, "little") + encoded
 
-    def arrays(self, part: str) -> dict[str, Array]:
-        return {name: self._handle.get_tensor(f"{part}.{name}") for name in self.specs(part)}
+
+def _in_stored_order(arrays: Mapping[str, Array]) -> list[tuple[str, Array]]:
+    """The widest dtypes come first, so that every array is aligned."""
+    return sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0]))
+
+
+def _pieces(array: Array) -> Iterator[bytes]:
+    """The elements in C order, a few at a time."""
+    if array.nbytes <= _PIECE_BYTES:
+        yield np.ascontiguousarray(array).tobytes()
+    elif len(array) == 1:
+        yield from _pieces(array[0])
+    else:
+        middle = len(array) // 2
+        yield from _pieces(array[:middle])
+        yield from _pieces(array[middle:])
 
 
 @contextmanager
-def reading(path: FilePath) -> Iterator[Reader]:
-    """Open a file. Whatever is wrong with its content comes out as a ValueError that names it."""
-    from safetensors import SafetensorError, safe_open
-
-    with open(path, "rb") as file:
-        start = file.read(9)
+def reading(path: FilePath) -> Iterator[tuple[Description, dict[str, Array]]]:
+    """A file's content. Whatever the block finds wrong with it comes out as a ValueError."""
+    damage = LookupError, TypeError, AttributeError, OverflowError, RecursionError
     try:
-        with safe_open(os.fspath(path), "numpy") as handle:
-            yield Reader(handle)
-    except SafetensorError as error:
-        foreign = start[8:] not in (b"", b"{")  # the header follows its 8-byte length
-        cause = "it is not a safetensors file" if foreign else "it is truncated or damaged"
-        raise ValueError(f"cannot load {path}: {cause} ({error})") from None
-    except (
-        json.JSONDecodeError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+        yield _read(path)
+    except (json.JSONDecodeError, *damage) as error:
         raise ValueError(f"cannot load {path}: its description is damaged ({error!r})") from error
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _read(path: FilePath) -> tuple[Description, dict[str, Array]]:
+    with open(path, "rb") as file:
+        header, data_bytes = _read_header(file)
+        metadata = header.pop("__metadata__", None) or {}
+        if _DESCRIPTION not in metadata:
+            raise ValueError("it is a safetensors file, but tm.save did not write it")
+        description = json.loads(metadata[_DESCRIPTION])
+        _check_version(description["version"])
+        arrays = _read_arrays(file, header, data_bytes)
+    has_checksum = description["version"] > 1 or _CHECKSUM in metadata
+    if has_checksum and metadata.get(_CHECKSUM) != checksum_of(metadata[_DESCRIPTION], arrays):
+        raise ValueError("it is damaged: its content does not match its checksum")
+    return description, arrays
+
+
+def _read_header(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    """The header, which follows its 8-byte length, and the number of bytes after it."""
+    start = file.read(9)
+    if start[8:] not in (b"", b"{"):
+        raise ValueError("it is not a safetensors file")
+    length = int.from_bytes(start[:8], "little")
+    data_bytes = os.fstat(file.fileno()).st_size - 8 - length
+    if data_bytes < 0 or not 0 < length <= _MAX_HEADER_BYTES:
+        raise ValueError(_TRUNCATED)
+    try:
+        return json.loads((start[8:] + file.read(length - 1)).decode()), data_bytes
+    except ValueError:
+        raise ValueError(_TRUNCATED) from None
+
+
+def _read_arrays(file: BinaryIO, header: dict[str, Any], data_bytes: int) -> dict[str, Array]:
+    arrays, end = {}, 0
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        if entry["dtype"] not in _DTYPES:
+            raise ValueError(f"{name!r} has the unsupported dtype {entry['dtype']}")
+        dtype, shape = _DTYPES[entry["dtype"]], [operator.index(n) for n in entry["shape"]]
+        offsets = [end, (end := end + math.prod(shape) * dtype.itemsize)]
+        if entry["data_offsets"] != offsets or end > data_bytes:
+            raise ValueError(_TRUNCATED)
+        arrays[name] = np.empty(shape, dtype)
+        file.readinto(arrays[name].reshape(-1))  # type: ignore[attr-defined]
+    if end != data_bytes:
+        raise ValueError(_TRUNCATED)
+    return arrays
+
+
+def _check_version(version: Any) -> None:
+    if type(version) is not int or version < 1:
+        raise ValueError(f"there is no format version {version!r}")
+    if version > VERSION:
+        raise ValueError(
+            f"its format is version {version}, and this release reads up to version {VERSION}: "
+            "upgrade tinygrad_mlp"
+        )
+
+
+def part_of(arrays: Mapping[str, Array], role: str) -> dict[str, Array]:
+    """The arrays whose names begin with `role` and a dot, by the rest of the name."""
+    prefix = f"{role}."
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

@@ -1,74 +1,112 @@
 """`tm.load`."""
 
 import inspect
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from ..arguments import check_choice
+from ..kernels.storage import Array
 from ..nn import Module
-from ..state import Stateful, check_shapes
+from ..nn.members import set_arrays
+from ..state import Stateful
 from ..training import Trainer
-from . import optimizers
-from .file import FilePath, Reader, reading
-from .models import build_model, read_flags, specs_of
+from . import models, optimizers
+from .file import Description, FilePath, part_of, reading
+from .migrations.files import upgrade_file, upgrade_state
 from .values import NeedsCode, decode
 
 
-def load(path: FilePath, model: Module | None = None, **own: Any) -> Any:
+def load(
+    path: FilePath, model: Module | None = None, *, check_layers: bool = True, **own: Any
+) -> Any:
     """The model or the Trainer that `tm.save` wrote. No code from the file is ever run.
 
     So what is your own code must be passed: `model`, a new instance of your Module, and any
     argument of the Trainer, such as `loss`, `metrics`, `optimizer` or `schedule`. Models,
     optimizers and schedules that are passed get the saved state, unless the file is refused.
+    With `check_layers=False`, `model` may have other classes and settings than were saved.
     """
     if model is not None and not isinstance(model, Module):
         raise TypeError(f"model must be an instance of an nn.Module, not {model!r}")
     inspect.signature(Trainer).bind_partial(model, **own)
-    with reading(path) as file:
-        kind = check_choice("its kind", file.description["kind"], ("model", "trainer"))
+    with reading(path) as (description, arrays), ExitStack() as undo:
+        upgrade_file(description, arrays, model)
+        kind = check_choice("its kind", description["kind"], ("model", "trainer"))
         if kind == "model" and own:
             raise ValueError(f"it holds a model and no Trainer, so {', '.join(own)} has no use")
-        if model is None:
-            model = build_model(file.description["model"], file.specs("model"))
-        _check_fit(file, "model", model)
-        flags = read_flags(file.description["model"], model)
-        parts: dict[str, Stateful] = {"model": model}
-        result = model if kind == "model" else _trainer(file, model, own, parts)
-        states = {name: file.arrays(name) for name in parts}
+        model = _model(description["model"], part_of(arrays, "model"), model, check_layers)
+        resumes = kind == "trainer" and check_layers
+        _assign(models.attribute_changes(description["model"], model, resumes), undo)
 
-    for name, part in parts.items():
-        part.load_state_dict(states[name])
-    for flag in flags:
-        setattr(*flag)
+        result: Module | Trainer = model
+        parts: dict[str, Stateful] = {"model": model}
+        if kind == "trainer":
+            parts |= _optimizer_and_schedule(description, model, own, undo)
+            result = _trainer(description, arrays, own | parts)
+        states = {role: upgrade_state(description, arrays, role, parts[role]) for role in parts}
+        for role, part in parts.items():
+            models.check_tensors(part, states[role], f"the stored tensors do not fit the {role}")
+        set_arrays(model, decode(description["model"]["arrays"], arrays))
+        undo.pop_all()
+
+    for role, part in parts.items():
+        part.load_state_dict(states[role])
     return result
 
 
-def _check_fit(file: Reader, name: str, part: Stateful) -> None:
-    complaint = f"the stored tensors do not fit the {name}, a {type(part).__name__}"
-    check_shapes(specs_of(part), file.specs(name), complaint)
+def _assign(changes: Iterable[tuple[Any, ...]], undo: ExitStack) -> None:
+    for holder, name, value in changes:
+        before = getattr(holder, name)
+        try:
+            setattr(holder, name, value)
+        except AttributeError:  # it is fixed once the holder is built
+            kind = type(holder).__name__
+            raise ValueError(f"its {kind} has {name}={value!r}, not {before!r}") from None
+        undo.callback(setattr, holder, name, before)
 
 
-def _trainer(file: Reader, model: Module, own: dict[str, Any], parts: dict[str, Any]) -> Trainer:
-    """Build the Trainer, and add its optimizer and schedule to `parts`, which get state later."""
-    description, arrays = file.description, file.arrays("trainer")
+def _model(
+    description: Description, stored: Mapping[str, Array], given: Module | None, check_layers: bool
+) -> Module:
+    if given is None:
+        return models.build_model(description, stored)
+    complaint = f"the stored tensors do not fit the model, a {type(given).__name__}"
+    models.check_tensors(given, stored, complaint)
+    if check_layers:
+        try:
+            models.check_same_layers(description, given)
+        except ValueError as error:
+            raise ValueError(f"{error}. If that is meant, pass check_layers=False") from None
+    return given
+
+
+def _optimizer_and_schedule(
+    description: Description, model: Module, own: dict[str, Any], undo: ExitStack
+) -> dict[str, Stateful]:
     paths = description["optimizer"]["parameters"]
-    if (optimizer := own.get("optimizer")) is None:
-        tensors = dict(model.named_tensors())
-        parameters = [tensors[path] for path in paths]
-        optimizer = optimizers.build("optimizer", description["optimizer"], parameters)
-    elif (
-        not isinstance(optimizer, Stateful) or optimizers.parameter_paths(optimizer, model) != paths
-    ):
-        raise ValueError(f"the optimizer that is passed must hold the model's parameters {paths}")
-    parts["optimizer"] = optimizer
-    _check_fit(file, "optimizer", optimizer)
+    if (given := own.get("optimizer")) is not None:
+        if not isinstance(given, Stateful) or optimizers.parameter_paths(given, model) != paths:
+            raise ValueError(f"the optimizer that is passed must hold the parameters {paths}")
+        undo.callback(given.load_state_dict, given.state_dict())  # a new schedule may set its rate
+    tensors = dict(model.named_tensors())
+    parts: dict[str, Stateful] = {}
+    subject: Any = [tensors[path] for path in paths]
+    for role in ("optimizer", "schedule"):
+        if description[role] is None:
+            continue
+        if (part := own.get(role)) is None:
+            part = optimizers.build(role, description[role], subject)
+        else:
+            _assign(optimizers.setting_changes(role, description[role], part), undo)
+        parts[role] = subject = part
+    return parts
 
-    schedule = own.get("schedule")
-    if description["schedule"] is not None:
-        schedule = schedule or optimizers.build("schedule", description["schedule"], optimizer)
-        parts["schedule"] = schedule
-        _check_fit(file, "schedule", schedule)
 
-    settings: dict[str, Any] = own | {"optimizer": optimizer, "schedule": schedule}
+def _trainer(
+    description: Description, arrays: Mapping[str, Array], given: dict[str, Any]
+) -> Trainer:
+    settings = dict(given)
     for name, value in description["settings"].items():
         try:
             if name not in settings:
@@ -78,6 +116,6 @@ def _trainer(file: Reader, model: Module, own: dict[str, Any], parts: dict[str, 
                 f"its Trainer used your function {function} in {name}, and a file holds no code. "
                 f"Pass it again: tm.load(path, {name}=...)"
             ) from None
-    trainer = Trainer(model, **settings)
+    trainer = Trainer(**settings)
     trainer.restore(decode(description["progress"], arrays))
     return trainer

@@ -1,140 +1,154 @@
-"""A model as a description, and back. Only the classes listed here are ever built from a file."""
+"""A model as a description, and back. Only the library's own layers are ever built from a file."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 from .. import nn
 from ..arguments import check_choice
-from ..nn.activations import ACTIVATIONS
-from ..state import Stateful, check_shapes
+from ..kernels.storage import Array
+from ..nn.members import named_arrays
+from ..state import arguments_of, check_shapes, unfilled
 from ..tensor import Tensor
-from .file import Spec
-
-Node = dict[str, Any]
+from .file import Description
+from .values import decode, encode
 
 _CONTAINERS = {"Sequential": nn.Sequential, "MLP": nn.MLP}
-_LAYERS: dict[str, type[nn.Module]] = {
-    layer.__name__: layer
-    for layer in (
-        *(nn.Linear, nn.Perceptron, nn.Flatten, nn.Dropout, nn.BatchNorm, nn.LayerNorm),
-        *ACTIVATIONS.values(),
-    )
-}
-# The file supplies these values, so loading should not spend the user's random numbers on them.
-_NO_DRAW: dict[str, dict[str, Any]] = {"Linear": {"init": "zeros"}, "Dropout": {"seed": 0}}
+# These affect only training, so a model may be fine-tuned with other values than it was saved with.
+_TRAINING_SETTINGS = ("p", "momentum")
+# A layer that is only a little too large is built, so that the error can list its differences.
+_SPARE_BYTES = 2**12
 
 
-def specs_of(holder: Stateful) -> dict[str, Spec]:
-    return {name: (tensor.dtype.name, tensor.shape) for name, tensor in holder.named_tensors()}
-
-
-def describe_model(model: nn.Module) -> Node:
-    """Its "layers" are None unless they are all built in, and account for all its Tensors."""
-    paths = {id(x): path for path, x in (*model.named_modules(), *model.named_tensors())}
-    try:
-        layers: Node | None = _describe(model, paths, set())
-        _check_layers(layers, specs_of(model))
-    except (KeyError, ValueError):
-        layers = None
+def describe_model(model: nn.Module, arrays: dict[str, Array]) -> Description:
+    """All but the values of its Tensors. Other arrays that it holds go to `arrays`."""
     return {
-        "class": type(model).__name__,
-        "layers": layers,
+        "modules": _describe_modules(model),
         "trainable": [path for path, tensor in model.named_tensors() if tensor.requires_grad],
-        "eval": [path for path, module in model.named_modules() if not module._training],
-        "feature_names": model.feature_names,
+        "eval": [path for path, module in model.named_modules() if not module.train_mode],
+        "feature_names": _checked_names(model.feature_names),
+        "arrays": encode(named_arrays(model), "arrays", arrays),
     }
 
 
-def build_model(description: Node, stored: dict[str, Spec]) -> nn.Module:
-    """The described model, with blank weights. Nothing is allocated unless `stored` agrees."""
-    if description["layers"] is None:
+def _describe_modules(model: nn.Module) -> dict[str, Description]:
+    modules = model.named_modules()
+    paths = {id(member): path for path, member in (*modules, *model.named_tensors())}
+    return {path: _describe(module, paths) for path, module in modules}
+
+
+def _describe(module: nn.Module, paths: dict[int, str]) -> Description:
+    name, attributes = type(module).__name__, vars(module)
+    entry: Description = {"class": name}
+    if isinstance(module, nn.Sequential):
+        entry["layers"] = [paths[id(layer)] for layer in module]
+    if type(module) is not (nn.LAYERS | _CONTAINERS).get(name) or "forward" in attributes:
+        ops = {key: value.__name__ for key, value in attributes.items() if _is_op(value)}
+        return entry | {"own": True, "settings": ops}
+    if name not in _CONTAINERS:
+        entry["settings"] = encode(arguments_of(module), "settings", {})
+        entry["tensors"] = {
+            key: paths.get(id(value))
+            for key, value in attributes.items()
+            if isinstance(value, Tensor)
+        }
+    return entry
+
+
+def _is_op(value: Any) -> bool:
+    """Whether this is a function of the library's, such as `Tensor.relu` kept as an activation."""
+    return isinstance(value, FunctionType) and str(value.__module__).startswith("tinygrad_mlp")
+
+
+def _checked_names(names: Any) -> list[str] | None:
+    if names is not None and (isinstance(names, str) or not all(isinstance(n, str) for n in names)):
+        raise ValueError("the model's feature names are not a list of strings")
+    return None if names is None else list(names)
+
+
+def build_model(description: Description, stored: Mapping[str, Array]) -> nn.Module:
+    """The described model, with blank weights. A layer far larger than its data is refused."""
+    entries = description["modules"]
+    tensors: dict[str, Tensor] = {}  # by path, so that shared ones are shared again
+    try:
+        modules = {path: _build(entry, stored, tensors) for path, entry in entries.items()}
+        for path, entry in entries.items():
+            if "layers" in entry:
+                nn.Sequential.__init__(modules[path], *(modules[at] for at in entry["layers"]))
+        check_tensors(modules[""], stored, "its description disagrees with the stored tensors")
+        check_same_layers(description, modules[""])
+    except ValueError as error:
         raise ValueError(
-            f"its model, a {description['class']}, is not made of built-in layers alone, and a "
-            "file holds no code. Build the model, and pass it: tm.load(path, model)"
-        )
-    _check_layers(description["layers"], stored)
-    return _build(description["layers"], {}, {})
+            f"its model cannot be rebuilt from built-in layers ({error}), and a file holds no "
+            "code. Build the model, and pass it: tm.load(path, model)"
+        ) from None
+    return modules[""]
 
 
-def read_flags(description: Node, model: nn.Module) -> list[tuple[object, str, Any]]:
-    """The modes, freezing and column names to give `model`, as arguments for `setattr`."""
+def _build(entry: Description, stored: Mapping[str, Array], tensors: dict[str, Tensor]) -> Any:
+    if entry.get("own"):
+        raise ValueError(f"it has a {entry['class']} of your own")
+    name = check_choice("a layer's class", entry["class"], nn.LAYERS | _CONTAINERS)
+    if name in _CONTAINERS:
+        return object.__new__(_CONTAINERS[name])  # an MLP is saved as the layers that it made
+    paths = list(entry["tensors"].values())
+    try:
+        with unfilled(_SPARE_BYTES + sum(stored[path].nbytes for path in paths if path in stored)):
+            layer = nn.LAYERS[name](**decode(entry["settings"], {}))
+    except ValueError as error:
+        raise ValueError(f"{error}, in the {name} that holds {paths}") from None
+    made = {key: value for key, value in vars(layer).items() if isinstance(value, Tensor)}
+    if made.keys() != entry["tensors"].keys():
+        raise ValueError(f"a {name} has the tensors {list(made)}, not {list(entry['tensors'])}")
+    for key, path in entry["tensors"].items():
+        setattr(layer, key, tensors.setdefault(path, made[key]))
+    return layer
+
+
+def check_tensors(holder: Any, stored: Mapping[str, Array], complaint: str) -> None:
+    """The names, dtypes and shapes must be those of a model's, optimizer's or schedule's own."""
+    check_shapes(
+        {name: (tensor.dtype.name, tensor.shape) for name, tensor in holder.named_tensors()},
+        {name: (array.dtype.name, array.shape) for name, array in stored.items()},
+        complaint,
+    )
+
+
+def check_same_layers(description: Description, model: nn.Module) -> None:
+    """Equal shapes do not make an equal model: it may have other activations, for one."""
+    saved = _outlines(description["modules"])
+    check_shapes(_outlines(_describe_modules(model)), saved, "its layers are not the model's")
+
+
+def _outlines(entries: dict[str, Description]) -> dict[str, str]:
+    """What decides each Module's outputs, as text, such as "ELU(alpha=1.0)"."""
+    outlines = {}
+    for path, entry in entries.items():
+        settings = sorted(entry.get("settings", {}).items())
+        parts = [f"{key}={value}" for key, value in settings if key not in _TRAINING_SETTINGS]
+        name = "Sequential" if entry["class"] == "MLP" and "layers" in entry else entry["class"]
+        outlines[path or "the model"] = f"{name}({', '.join(entry.get('layers', []) + parts)})"
+    return outlines
+
+
+def attribute_changes(
+    description: Description, model: nn.Module, resumes: bool
+) -> list[tuple[object, str, Any]]:
+    """The modes, freezing and column names to give `model`, as arguments for `setattr`.
+
+    A run that `resumes` also gets the dropout that it had reached, and the like.
+    """
     tensors, modules = dict(model.named_tensors()), dict(model.named_modules())
     trainable, in_eval = set(description["trainable"]), set(description["eval"])
-    if any(tensors[path].dtype.kind != "f" for path in trainable):
-        raise ValueError("its description has a tensor of integers as trainable")
-    names = description["feature_names"]
-    if names is not None and (type(names) is not list or any(type(n) is not str for n in names)):
-        raise ValueError("its feature names are not a list of strings")
     return [
         *((tensor, "requires_grad", path in trainable) for path, tensor in tensors.items()),
-        *((module, "_training", path not in in_eval) for path, module in modules.items()),
-        (model, "feature_names", names),
+        *((module, "train_mode", path not in in_eval) for path, module in modules.items()),
+        (model, "feature_names", _checked_names(description["feature_names"])),
+        *(
+            (modules[path], key, value)
+            for path, entry in description["modules"].items()
+            if resumes and "tensors" in entry and hasattr(modules.get(path), "forward")
+            for key, value in entry["settings"].items()
+            if key in _TRAINING_SETTINGS
+        ),
     ]
-
-
-def _describe(module: nn.Module, paths: dict[int, str], seen: set[int]) -> Node:
-    path, name = paths[id(module)], type(module).__name__
-    if id(module) in seen:
-        return {"same_as": path}
-    seen.add(id(module))
-    if type(module) is not (_CONTAINERS | _LAYERS)[name] or "forward" in vars(module):
-        raise KeyError(name)
-    if isinstance(module, nn.Sequential):
-        return {"path": path, "class": name, "layers": [_describe(m, paths, seen) for m in module]}
-    settings = {k: str(v) if k == "dtype" else v for k, v in module._settings().items()}
-    tensors = {k: paths[id(v)] for k, v in vars(module).items() if isinstance(v, Tensor)}
-    return {"path": path, "class": name, "settings": settings, "tensors": tensors}
-
-
-def _check_layers(layers: Any, stored: dict[str, Spec]) -> None:
-    complaint = "its description disagrees with the stored tensors"
-    described: dict[str, Spec] = {}
-    for path, spec in _described_tensors(layers):
-        if described.setdefault(path, spec) != spec:
-            raise ValueError(f"{complaint}: {path!r} is both {described[path]} and {spec}")
-    check_shapes(described, stored, complaint)
-
-
-def _described_tensors(node: Node) -> Iterator[tuple[str, Spec]]:
-    """The path and spec of each Tensor that building `node` would allocate."""
-    if "same_as" in node:
-        return
-    name = check_choice("a layer's class", node["class"], _CONTAINERS | _LAYERS)
-    if name in _CONTAINERS:
-        for layer in node["layers"]:
-            yield from _described_tensors(layer)
-        return
-    specs = _layer_specs(name, node["settings"])
-    if set(node["tensors"]) != set(specs):
-        raise ValueError(f"a {name} has the tensors {list(specs)}, not {list(node['tensors'])}")
-    for attribute, spec in specs.items():
-        yield node["tensors"][attribute], spec
-
-
-def _layer_specs(name: str, settings: Node) -> dict[str, Spec]:
-    if name in ("Linear", "Perceptron"):
-        dtype, n_in, n_out = settings["dtype"], settings["n_in"], settings["n_out"]
-        bias = {"bias": (dtype, (n_out,))} if settings.get("bias", True) else {}
-        return {"weight": (dtype, (n_in, n_out)), **bias}
-    if name in ("LayerNorm", "BatchNorm"):
-        statistics = ["running_mean", "running_var"] if name == "BatchNorm" else []
-        spec = settings["dtype"], (settings["n_features"],)
-        return dict.fromkeys(["weight", "bias", *statistics], spec)
-    return {"random_state": ("float64", (2,))} if name == "Dropout" else {}
-
-
-def _build(node: Node, modules: dict[str, nn.Module], tensors: dict[str, Tensor]) -> nn.Module:
-    """`modules` and `tensors` hold what has been built so far, by path, for sharing."""
-    if "same_as" in node:
-        return modules[node["same_as"]]
-    name = node["class"]
-    module: Any
-    if name in _CONTAINERS:
-        module = object.__new__(_CONTAINERS[name])  # an MLP is saved as the layers that it made
-        nn.Sequential.__init__(module, *(_build(n, modules, tensors) for n in node["layers"]))
-    else:
-        module = _LAYERS[name](**node["settings"], **_NO_DRAW.get(name, {}))
-        for attribute, path in node["tensors"].items():
-            setattr(module, attribute, tensors.setdefault(path, getattr(module, attribute)))
-    modules[node["path"]] = module
-    return module

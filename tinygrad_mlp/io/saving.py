@@ -1,39 +1,46 @@
 """`tm.save`."""
 
-from typing import Any
-
 from ..kernels.storage import Array
 from ..nn import Module
+from ..state import Stateful
+from ..training import Trainer
 from . import file, optimizers
 from .models import describe_model
 from .values import encode
 
 
-def save(source: Any, path: file.FilePath) -> None:
+def save(source: Module | Trainer, path: file.FilePath) -> None:
     """Write a model, or a Trainer with all that it needs to resume, as a safetensors file.
 
     If the write fails or is killed, a file that was already at `path` stays whole.
     """
-    is_model = isinstance(source, Module)
-    if not is_model and not hasattr(source, "progress"):
+    if not isinstance(source, Module | Trainer):
         raise TypeError(
             f"save(source, path) takes an nn.Module or a Trainer, not a {type(source).__name__}"
         )
-    model = source if is_model else source.model
-    description: dict[str, Any] = {"kind": "model", "model": describe_model(model)}
-    states: dict[str, dict[str, Array]] = {"model": model.state_dict()}
-    if not is_model:
-        optimizer, schedule = source.optimizer, source.schedule
-        states |= {"optimizer": optimizer.state_dict(), "trainer": {}}
-        if schedule is not None:
-            states["schedule"] = schedule.state_dict()
-        description |= {
-            "kind": "trainer",
-            "optimizer": optimizers.describe("optimizer", optimizer)
-            | {"parameters": optimizers.parameter_paths(optimizer, model)},
-            "schedule": None if schedule is None else optimizers.describe("schedule", schedule),
-            "settings": encode(source.settings(), states["trainer"]),
-            "progress": encode(source.progress(), states["trainer"]),
-        }
-    arrays = {f"{part}.{name}": a for part, state in states.items() for name, a in state.items()}
+    model = source if isinstance(source, Module) else source.model
+    arrays: dict[str, Array] = {}
+    description = {"kind": "model", "model": describe_model(model, arrays)}
+    parts: dict[str, Stateful] = {"model": model}
+    if isinstance(source, Trainer):
+        description |= _describe_run(source, arrays)
+        parts["optimizer"] = source.optimizer
+        if source.schedule is not None:
+            parts["schedule"] = source.schedule
+    for role, part in parts.items():
+        arrays |= {f"{role}.{name}": tensor.raw for name, tensor in part.named_tensors()}
     file.write(path, description, arrays)
+
+
+def _describe_run(trainer: Trainer, arrays: dict[str, Array]) -> file.Description:
+    progress, optimizer, schedule = trainer.progress(), trainer.optimizer, trainer.schedule
+    if schedule is not None and schedule.optimizer is not optimizer:
+        raise ValueError("cannot save: the schedule is not one of the Trainer's own optimizer")
+    return {
+        "kind": "trainer",
+        "optimizer": optimizers.describe("optimizer", optimizer)
+        | {"parameters": optimizers.parameter_paths(optimizer, trainer.model)},
+        "schedule": None if schedule is None else optimizers.describe("schedule", schedule),
+        "settings": encode(trainer.settings(), "settings", arrays),
+        "progress": encode(progress, "progress", arrays),
+    }

@@ -1,0 +1,65 @@
+"""Turns what a safetensors file of version 1 holds into what one of today's would."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...kernels.storage import Array
+from ...nn import Module
+from ...state import Stateful
+from ...tensor import Tensor
+from ..file import Description, part_of
+from ..models import describe_model
+
+
+def upgrade_file(description: Description, arrays: dict[str, Array], model: Module | None) -> None:
+    """In place. Where the file says nothing, the `model` that the user passed is taken as it is."""
+    if description["version"] > 1:
+        return
+    arrays |= part_of(arrays, "trainer")  # "$array" gave the name without this prefix
+    for role in ("optimizer", "schedule"):
+        if description.get(role) and description[role]["settings"] is None:
+            description[role] |= {"own": True, "settings": {}}
+    saved = description["model"]
+    saved["arrays"] = {}
+    if saved["layers"] is not None:
+        saved["modules"] = dict(_entries(saved["layers"]))
+    elif model is None:
+        saved["modules"] = {"": {"class": saved["class"], "own": True}}
+    else:
+        saved["modules"] = describe_model(model, {})["modules"]
+        were_saved = _ids_in_plain_containers(model, set())
+        for path, tensor in model.named_tensors():
+            if id(tensor) not in were_saved:
+                arrays[f"model.{path}"] = tensor.numpy()
+                saved["trainable"] += [path] * tensor.requires_grad
+
+
+def upgrade_state(
+    description: Description, arrays: Mapping[str, Array], role: str, part: Stateful
+) -> Mapping[str, Array]:
+    """The stored state of the model, the optimizer or the schedule."""
+    state = part_of(arrays, role)
+    return state if description["version"] > 1 else part.upgraded(state)
+
+
+def _entries(node: dict[str, Any]) -> Iterator[tuple[str, Description]]:
+    """Version 1 nested its layers."""
+    if "same_as" in node:
+        return
+    entry = {key: value for key, value in node.items() if key != "path"}
+    if "layers" in node:
+        entry["layers"] = [layer.get("path", layer.get("same_as")) for layer in node["layers"]]
+    yield node["path"], entry
+    for layer in node.get("layers", ()):
+        yield from _entries(layer)
+
+
+def _ids_in_plain_containers(value: Any, found: set[int]) -> set[int]:
+    """Version 1 looked for Tensors only in Modules, dicts, lists and tuples."""
+    if id(value) not in found and isinstance(value, Module | Tensor | dict | list | tuple):
+        found.add(id(value))
+        members = vars(value) if isinstance(value, Module) else value
+        if not isinstance(members, Tensor):
+            for member in members.values() if isinstance(members, dict) else members:
+                _ids_in_plain_containers(member, found)
+    return found
