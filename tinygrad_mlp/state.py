@@ -7,7 +7,7 @@ built, and is never replaced.
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -15,12 +15,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .arguments import check_number
 from .kernels import door
 from .kernels.storage import Array, padded_zeros
 from .pickling import Picklable
-from .tensor import Tensor, no_grad, wrap
+from .tensor import Tensor, check_range, no_grad, wrap
 
 S = TypeVar("S", bound="Stateful")
+
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 # Inside `unfilled`, how many more bytes may be allocated.
 _allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
@@ -53,7 +56,7 @@ def buffer(
 
     It starts as `fill`, or as `fill(shape)`, or as zeros.
     """
-    if (allowance := _allowance.get()) is not None and shape:
+    if (allowance := _allowance.get()) is not None and math.prod(shape) > 1:
         allowance -= math.prod(shape) * np.dtype(dtype).itemsize
         if allowance < 0:
             raise ValueError(f"its description disagrees with the stored tensors: none is {shape}")
@@ -100,6 +103,44 @@ class _Setting:
 def checked(check: Callable[..., Any], *limits: Any, fixed: bool = False) -> Any:
     """Declare an attribute whose every new value goes through `check(name, value, *limits)`."""
     return _Setting(check, limits, fixed)
+
+
+class Dial(Picklable):
+    """A setting that steps read from a Tensor, so that it can change with no new compilation.
+
+    It has a value for each of several groups. `value` is the first that is not zero, and setting it
+    scales them all. `tensors[group][dtype]` spares a step the product and the cast.
+    """
+
+    def __init__(self, name: str, values: Sequence[float], below: float = math.inf) -> None:
+        self.name, self.below = name, below
+        self.was_always_zero = True  # until then, a step may leave its term out
+        self.value, self.shares = buffer((), np.float64), buffer((len(values),), np.float64)
+        self.tensors = [{dtype: buffer((), dtype) for dtype in _FLOATS} for _ in values]
+        self.set_each(values)
+
+    def set(self, value: float | Tensor) -> None:
+        if isinstance(value, Tensor):
+            rule = f"{self.name} must be a number in [0, {self.below}), not {{value}}"
+            check_range(value, 0, math.nextafter(self.below, 0), rule)
+        else:
+            value = check_number(self.name, value, 0, self.below)
+        self.was_always_zero &= not isinstance(value, Tensor) and value == 0
+        with no_grad():
+            self.value[...] = value
+            for group, tensors in enumerate(self.tensors):
+                own = self.value * self.shares[group] if len(self.tensors) > 1 else self.value
+                for tensor in tensors.values():
+                    tensor[...] = own
+
+    def set_each(self, values: Sequence[float]) -> None:
+        values = [check_number(self.name, value, 0, self.below) for value in values]
+        leading = next(filter(None, values), 0.0)
+        self.shares[...] = [value / leading if leading else 1.0 for value in values]
+        self.set(leading)
+
+    def values(self) -> list[float]:
+        return [float(tensors[_FLOATS[1]].item()) for tensors in self.tensors]
 
 
 def is_used_by(classes: Iterable[type], name: str) -> bool:

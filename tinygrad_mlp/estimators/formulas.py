@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import nn, optim
-from ..optim.optimizer import Scalars, State
+from ..optim.optimizer import State
 from ..state import buffer
 from ..tensor import Tensor, where
 from .network import Body
@@ -84,5 +84,5 @@ class Adam(optim.Adam):
         super().__init__(params, lr, betas, eps)
         self.epsilon = buffer((), self.parameters[0].dtype, eps)
 
-    def begin_step(self) -> Scalars:
-        return self.cast(self.corrected_scalars()[0], self.epsilon)
+    def corrections(self, state: State) -> tuple[Tensor, Tensor]:
+        return super().corrections(state)[0], self.epsilon

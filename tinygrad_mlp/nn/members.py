@@ -1,7 +1,7 @@
 """The search for what a Module holds: layers, Tensors and arrays, in whatever keeps them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ..tensor import Tensor
 
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64}
+_DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -24,6 +25,7 @@ class Member(NamedTuple):
     value: Any
     holder: Any
     key: Any
+    is_own: bool = True  # as opposed to held by a function, or by an object of a data library
 
 
 def search(model: Any, layer: type, descend: bool = True) -> Iterator[Member]:
@@ -48,11 +50,18 @@ def search(model: Any, layer: type, descend: bool = True) -> Iterator[Member]:
             parts = value._members()  # type: ignore[attr-defined]
         else:
             continue
+        is_own = member.is_own and not _is_code_or_data(value)
         for key, part in reversed([pair for pair in parts if type(pair[1]) not in _PLAIN]):
             if path is None or key is ...:
-                nameless.append(Member(None, part, value, key))
+                nameless.append(Member(None, part, value, key, False))
             else:
-                pending.append(Member(f"{path}.{key}" if path else str(key), part, value, key))
+                below = f"{path}.{key}" if path else str(key)
+                pending.append(Member(below, part, value, key, is_own))
+
+
+def _is_code_or_data(value: Any) -> bool:
+    is_code = isinstance(value, partial | MethodType | FunctionType)
+    return is_code or type(value).__module__.partition(".")[0] in _DATA_LIBRARIES
 
 
 def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
@@ -122,36 +131,37 @@ def by_path(members: Iterable[Member]) -> dict[str, Member]:
 
 
 def named_arrays(model: Any) -> dict[str, Array]:
-    """The NumPy arrays of numbers that a model keeps, by path. They are not copies."""
-    return {path: member.value for path, member in _arrays(model).items()}
+    """The NumPy arrays that a model keeps, by path. They are not copies.
+
+    One that a function or a frame holds is left out: it is the user's code or data.
+    """
+    arrays = (x for x in model._search() if isinstance(x.value, np.ndarray) and x.is_own)
+    return {path: member.value for path, member in by_path(arrays).items()}
 
 
 def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:
-    """Put `arrays` in the places of the model's own. If one has no place, nothing changes.
+    """Put `arrays` at their paths in the model. If one has no place there, nothing changes.
 
     Nothing is written into the old arrays, which the user may hold elsewhere too.
     """
-    members, changes = _arrays(model), []
+    members = {member.path: member for member in model._search() if member.is_own}
+    changes = []
     for path, array in arrays.items():
-        if (member := members.get(path)) is None:
-            raise ValueError(f"the model has no array at {path!r}: give it one, of any shape")
-        if np.array_equal(member.value, array, equal_nan=True):
-            continue
-        if isinstance(member.holder, tuple | FunctionType | partial):
-            raise ValueError(f"the array {path!r} cannot be replaced: make it an nn.Buffer")
-        changes.append((member, array))
-    for (_, _, holder, key), array in changes:
-        if isinstance(holder, MutableMapping | MutableSequence):
+        if (member := members.get(path)) is None:  # an attribute that is None, or not set yet
+            above, _, name = path.rpartition(".")
+            holder = members[above].value if above in members else None
+            is_free = hasattr(holder, "__dict__") and getattr(holder, name, None) is None
+            if not is_free or hasattr(type(holder), name):
+                raise ValueError(f"the model has no place for the array {path!r}")
+            changes.append((holder, name, array))
+        elif not isinstance(member.value, np.ndarray):
+            raise ValueError(f"{path!r} is a {type(member.value).__name__}, not an array")
+        elif not isinstance(member.holder, tuple):
+            changes.append((member.holder, member.key, array))
+        elif not np.array_equal(member.value, array):
+            raise ValueError(f"the array {path!r} is in a tuple, so it cannot be replaced")
+    for holder, key, array in changes:
+        if isinstance(holder, dict | list | deque):
             holder[key] = array
         else:
             object.__setattr__(holder, key, array)
-
-
-def _arrays(model: Any) -> dict[str, Member]:
-    return by_path(
-        member
-        for member in model._search()
-        if isinstance(member.value, np.ndarray)
-        and member.value.dtype.kind in "fiub"
-        and member.path is not None
-    )

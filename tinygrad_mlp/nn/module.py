@@ -169,9 +169,6 @@ class Module(Stateful):
 
         return summarise(self, input_shapes)
 
-    def _settings(self) -> dict[str, Any]:
-        return arguments_of(self)
-
     @recursive_repr()
     def __repr__(self) -> str:
         children = [

@@ -1,9 +1,12 @@
 """Gradient clipping. Call it between `backward()` and `step()`."""
 
+import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from ..arguments import check_number
-from ..tensor import Tensor, minimum, no_grad
+from ..tensor import Tensor, minimum, no_grad, where
 
 
 def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:
@@ -16,12 +19,21 @@ def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tenso
     if not gradients:
         return Tensor(0.0)
     with no_grad():
-        first, *others = [(gradient * gradient).sum() for gradient in gradients]
-        norm = sum(others, first).sqrt()
-        scale = minimum(max_norm / (norm + 1e-6), 1.0)
+        # Squares overflow long before the length does. If they do, count in a larger unit.
+        large_unit = 2.0 ** (80 if any(g.dtype == np.float32 for g in gradients) else 600)
+        length = _length(gradients)
+        fits = length < math.inf
+        length = where(fits, length, _length([g * (1 / large_unit) for g in gradients]))
+        unit = where(fits, 1.0, Tensor(large_unit, dtype=length.dtype))
+        scale = minimum(max_norm / (length + 1e-6), unit)
         for gradient in gradients:
-            gradient *= scale
-    return norm
+            gradient[...] = gradient * (1 / unit) * scale
+        return length * unit
+
+
+def _length(gradients: list[Tensor]) -> Tensor:
+    first, *others = [(gradient * gradient).sum() for gradient in gradients]
+    return sum(others, first).sqrt()
 
 
 def clip_grad_value_(params: Tensor | Iterable[Tensor], clip_value: float) -> None:

@@ -1,18 +1,14 @@
-"""SGD, Adam, AdamW and RMSprop, with PyTorch's formulas.
+"""SGD, Adam, AdamW and RMSprop, with PyTorch's formulas."""
 
-Each line of an update is one kernel call, in place. Written with Tensor operators it would compile
-to the same program, but an eager step would make a temporary for every product.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..arguments import check_number
-from ..kernels import door
-from ..state import buffer
+from ..state import buffer, checked, is_loading
 from ..tensor import Tensor
-from .optimizer import Optimizer, Scalars, State
+from .optimizer import Optimizer, Params, State
 
 
 def zeros_for(parameter: Tensor, *names: str) -> State:
@@ -20,116 +16,136 @@ def zeros_for(parameter: Tensor, *names: str) -> State:
     return {name: buffer(parameter.shape, parameter.dtype) for name in names}
 
 
-def descend(w: Tensor, lr: Tensor, g: Tensor) -> None:
-    """w -= lr * g"""
-    door.update(w._array, "sub(_,mul(_,_))", w._array, lr._array, g._array)
+def _check_betas(name: str, betas: Any) -> tuple[float, ...]:
+    if np.shape(betas) != (2,):
+        raise ValueError(f"{name} must be a pair of numbers, not {betas!r}")
+    return tuple(check_number(f"each of {name}", beta, 0, 1) for beta in betas)
 
 
-def descend_scaled(w: Tensor, lr: Tensor, g: Tensor, v: Tensor, eps: Tensor | float) -> None:
-    """w -= lr * g / (sqrt(v) + eps)"""
-    operands = lr._array, g._array, v._array, eps._array if isinstance(eps, Tensor) else eps
-    door.update(w._array, "sub(_,div(mul(_,_),add(sqrt(_),_)))", w._array, *operands)
+def _check_nesterov(name: str, value: Any) -> bool:
+    if value not in (True, False):  # PyTorch has `dampening` in its place
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
-def accumulate(v: Tensor, momentum: float, g: Tensor) -> None:
-    """v = momentum * v + g"""
-    door.update(v._array, "add(mul(_,_),_)", momentum, v._array, g._array)
+class _Decaying(Optimizer):
+    """An optimizer with `weight_decay`, which each group has to itself, as it has `lr`."""
+
+    def __init__(self, params: Params, lr: float, weight_decay: float) -> None:
+        super().__init__(params, lr, weight_decay=weight_decay)
+
+    @property
+    def weight_decay(self) -> float:
+        return float(self._dials["weight_decay"].value.item())
+
+    @weight_decay.setter
+    def weight_decay(self, value: float | Tensor) -> None:
+        self._dials["weight_decay"].set(value)
+
+    def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
+        """The gradient with the decay added, as an L2 penalty would add it."""
+        if self._dials["weight_decay"].was_always_zero:
+            return g
+        return self._setting_for(w, "weight_decay") * w + g
+
+    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"weight_decay": np.array(self.weight_decay), **state}
 
 
-def average(m: Tensor, keep: float, g: Tensor) -> None:
-    """m = keep * m + (1 - keep) * g"""
-    door.update(m._array, "add(mul(_,_),mul(_,_))", keep, m._array, 1 - keep, g._array)
+class _WithMomentum(_Decaying):
+    """It keeps a velocity exactly while it has momentum, so its state follows from its settings."""
+
+    momentum = checked(check_number, 0, 1, "[]")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        had_velocity = bool(self.__dict__.get("momentum"))
+        super().__setattr__(name, value)
+        if name == "momentum" and "state" in self.__dict__ and bool(value) != had_velocity:
+            self.set_parameters(self.parameters)
+
+    def init_state(self, parameter: Tensor) -> State:
+        return zeros_for(parameter, "velocity") if self.momentum else {}
 
 
-def average_square(v: Tensor, keep: float, g: Tensor) -> None:
-    """v = keep * v + (1 - keep) * g * g"""
-    operands = keep, v._array, 1 - keep, g._array, g._array
-    door.update(v._array, "add(mul(_,_),mul(_,mul(_,_)))", *operands)
-
-
-class SGD(Optimizer):
+class SGD(_WithMomentum):
     """w -= lr * g. With momentum, g gives way to the velocity v = momentum * v + g.
 
     Nesterov's form looks one step ahead, and moves by g + momentum * v.
     """
 
+    nesterov = checked(_check_nesterov)
+
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
         weight_decay: float = 0.0,
     ) -> None:
-        self.momentum = check_number("momentum", momentum, 0, 1, "[]")
-        if nesterov and not momentum:
+        self.momentum, self.nesterov = momentum, nesterov
+        if nesterov and not momentum and not is_loading():
             raise ValueError("nesterov=True needs a momentum above 0")
-        self.nesterov = bool(nesterov)
-        self.weight_decay = check_number("weight_decay", weight_decay)
-        super().__init__(params, lr)
-
-    def init_state(self, parameter: Tensor) -> State:
-        return zeros_for(parameter, "velocity") if self.momentum else {}
+        super().__init__(params, lr, weight_decay)
 
     def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor) -> None:
-        if self.weight_decay:
-            g = self.weight_decay * w + g
+        g = self.decayed(w, g, lr)
         if self.momentum:
             v = state["velocity"]
-            accumulate(v, self.momentum, g)
+            v[...] = self.momentum * v + g
             g = self.momentum * v + g if self.nesterov else v
-        descend(w, lr, g)
+        w -= lr * g
 
 
-class Adam(Optimizer):
+class Adam(_Decaying):
     """w -= lr * m' / (sqrt(v') + eps), where m and v are running means of g and of g^2.
 
-    Both start at zero, so step t corrects them: m' = m / (1 - beta1^t), v' = v / (1 - beta2^t).
-    `weight_decay` is added to the gradient, as an L2 penalty would be.
+    Both start at zero, so a parameter's step t corrects them: m' = m / (1 - beta1^t) and
+    v' = v / (1 - beta2^t). `weight_decay` is added to the gradient, as an L2 penalty would be.
     """
+
+    betas = checked(_check_betas)
+    eps = checked(check_number)
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         betas: Sequence[float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        if np.shape(betas) != (2,):
-            raise ValueError(f"betas must be a pair of numbers, not {betas!r}")
-        self.betas = tuple(check_number("each of betas", beta, 0, 1) for beta in betas)
-        self.eps = check_number("eps", eps)
-        self.weight_decay = check_number("weight_decay", weight_decay)
-        super().__init__(params, lr)
-        self.beta1_power = buffer((), np.float64, 1)
-        self.beta2_power = buffer((), np.float64, 1)
+        self.betas, self.eps = betas, eps
+        super().__init__(params, lr, weight_decay)
 
     def init_state(self, parameter: Tensor) -> State:
-        return zeros_for(parameter, "mean", "mean_square")
+        corrections = {name: buffer((), parameter.dtype) for name in ("correction1", "correction2")}
+        return zeros_for(parameter, "mean", "mean_square") | corrections
 
-    def begin_step(self) -> Scalars:
-        return self.cast(*self.corrected_scalars())
+    def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor) -> None:
+        g = self.decayed(w, g, lr)
+        m, v, (beta1, beta2) = state["mean"], state["mean_square"], self.betas
+        m[...] = beta1 * m + (1 - beta1) * g
+        v[...] = beta2 * v + (1 - beta2) * (g * g)
+        factor, eps = self.corrections(state)
+        w -= lr * factor * m / (v.sqrt() + eps)
 
-    def corrected_scalars(self) -> tuple[Tensor, Tensor]:
-        """Advance t, and fold both corrections into the rate and eps, so m and v need none."""
-        self.beta1_power *= self.betas[0]
-        self.beta2_power *= self.betas[1]
-        root = (1 - self.beta2_power).sqrt()
-        return self.rate * root / (1 - self.beta1_power), self.eps * root
+    def corrections(self, state: State) -> tuple[Tensor, Tensor]:
+        """Advance t, and fold both corrections into a factor and eps, so that m and v need none."""
+        c1, c2, (beta1, beta2) = state["correction1"], state["correction2"], self.betas
+        c1[...] = beta1 * c1 + (1 - beta1)  # 1 - beta^t is the running mean of ones
+        c2[...] = beta2 * c2 + (1 - beta2)
+        root = c2.sqrt()
+        return root / c1, self.eps * root
 
-    def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor, eps: Tensor) -> None:
-        if self.weight_decay:
-            g = self.weight_decay * w + g
-        self.move(w, g, state, lr, eps)
-
-    def move(self, w: Tensor, g: Tensor, state: State, lr: Tensor, eps: Tensor) -> None:
-        """The update without weight decay."""
-        beta1, beta2 = self.betas
-        m, v = state["mean"], state["mean_square"]
-        average(m, beta1, g)
-        average_square(v, beta2, g)
-        descend_scaled(w, lr, m, v, eps)
+    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The first release kept one pair of powers, beta^t, for all parameters."""
+        state = dict(super().upgraded(state))
+        for beta in (1, 2):
+            if (power := state.pop(f"beta{beta}_power", None)) is not None:
+                for index, parameter in enumerate(self.parameters):
+                    state[f"{index}.correction{beta}"] = np.array(1 - power, parameter.dtype)
+        return state
 
 
 class AdamW(Adam):
@@ -137,7 +153,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         betas: Sequence[float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -145,53 +161,40 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
 
-    def begin_step(self) -> Scalars:
-        shrink = [1 - self.rate * self.weight_decay] if self.weight_decay else []
-        return self.cast(*self.corrected_scalars(), *shrink)
-
-    def update(
-        self,
-        w: Tensor,
-        g: Tensor,
-        state: State,
-        lr: Tensor,
-        eps: Tensor,
-        shrink: Tensor | None = None,
-    ) -> None:
-        if shrink is not None:
-            w *= shrink
-        self.move(w, g, state, lr, eps)
+    def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
+        if not self._dials["weight_decay"].was_always_zero:
+            w *= 1 - lr * self._setting_for(w, "weight_decay")
+        return g
 
 
-class RMSprop(Optimizer):
+class RMSprop(_WithMomentum):
     """w -= lr * g / (sqrt(v) + eps), where v is a running mean of g^2 that keeps `alpha` a step."""
+
+    alpha = checked(check_number, 0, 1)
+    eps = checked(check_number)
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 0.01,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         momentum: float = 0.0,
     ) -> None:
-        self.alpha = check_number("alpha", alpha, 0, 1)
-        self.eps = check_number("eps", eps)
-        self.weight_decay = check_number("weight_decay", weight_decay)
-        self.momentum = check_number("momentum", momentum, 0, 1, "[]")
-        super().__init__(params, lr)
+        self.alpha, self.eps, self.momentum = alpha, eps, momentum
+        super().__init__(params, lr, weight_decay)
 
     def init_state(self, parameter: Tensor) -> State:
-        return zeros_for(parameter, "mean_square", *(["velocity"] if self.momentum else []))
+        return zeros_for(parameter, "mean_square") | super().init_state(parameter)
 
     def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor) -> None:
-        if self.weight_decay:
-            g = self.weight_decay * w + g
+        g = self.decayed(w, g, lr)
         v = state["mean_square"]
-        average_square(v, self.alpha, g)
+        v[...] = self.alpha * v + (1 - self.alpha) * (g * g)
         if self.momentum:
             velocity = state["velocity"]
-            accumulate(velocity, self.momentum, g / (v.sqrt() + self.eps))
-            descend(w, lr, velocity)
+            velocity[...] = self.momentum * velocity + g / (v.sqrt() + self.eps)
+            w -= lr * velocity
         else:
-            descend_scaled(w, lr, g, v, self.eps)
+            w -= lr * g / (v.sqrt() + self.eps)

@@ -1,43 +1,36 @@
 """The base of every optimizer."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from ..arguments import check_number
-from ..state import Stateful, buffer, deep_copy, keep_streams
+from ..compiler import Jitted
+from ..state import Dial, LeftOut, Stateful, deep_copy, is_built_in, is_used_by, keep_streams
 from ..tensor import Tensor, no_grad
 
 State = dict[str, Tensor]
-Scalars = Mapping[np.dtype[Any], tuple[Tensor, ...]]
-
-_FLOAT64 = np.dtype(np.float64)
+Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 
-class ParameterHolder(Stateful):
-    """The list of parameters that an optimizer moves. One that is given twice is held once."""
+class ClosedSettings(Stateful):
+    """Refuses to take an attribute that nothing would read, such as Keras's `learning_rate`."""
 
-    def __init__(self, params: Iterable[Tensor]) -> None:
-        if isinstance(params, Tensor) or not isinstance(params, Iterable):
-            raise TypeError(
-                "params must be a list of Tensors, such as model.parameters(), "
-                f"not a {type(params).__name__}"
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_doubtful = name == "learning_rate" or (is_built_in(self) and name[0] != "_")
+        if name not in self.__dict__ and is_doubtful and not is_used_by(type(self).__mro__, name):
+            known = [known for known in ("lr", *self.__dict__) if hasattr(self, known)]
+            raise AttributeError(
+                f"setting {name} on a {type(self).__name__} would do nothing. It has: "
+                + ", ".join(known for known in known if known[0] != "_")
             )
-        self.parameters = list({id(parameter): parameter for parameter in params}.values())
-        if not self.parameters:
-            raise ValueError("params is empty: there is nothing to optimize")
-        for index, parameter in enumerate(self.parameters):
-            if not isinstance(parameter, Tensor):
-                raise TypeError(
-                    "params must be a list of Tensors, such as model.parameters(), "
-                    f"but item {index} is a {type(parameter).__name__}"
-                )
-            if not parameter.is_leaf or parameter.dtype.kind != "f":
-                raise ValueError(
-                    f"item {index} of params can never get a gradient: it must be a float Tensor "
-                    "that was made directly, not the result of an op"
-                )
+        super().__setattr__(name, value)
+
+
+class ParameterHolder(ClosedSettings):
+    """The list of parameters that an optimizer moves."""
+
+    parameters: list[Tensor]
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
         keep_streams(memo)
@@ -46,7 +39,26 @@ class ParameterHolder(Stateful):
     def zero_grad(self) -> None:
         """Forget every gradient."""
         for parameter in self.parameters:
-            parameter._grad = None
+            parameter.grad = None
+
+
+def checked_parameters(params: Any) -> list[Tensor]:
+    """Tensors that can get a gradient. One that is given twice is listed once."""
+    rule = "params must be a list of Tensors, such as model.parameters()"
+    if isinstance(params, Tensor | set | frozenset) or not isinstance(params, Iterable):
+        raise TypeError(f"{rule}, not a {type(params).__name__}")
+    parameters = list({id(parameter): parameter for parameter in params}.values())
+    if not parameters:
+        raise ValueError("params is empty: there is nothing to optimize")
+    for index, parameter in enumerate(parameters):
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"{rule}, but item {index} is a {type(parameter).__name__}")
+        if not parameter.is_leaf or parameter.dtype.kind != "f":
+            raise ValueError(
+                f"item {index} of params can never get a gradient: it must be a float Tensor "
+                "that was made directly, not the result of an op"
+            )
+    return parameters
 
 
 class Optimizer(ParameterHolder):
@@ -54,68 +66,159 @@ class Optimizer(ParameterHolder):
 
     Whatever changes between steps must live in a Tensor that is written in place. The method then
     compiles with the rest of the step, and needs nothing else to be fast.
+
+    `params` is a list of Tensors, or of groups such as `{"params": [...], "lr": 0.1}`.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
-        super().__init__(params)
-        self.rate = buffer((), np.float64)
-        # A copy of the rate in each dtype in use spares every step a cast.
-        self._rates = {
-            dtype: (self.rate if dtype == _FLOAT64 else buffer((), dtype),)
-            for dtype in dict.fromkeys(parameter.dtype for parameter in self.parameters)
+    def __init__(self, params: Params, lr: float, **by_group: float) -> None:
+        """`by_group` has any further settings in which groups may differ, with their defaults."""
+        defaults = {"lr": lr, **by_group}
+        groups = _checked_groups(params, defaults)
+        self._dials = {
+            name: Dial(name, [group.get(name, default) for group in groups])
+            for name, default in defaults.items()
         }
-        self.lr = lr
+        self.parameters = [parameter for group in groups for parameter in group["params"]]
+        self._group_of = {p: i for i, group in enumerate(groups) if i for p in group["params"]}
         self.state = [self.init_state(parameter) for parameter in self.parameters]
 
     def init_state(self, parameter: Tensor) -> State:
         """The Tensors that the method keeps for one parameter, by name."""
         return {}
 
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        """`update(parameter, gradient, state, *scalars)` moves one parameter, in place."""
+    def update(self, w: Tensor, g: Tensor, state: State, lr: Tensor) -> None:
+        """Move the parameter `w`, whose gradient is `g`, in place."""
         raise NotImplementedError(f"{type(self).__name__} must define update()")
-
-    def begin_step(self) -> Scalars:
-        """Do the work that a step needs only once. By default `update` just gets the rate.
-
-        To pass it other scalars, compute them in float64 and return `self.cast(...)` of them.
-        """
-        return self._rates
-
-    def cast(self, *scalars: Tensor) -> Scalars:
-        """The 0-d `scalars` in each dtype that the parameters have."""
-        return {dtype: tuple(scalar.astype(dtype) for scalar in scalars) for dtype in self._rates}
 
     def step(self) -> None:
         """Update every parameter that has a gradient and is not frozen."""
+        _replayed_updates(self)
+
+    def _update_all(self) -> None:
         with no_grad():
-            scalars = self.begin_step()
-            for parameter, state in zip(self.parameters, self.state, strict=True):
-                gradient = parameter._grad
-                if gradient is not None and parameter._tracked:
-                    self.update(parameter, gradient, state, *scalars[parameter._array.dtype])
+            for w, state in zip(self.parameters, self.state, strict=True):
+                if w.requires_grad and (g := w.grad) is not None:
+                    self.update(w, g, state, self._setting_for(w, "lr"))
+
+    def _setting_for(self, parameter: Tensor, name: str) -> Tensor:
+        """The value that the parameter's group has, as a 0-d Tensor of the parameter's dtype."""
+        return self._dials[name].tensors[self._group_of.get(parameter, 0)][parameter.dtype]
 
     @property
     def lr(self) -> float:
-        """The learning rate. It lives in the Tensor `rate`, so setting it recompiles nothing."""
+        """The learning rate. Setting it scales all groups alike, and recompiles nothing."""
         return float(self.rate.item())
 
     @lr.setter
     def lr(self, value: float | Tensor) -> None:
+        self._dials["lr"].set(value)
+
+    @property
+    def rate(self) -> Tensor:
+        """`lr` as a float64 Tensor, for a schedule to read."""
+        return self._dials["lr"].value
+
+    @property
+    def param_groups(self) -> tuple[Group, ...]:
+        return tuple(Group(self, index) for index in range(len(self._dials["lr"].tensors)))
+
+    def set_parameters(self, params: Iterable[Tensor]) -> None:
+        """Move these from now on. Those that stay keep their state, and new ones join group 0."""
+        parameters = checked_parameters(params)
+        old = dict(zip(self.parameters, self.state, strict=True))
+        states = [self.init_state(parameter) for parameter in parameters]
         with no_grad():
-            self.rate[...] = value if isinstance(value, Tensor) else check_number("lr", value)
-            for (copy,) in self._rates.values():
-                if copy is not self.rate:
-                    copy[...] = self.rate.astype(copy.dtype)
+            for parameter, state in zip(parameters, states, strict=True):
+                for name in state.keys() & old.get(parameter, {}).keys():
+                    state[name][...] = old[parameter][name]
+        self.parameters, self.state = parameters, states
+        self._group_of = {p: self._group_of[p] for p in parameters if p in self._group_of}
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """The rate, any other Tensor attribute, and "3.name" for the state of parameter 3."""
-        return super().named_tensors() + [
-            (f"{index}.{name}", tensor)
-            for index, state in enumerate(self.state)
-            for name, tensor in state.items()
+        return [
+            *self._dial_tensors(),
+            *super().named_tensors(),
+            *(
+                (f"{index}.{name}", tensor)
+                for index, state in enumerate(self.state)
+                for name, tensor in state.items()
+            ),
         ]
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.lr = self.rate
+    def _dial_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for name, dial in self._dials.items():
+            yield "rate" if name == "lr" else name, dial.value
+            if len(dial.tensors) > 1:
+                yield f"{name}_shares", dial.shares
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
+        left_out = super().load_state_dict(state, strict)
+        for dial in self._dials.values():
+            dial.set(float(dial.value.item()))
+        return left_out
+
+
+# Operator by operator, an update makes a temporary for each product. Replayed, it is one pass.
+# Compiling it costs about as much as 50 small updates do, so those come first.
+_replayed_updates = Jitted(Optimizer._update_all, warn=False, patience=50)
+
+
+class Group(Mapping[str, Any]):
+    """One of `optimizer.param_groups`: its "params", and the settings that it has to itself."""
+
+    def __init__(self, optimizer: Optimizer, index: int) -> None:
+        self._optimizer, self._index = optimizer, index
+
+    def __getitem__(self, name: str) -> Any:
+        optimizer = self._optimizer
+        if name == "params":
+            return [p for p in optimizer.parameters if optimizer._group_of.get(p, 0) == self._index]
+        return self._dial(name).values()[self._index]
+
+    def __setitem__(self, name: str, value: float) -> None:
+        values = self._dial(name).values()
+        values[self._index] = value
+        self._dial(name).set_each(values)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["params", *self._optimizer._dials])
+
+    def __len__(self) -> int:
+        return 1 + len(self._optimizer._dials)
+
+    def _dial(self, name: str) -> Dial:
+        if name not in self._optimizer._dials:
+            raise KeyError(_no_group_setting(name, self._optimizer._dials))
+        return self._optimizer._dials[name]
+
+
+def _checked_groups(params: Any, settings: Iterable[str]) -> list[dict[str, Any]]:
+    params = list(params) if isinstance(params, Iterator) else params
+    if not isinstance(params, list | tuple) or not any(isinstance(x, Mapping) for x in params):
+        return [{"params": checked_parameters(params)}]
+    groups: list[dict[str, Any]] = []
+    owners: dict[Tensor, int] = {}
+    for index, group in enumerate(params):
+        if not isinstance(group, Mapping) or "params" not in group:
+            raise TypeError(f'group {index} must be a dict such as {{"params": [...], "lr": 0.1}}')
+        for name in group.keys() - {"params", *settings}:
+            raise ValueError(_no_group_setting(name, settings))
+        own = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+        own = checked_parameters(own) if own != [] else []
+        for parameter in own:
+            if owners.setdefault(parameter, index) != index:
+                raise ValueError(
+                    f"a parameter of shape {parameter.shape} is in group {owners[parameter]} and "
+                    f"in group {index}, but it can be in only one"
+                )
+        groups.append({**group, "params": own})
+    checked_parameters(owners)
+    return groups
+
+
+def _no_group_setting(name: str, settings: Iterable[str]) -> str:
+    return (
+        f"a group of this optimizer can set {' and '.join(settings)}, but not {name!r}: other "
+        "settings belong to the whole optimizer"
+    )

@@ -5,20 +5,25 @@ and two schedules on one optimizer multiply.
 """
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ..arguments import check_choice, check_count, check_number, check_text
-from ..state import Stateful, buffer
+from ..state import LeftOut, buffer, checked, is_loading
 from ..tensor import Tensor, where
-from .optimizer import Optimizer
+from .optimizer import ClosedSettings, Optimizer
+from .patience import Patience, sign_of
 
 
-class Schedule(Stateful):
+class Schedule(ClosedSettings):
     """A subclass writes `next_rate`, in Tensor ops, so that `step()` compiles.
 
     `interval` tells a Trainer when to call `step()`: after each "epoch", or after each "step".
     """
+
+    interval = checked(check_choice, ("epoch", "step"))
 
     def __init__(self, optimizer: Optimizer, interval: str = "epoch") -> None:
         if not isinstance(optimizer, Optimizer):
@@ -26,8 +31,7 @@ class Schedule(Stateful):
                 "a schedule needs an optimizer that has a learning rate, such as optim.SGD(...), "
                 f"not {optimizer!r}"
             )
-        self.optimizer = optimizer
-        self.interval = check_choice("interval", interval, ("epoch", "step"))
+        self.optimizer, self.interval = optimizer, interval
         self.count = buffer((), np.float64)
 
     def next_rate(self, rate: Tensor, t: Tensor) -> Tensor:
@@ -38,16 +42,30 @@ class Schedule(Stateful):
         self.optimizer.lr = self.next_rate(self.optimizer.rate, self.count)
         self.count += 1
 
+    def named_tensors(self) -> list[tuple[str, Tensor]]:
+        """The rate is the schedule's state too, since building a schedule may change it."""
+        return [*super().named_tensors(), ("optimizer.rate", self.optimizer.rate)]
+
+    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"optimizer.rate": self.optimizer.rate, **state}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
+        left_out = super().load_state_dict(state, strict)
+        self.optimizer.lr = self.optimizer.lr
+        return left_out
+
 
 class StepLR(Schedule):
     """lr * gamma^(t // step_size)"""
+
+    step_size = checked(check_count)
+    gamma = checked(check_number)
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, *, interval: str = "epoch"
     ) -> None:
         super().__init__(optimizer, interval)
-        self.step_size = check_count("step_size", step_size)
-        self.gamma = check_number("gamma", gamma)
+        self.step_size, self.gamma = step_size, gamma
         self.last_drop = buffer((), np.float64)
 
     def next_rate(self, rate: Tensor, t: Tensor) -> Tensor:
@@ -59,9 +77,11 @@ class StepLR(Schedule):
 class ExponentialLR(Schedule):
     """lr * gamma^t"""
 
+    gamma = checked(check_number)
+
     def __init__(self, optimizer: Optimizer, gamma: float, *, interval: str = "epoch") -> None:
         super().__init__(optimizer, interval)
-        self.gamma = check_number("gamma", gamma)
+        self.gamma = gamma
 
     def next_rate(self, rate: Tensor, t: Tensor) -> Tensor:
         return rate * self.gamma
@@ -70,12 +90,14 @@ class ExponentialLR(Schedule):
 class InverseTimeLR(Schedule):
     """lr / (1 + decay * t)^power"""
 
+    decay = checked(check_number)
+    power = checked(check_number)
+
     def __init__(
         self, optimizer: Optimizer, decay: float, power: float = 1.0, *, interval: str = "epoch"
     ) -> None:
         super().__init__(optimizer, interval)
-        self.decay = check_number("decay", decay)
-        self.power = check_number("power", power)
+        self.decay, self.power = decay, power
 
     def next_rate(self, rate: Tensor, t: Tensor) -> Tensor:
         ratio = (1 + self.decay * t) / (1 + self.decay * (t + 1))
@@ -88,6 +110,9 @@ class CosineAnnealingLR(Schedule):
     The climb starts from lr / (warmup + 1), which is set at once. After T_max the rate stays put.
     """
 
+    eta_min = checked(check_number)
+    warmup = checked(check_count, 0, fixed=True)
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -98,10 +123,14 @@ class CosineAnnealingLR(Schedule):
         interval: str = "epoch",
     ) -> None:
         super().__init__(optimizer, interval)
-        self.warmup = check_count("warmup", warmup, 0)
-        self.T_max = check_count("T_max, which includes the warm-up,", T_max, self.warmup + 1)
-        self.eta_min = check_number("eta_min", eta_min)
-        optimizer.lr = optimizer.lr / (self.warmup + 1)
+        self.warmup, self.T_max, self.eta_min = warmup, T_max, eta_min
+        if not is_loading():
+            optimizer.lr = optimizer.lr / (self.warmup + 1)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "T_max":
+            value = check_count("T_max, which includes the warm-up,", value, self.warmup + 1)
+        super().__setattr__(name, value)
 
     def next_rate(self, rate: Tensor, t: Tensor) -> Tensor:
         # (1 + cos(pi x)) / 2 = sin(pi (1 - x) / 2)^2, which stays exact as it nears zero.
@@ -116,13 +145,23 @@ class ReduceLROnPlateau(Schedule):
     """Multiply the rate by `factor` once more than `patience` epochs in a row bring no new best.
 
     A new best must beat the old by the share `threshold`. After a cut, `cooldown` epochs are not
-    counted. A Trainer passes `step` the entry `monitor` of its history.
+    counted. A Trainer passes `step` the entry `monitor` of its history. With no `mode`, that name
+    tells whether lower or higher is better.
     """
+
+    interval = checked(check_choice, ("epoch",))
+    mode = checked(check_choice, ("min", "max"), fixed=True)
+    factor = checked(check_number, 0, 1, "()")
+    patience = checked(check_count, 0)
+    threshold = checked(check_number, 0, 1)
+    cooldown = checked(check_count, 0)
+    min_lr = checked(check_number)
+    monitor = checked(check_text, fixed=True)
 
     def __init__(
         self,
         optimizer: Optimizer,
-        mode: str = "min",
+        mode: str | None = None,
         factor: float = 0.1,
         patience: int = 10,
         threshold: float = 1e-4,
@@ -132,31 +171,24 @@ class ReduceLROnPlateau(Schedule):
         monitor: str = "val_loss",
     ) -> None:
         super().__init__(optimizer)
-        self.mode = check_choice("mode", mode, ("min", "max"))
-        self.factor = check_number("factor", factor, 0, 1, "()")
-        self.patience = check_count("patience", patience, 0)
-        self.threshold = check_number("threshold", threshold, 0, 1)
-        self.cooldown = check_count("cooldown", cooldown, 0)
-        self.min_lr = check_number("min_lr", min_lr)
-        self.monitor = check_text("monitor", monitor)
-        self.best = buffer((), np.float64, math.inf if mode == "min" else -math.inf)
+        sign = sign_of(monitor, mode)
+        self.monitor, self.mode = monitor, "min" if sign > 0 else "max"
+        self.factor, self.patience, self.threshold = factor, patience, threshold
+        self.cooldown, self.min_lr = cooldown, min_lr
+        self.best = buffer((), np.float64, sign * math.inf)
         self.stalled = buffer((), np.float64)
         self.last_cut = buffer((), np.float64, -math.inf)
 
     def step(self, value: float | Tensor) -> None:  # type: ignore[override]
         """Count one epoch, whose monitored value was `value`."""
-        value = value.item() if isinstance(value, Tensor) else float(value)
-        best = self.best.item()
-        gain = best - value if self.mode == "min" else value - best
+        sign, best, stalled = sign_of(self.monitor, self.mode), self.best, self.stalled
+        wait = Patience(sign, self.threshold, True, best=best.item(), stalled=int(stalled))
+        wait.offer(float(value.item() if isinstance(value, Tensor) else value))
         self.count += 1
-        self.stalled += 1
-        if gain == math.inf or gain > self.threshold * abs(best):
-            self.best[...] = value
-            self.stalled[...] = 0
-        if self.count.item() - self.last_cut.item() <= self.cooldown:
-            self.stalled[...] = 0
-        if self.stalled.item() > self.patience:
+        is_cooling = self.count.item() - self.last_cut.item() <= self.cooldown
+        is_due = wait.stalled > self.patience and not is_cooling
+        best[...], stalled[...] = wait.best, 0 if is_cooling or is_due else wait.stalled
+        if is_due:
             lr = self.optimizer.lr
             self.optimizer.lr = max(lr * self.factor, min(lr, self.min_lr))
             self.last_cut[...] = self.count
-            self.stalled[...] = 0

@@ -4,7 +4,9 @@ from typing import Any
 
 from ...nn import Module, Parameter
 from ...nn.members import search
+from ...optim import LBFGS, SGD, Adam, Optimizer, RMSprop, zeros_for
 from ...pickling import upgrades
+from ...state import Dial
 from ...tensor import Tensor
 
 
@@ -15,3 +17,39 @@ def _module(blank: Module, state: dict[str, Any]) -> dict[str, Any]:
         if type(value) is Tensor and value.is_leaf and value.requires_grad:
             value.__class__ = Parameter
     return state
+
+
+@upgrades("optim.Optimizer")
+def _optimizer(blank: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    """The rate and a built-in method's weight decay became Dials."""
+    del state["_rates"]
+    dials = {"lr": Dial("lr", [state.pop("rate").item()])}
+    if isinstance(blank, SGD | Adam | RMSprop):
+        dials["weight_decay"] = Dial("weight_decay", [state.pop("weight_decay")])
+    return state | {"_dials": dials, "_group_of": {}}
+
+
+@upgrades("optim._WithMomentum")
+def _with_momentum(blank: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    """The velocities did not follow a change of momentum."""
+    for parameter, own in zip(state["parameters"], state["state"], strict=True):
+        velocity = own.pop("velocity", None)
+        if state["momentum"]:
+            own |= zeros_for(parameter, "velocity") if velocity is None else {"velocity": velocity}
+    return state
+
+
+@upgrades("optim.Adam")
+def _adam(blank: Adam, state: dict[str, Any]) -> dict[str, Any]:
+    """All parameters shared one count of steps."""
+    for beta in (1, 2):
+        power = state.pop(f"beta{beta}_power").item()
+        for parameter, own in zip(state["parameters"], state["state"], strict=True):
+            own[f"correction{beta}"] = Tensor(1 - power, dtype=parameter.dtype)
+    return state
+
+
+@upgrades("optim.LBFGS")
+def _lbfgs(blank: LBFGS, state: dict[str, Any]) -> dict[str, Any]:
+    """It had no memory."""
+    return vars(LBFGS(state["parameters"], history_size=state["history_size"])) | state
