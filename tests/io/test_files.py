@@ -24,6 +24,7 @@ from tinygrad_mlp.nn.activations import ACTIVATIONS
 rng = np.random.default_rng(0)
 X = rng.normal(size=(50, 4))
 LABELS = rng.integers(0, 3, 50)
+RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.fixture
@@ -46,6 +47,14 @@ def new_trainer(method=optim.Adam, schedule=None, loss="cross_entropy"):
     optimizer = method(model.parameters())
     schedule = schedule and schedule(optimizer)
     return tm.Trainer(model, loss, optimizer, metrics=["accuracy"], schedule=schedule)
+
+
+def in_groups(parameters):
+    groups = [{"params": parameters[3:], "lr": 0.1}, {"params": []}, {"params": parameters[:3]}]
+    optimizer = optim.AdamW(groups, lr=0.003)
+    optimizer.param_groups[2]["weight_decay"] = 0.5
+    optimizer.set_parameters(parameters)
+    return optimizer
 
 
 def fit(trainer, epochs):
@@ -157,6 +166,7 @@ def test_an_instance_that_does_not_fit_is_left_alone(path):
     [
         {},
         {"method": optim.LBFGS},
+        {"method": in_groups, "schedule": partial(optim.ExponentialLR, gamma=0.9)},
         {"method": optim.RMSprop, "schedule": partial(optim.StepLR, step_size=2)},
         {"method": optim.AdamW, "schedule": partial(optim.ReduceLROnPlateau, patience=0)},
         {"schedule": partial(optim.ExponentialLR, gamma=0.9)},
@@ -419,7 +429,7 @@ def test_a_model_of_the_same_shapes_that_computes_something_else_is_refused(save
 
 
 def test_a_released_file_is_refused_by_other_layers_too():
-    file = Path(__file__).with_name("released") / "trainer_sgd.safetensors"
+    file = RELEASED / "trainer_sgd.safetensors"
     with pytest.raises(ValueError, match=r"should be ReLU\(\) but is Tanh"):
         tm.load(file, nn.MLP([4, 5, 3]))
     assert tm.load(file, nn.Sequential(*nn.MLP([4, 5, 3], "tanh"))).epochs_done == 2
@@ -448,12 +458,35 @@ def test_an_optimizer_or_schedule_that_is_passed_is_checked_and_gets_the_saved_s
     assert_same_run(fit(tm.load(path, other.model, optimizer=other.optimizer), 2), fit(saved, 2))
 
 
+@pytest.mark.parametrize("method", [optim.SGD, optim.RMSprop, partial(optim.SGD, nesterov=True)])
+@pytest.mark.parametrize("momenta", [(0.9, 0), (0.9, 0, 0.5)])
+def test_a_run_whose_momentum_was_changed_loads(method, momenta, path):
+    trainer = new_trainer(partial(method, momentum=0.9))
+    for momentum in momenta:
+        fit(trainer, 1).optimizer.momentum = momentum
+    tm.save(trainer, path)
+    assert_same_run(fit(tm.load(path), 1), fit(trainer, 1))
+
+
+@pytest.mark.parametrize(("name", "momentum"), [("sgd", 0.9), ("plateau", 0)])
+def test_a_released_file_whose_momentum_was_changed_loads(name, momentum, path):
+    path.write_bytes((RELEASED / f"trainer_{name}.safetensors").read_bytes())
+    edit(path, lambda d, t: d["optimizer"]["settings"].update(momentum=momentum))
+    assert fit(tm.load(path), 1).optimizer.momentum == momentum
+
+
 def test_arrays_that_a_module_keeps_are_saved(path):
     saved = Holder({"mean": X.mean(axis=0), "half": np.float16([1, 2]), "big": X.astype(">f8").T})
+    saved.part |= {"names": np.array([["a", "größe"]]), "objects": np.array([None, (1, 2)], object)}
+    saved.part["days"] = np.array(["2020-01-02"], "M8[D]")
     tm.save(saved, path)
     loaded = tm.load(path, Holder(dict.fromkeys(saved.part, np.zeros(1))))
     assert_equal(loaded.part, saved.part)
     assert [a.dtype for a in loaded.part.values()] == [a.dtype for a in saved.part.values()]
+    model = nn.MLP([2, 2])
+    model.mean = X[0]
+    tm.save(model, path)
+    assert_equal(tm.load(path).mean, X[0])
 
 
 def test_a_header_too_long_to_open_is_not_written(path, monkeypatch):

@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tinygrad_mlp import optim
+
 FOLDER = Path(__file__).parent / "released"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
@@ -24,6 +26,18 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def forgetful_lbfgs(monkeypatch):
+    """That release began each step of L-BFGS afresh, which its figures reflect."""
+    step = optim.LBFGS.step
+
+    def fresh_step(optimizer, *args, **options):
+        optimizer.forget()
+        return step(optimizer, *args, **options)
+
+    monkeypatch.setattr(optim.LBFGS, "step", fresh_step)
 
 
 def check(name, thing):

@@ -13,7 +13,7 @@ from ..state import Stateful
 from ..training import Trainer
 from . import models, optimizers
 from .file import Description, FilePath, part_of, reading
-from .migrations.files import upgrade_file, upgrade_state
+from .migrations.files import most_state_bytes, upgrade_file, upgrade_state
 from .values import NeedsCode, decode
 
 
@@ -42,7 +42,8 @@ def load(
         result: Module | Trainer = model
         parts: dict[str, Stateful] = {"model": model}
         if kind == "trainer":
-            parts |= _optimizer_and_schedule(description, model, own, undo)
+            max_bytes = most_state_bytes(description, arrays)
+            parts |= _optimizer_and_schedule(description, model, own, max_bytes, undo)
             result = _trainer(description, arrays, own | parts)
         states = {role: upgrade_state(description, arrays, role, parts[role]) for role in parts}
         for role, part in parts.items():
@@ -82,25 +83,27 @@ def _model(
 
 
 def _optimizer_and_schedule(
-    description: Description, model: Module, own: dict[str, Any], undo: ExitStack
+    description: Description, model: Module, own: dict[str, Any], max_bytes: int, undo: ExitStack
 ) -> dict[str, Stateful]:
-    paths = description["optimizer"]["parameters"]
-    if (given := own.get("optimizer")) is not None:
-        if not isinstance(given, Stateful) or optimizers.parameter_paths(given, model) != paths:
-            raise ValueError(f"the optimizer that is passed must hold the parameters {paths}")
-        undo.callback(given.load_state_dict, given.state_dict())  # a new schedule may set its rate
-    tensors = dict(model.named_tensors())
-    parts: dict[str, Stateful] = {}
-    subject: Any = [tensors[path] for path in paths]
-    for role in ("optimizer", "schedule"):
-        if description[role] is None:
-            continue
-        if (part := own.get(role)) is None:
-            part = optimizers.build(role, description[role], subject)
-        else:
-            _assign(optimizers.setting_changes(role, description[role], part), undo)
-        parts[role] = subject = part
-    return parts
+    saved = description["optimizer"]
+    if (optimizer := own.get("optimizer")) is None:
+        optimizer = optimizers.build_optimizer(saved, model, max_bytes)
+    else:
+        paths = {key: saved[key] for key in ("parameters", "groups") if key in saved}
+        if (
+            not isinstance(optimizer, Stateful)
+            or optimizers.parameter_paths(optimizer, model) != paths
+        ):
+            raise ValueError(f"the optimizer that is passed must hold the model's {paths}")
+        undo.callback(optimizer.load_state_dict, optimizer.state_dict())
+        _assign(optimizers.setting_changes("optimizer", saved, optimizer), undo)
+    if (saved := description["schedule"]) is None:
+        return {"optimizer": optimizer}
+    if (schedule := own.get("schedule")) is None:
+        schedule = optimizers.build("schedule", saved, optimizer, max_bytes)
+    else:
+        _assign(optimizers.setting_changes("schedule", saved, schedule), undo)
+    return {"optimizer": optimizer, "schedule": schedule}
 
 
 def _trainer(

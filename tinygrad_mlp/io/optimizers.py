@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import nn, optim
 from ..arguments import check_choice
-from ..state import arguments_of
+from ..state import arguments_of, unfilled
 from .file import Description
 from .values import decode, encode
 
@@ -34,7 +34,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or np.isscalar(value)
 
 
-def build(role: str, description: Description, subject: object) -> Any:
+def build(role: str, description: Description, subject: object, max_bytes: int) -> Any:
     """The described optimizer of the parameters `subject`, or schedule of that optimizer."""
     if description.get("own"):
         raise ValueError(
@@ -43,7 +43,19 @@ def build(role: str, description: Description, subject: object) -> Any:
         )
     classes = _BUILT_IN[role]
     name = check_choice(f"the {role}'s class", description["class"], classes)
-    return classes[name](subject, **decode(description["settings"], {}))
+    with unfilled(max_bytes):
+        return classes[name](subject, **decode(description["settings"], {}))
+
+
+def build_optimizer(description: Description, model: nn.Module, max_bytes: int) -> Any:
+    tensors = dict(model.named_tensors())
+    parameters = [tensors[path] for path in description["parameters"]]
+    if "groups" not in description:
+        return build("optimizer", description, parameters, max_bytes)
+    groups = [{"params": [tensors[path] for path in paths]} for paths in description["groups"]]
+    optimizer = build("optimizer", description, groups, max_bytes)
+    optimizer.set_parameters(parameters)  # their order, which numbers their state, may be another
+    return optimizer
 
 
 def setting_changes(role: str, description: Description, part: object) -> list[tuple[Any, ...]]:
@@ -56,12 +68,15 @@ def setting_changes(role: str, description: Description, part: object) -> list[t
     ]
 
 
-def parameter_paths(optimizer: Any, model: nn.Module) -> list[str]:
-    """Where in `model` each of the optimizer's parameters is."""
+def parameter_paths(optimizer: Any, model: nn.Module) -> Description:
+    """Where in `model` the optimizer's "parameters" are, and those of any "groups"."""
     paths = {id(tensor): path for path, tensor in model.named_tensors()}
     if any(id(parameter) not in paths for parameter in optimizer.parameters):
         raise ValueError(
             "the optimizer holds a parameter that is not in the model: keep everything that is "
             "learned in attributes of the model"
         )
-    return [paths[id(parameter)] for parameter in optimizer.parameters]
+    found: Description = {"parameters": [paths[id(w)] for w in optimizer.parameters]}
+    if len(groups := getattr(optimizer, "param_groups", ())) > 1:
+        found["groups"] = [[paths[id(w)] for w in group["params"]] for group in groups]
+    return found

@@ -39,7 +39,7 @@ def _describe_run(trainer: Trainer, arrays: dict[str, Array]) -> file.Descriptio
     return {
         "kind": "trainer",
         "optimizer": optimizers.describe("optimizer", optimizer)
-        | {"parameters": optimizers.parameter_paths(optimizer, trainer.model)},
+        | optimizers.parameter_paths(optimizer, trainer.model),
         "schedule": None if schedule is None else optimizers.describe("schedule", schedule),
         "settings": encode(trainer.settings(), "settings", arrays),
         "progress": encode(progress, "progress", arrays),

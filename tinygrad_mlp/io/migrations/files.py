@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from ...kernels.storage import Array
 from ...nn import Module
+from ...optim import SGD, RMSprop
 from ...state import Stateful
 from ...tensor import Tensor
 from ..file import Description, part_of
@@ -39,7 +42,20 @@ def upgrade_state(
 ) -> Mapping[str, Array]:
     """The stored state of the model, the optimizer or the schedule."""
     state = part_of(arrays, role)
-    return state if description["version"] > 1 else part.upgraded(state)
+    if description["version"] > 1:
+        return state
+    if isinstance(part, SGD | RMSprop):  # the velocities did not follow a change of momentum
+        stored = {name: state.pop(name) for name in list(state) if name.endswith(".velocity")}
+        for name, tensor in part.named_tensors():
+            if name.endswith(".velocity"):
+                state[name] = stored.get(name, np.zeros(tensor.shape, tensor.dtype))
+    return part.upgraded(state)
+
+
+def most_state_bytes(description: Description, arrays: Mapping[str, Array]) -> int:
+    """A bound on an optimizer's state. Version 1 did not store L-BFGS's, which can be large."""
+    stored = sum(array.nbytes for array in arrays.values())
+    return stored + 2**12 if description["version"] > 1 else 1000 * stored + 2**28
 
 
 def _entries(node: dict[str, Any]) -> Iterator[tuple[str, Description]]:
