@@ -1,10 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.nn.losses import LOSSES, class_weight_rows
+from tinygrad_mlp.nn.losses import LOSSES, class_weight_rows, terms_of
 
 rng = np.random.default_rng(0)
 Z = rng.normal(0, 2, (7, 3))
@@ -186,9 +188,78 @@ def test_the_target_takes_the_dtype_of_the_output(name):
         (lambda: nn.cross_entropy(Z[:, :1], BITS[:, 0]), "binary_cross_entropy_with_logits"),
         (lambda: nn.cross_entropy(Z, LABELS, class_weight=[1, 2]), "each of 3 classes"),
         (lambda: nn.cross_entropy(Z, LABELS, label_smoothing=2), "label_smoothing"),
+        (lambda: nn.cross_entropy(SOFT, LABELS), "from_logits=False"),
+        (lambda: nn.cross_entropy(tm.Tensor(Z).softmax()[:2], LABELS[:2]), "from_logits=False"),
+        (lambda: nn.cross_entropy(Z, LABELS, from_logits=False), "takes probabilities"),
+        (lambda: nn.cross_entropy(np.ones((2, 3, 3)), BITS[:2]), "axis=-1 or axis=1"),
+        (lambda: nn.cross_entropy(np.ones((2, 4, 3)), np.full((2, 4, 3), 0.25)), "axis=1"),
+        (lambda: nn.cross_entropy(Z, LABELS, axis=2), "no axis 2"),
+        (lambda: nn.mse(Z, Z, sample_weight=tm.Tensor(np.full(7, np.nan))), "finite"),
         (lambda: nn.binary_cross_entropy([0.5, 1.5], [0, 1]), "got 1.5.*with_logits"),
     ],
 )
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("target", [LABELS, SOFT])
+def test_from_logits_says_what_the_output_is(target):
+    def of_probabilities(z):
+        return nn.cross_entropy(z.softmax()[:5], target[:5], from_logits=False)
+
+    expected = value_and_gradient(lambda z: nn.cross_entropy(z[:5], target[:5]), Z)
+    assert_same(value_and_gradient(of_probabilities, Z), expected)
+    twice = nn.cross_entropy(tm.Tensor(Z).softmax(), target, from_logits=True)
+    assert twice.item() == pytest.approx(nn.cross_entropy(nn.Softmax()(Z) + 1, target).item())
+
+
+def test_probabilities_get_the_gradient_of_calculus():
+    p = tm.Tensor([[0.3]], requires_grad=True).sigmoid()
+    for loss in (nn.binary_cross_entropy, nn.binary_cross_entropy_with_logits):
+        assert tm.grad(loss(p, [[1.0]]), [p])[0].item() == pytest.approx(-1.7408, abs=1e-4)
+    p = tm.Tensor(Z, requires_grad=True).softmax()
+    for target, shares in ((LABELS, np.eye(3)[LABELS]), (SOFT, SOFT)):
+        (gradient,) = tm.grad(nn.cross_entropy(p, target, reduction="sum"), [p])
+        assert_allclose(gradient.numpy(), -shares / p.numpy())
+
+
+@pytest.mark.parametrize(
+    ("target", "options"), [([[1, 0, 0]], {}), ([0], {}), ([0], {"class_weight": [1, 2, 3]})]
+)
+def test_a_class_that_is_masked_out_costs_nothing(target, options):
+    loss = partial(nn.cross_entropy, target=target, **options)
+    assert_same(
+        value_and_gradient(loss, [[2, 2, -np.inf]]), (np.log(2), np.array([[-0.5, 0.5, 0]]))
+    )
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_classes_on_axis_1_match_pytorch(soft):
+    output, labels = Z[:6].reshape(2, 3, 3), LABELS[:6].reshape(2, 3)
+    target = SOFT[:6].reshape(2, 3, 3).swapaxes(1, 2) if soft else labels
+    assert_matches_pytorch(
+        "cross_entropy", output, target, {"axis": 1}, "cross_entropy", target, {}
+    )
+
+
+def test_a_replay_checks_the_weights():
+    loss = tm.jit(lambda z, weights: nn.mse(z, 0 * z, sample_weight=weights, reduction="sum"))
+    for _ in range(3):
+        assert loss(np.ones(2), np.array([1.0, 2.0])).item() == 3
+    assert loss.program is not None
+    with pytest.raises(ValueError, match="none negative, but one is -8"):
+        loss(np.ones(2), np.array([1.0, -8.0]))
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [
+        (partial(nn.cross_entropy, class_weight=CLASS_WEIGHT, label_smoothing=0.1), LABELS),
+        (partial(nn.binary_cross_entropy_with_logits, class_weight=[1, 9]), BITS),
+    ],
+)
+def test_terms_add_up_over_batches(loss, target):
+    terms = [terms_of(loss, Z[rows], target[rows]) for rows in (slice(2), slice(2, None))]
+    values, weights = (sum(x.sum().item() for x in column) for column in zip(*terms, strict=True))
+    assert values / weights == pytest.approx(loss(Z, target).item())

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
 
 from tinygrad_mlp import nn, optim
 
@@ -69,3 +70,60 @@ def test_a_closure_without_backward_is_named():
     model = nn.Linear(4, 3)
     with pytest.raises(ValueError, match=r"must call loss.backward\(\)"):
         optim.LBFGS(model.parameters()).step(lambda: model(X).sum())
+
+
+def bowl(**options):
+    w = nn.Parameter(np.ones(50))
+
+    def closure():
+        loss = (np.geomspace(1, 1e4, 50) * w * w).sum()
+        loss.backward()
+        return loss
+
+    return optim.LBFGS([w], history_size=100, **options), closure
+
+
+def test_short_steps_make_one_long_search_even_if_saved_between():
+    whole, closure = bowl(max_iter=100)
+    expected = whole.step(closure)
+    optimizer, closure = bowl()
+    for steps in range(1, 11):
+        loss = optimizer.step(closure)
+        assert steps != 5 or loss == expected
+        saved, (optimizer, closure) = optimizer, bowl()
+        optimizer.load_state_dict(saved.state_dict())
+        optimizer.parameters[0].data[...] = saved.parameters[0].detach()
+    assert loss < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_takes_scipys_steps(seed):
+    def loss_of(w):
+        return (100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2 + 50 * (3 * w[1:]).sin()).sum()
+
+    def for_scipy(point):
+        loss = loss_of(w := nn.Parameter(point))
+        loss.backward()
+        return loss.item(), w.grad.numpy()
+
+    def closure():
+        (loss := loss_of(w)).backward()
+        return loss
+
+    start = np.random.default_rng(seed).normal(0, 3.0 ** (seed % 4 - 1), 5)
+    expected = minimize(for_scipy, start, jac=True, method="L-BFGS-B", options={"maxiter": 8})
+    optimizer = optim.LBFGS([w := nn.Parameter(start)], max_iter=8, tolerance_grad=1e-5)
+    optimizer.step(closure)
+    assert (optimizer.result.nit, optimizer.result.nfev) == (expected.nit, expected.nfev)
+    assert_allclose(w.numpy(), expected.x, atol=1e-8)
+
+
+def test_it_backs_away_from_a_loss_that_is_not_a_number():
+    w = nn.Parameter([0.3], dtype=np.float64)
+
+    def closure():
+        (loss := (20 * w - w.log()).sum()).backward()
+        return loss
+
+    optim.LBFGS([w]).step(closure)
+    assert w.item() == pytest.approx(0.05, rel=1e-4)

@@ -133,6 +133,7 @@ def test_clipping_matches_pytorch(name, limit):
         (lambda p: optim.SGD(p, lr=float("nan")), "lr .* not nan"),
         (lambda p: optim.SGD(p, nesterov=True), "needs a momentum"),
         (lambda p: optim.Adam(p, betas=(0.9, 1)), r"betas .* \[0, 1\), not 1"),
+        (lambda p: optim.SGD(p, 0.1, 0.9, 0.5), "nesterov must be True or False"),
         (lambda p: optim.Adam(p, betas=0.9), "pair"),
         (lambda p: optim.clip_grad_norm_(p, 0), "max_norm"),
     ],
@@ -140,3 +141,83 @@ def test_clipping_matches_pytorch(name, limit):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build([nn.Parameter([1.0])])
+
+
+@pytest.mark.parametrize("base", [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop])
+def test_a_subclass_of_any_method_has_the_same_update(base):
+    class Halved(base):
+        def update(self, w, g, state, lr):
+            super().update(w, g, state, lr / 2)
+
+    pair = Halved(map(nn.Parameter, start()), lr=0.02), base(map(nn.Parameter, start()), lr=0.01)
+    for optimizer in pair:
+        descend(optimizer, optimizer.parameters, 3)
+    for a, b in zip(pair[0].parameters, pair[1].parameters, strict=True):
+        assert_array_equal(a.numpy(), b.numpy())
+
+
+def test_adam_corrects_a_thawed_parameter_as_a_new_one():
+    early, late = nn.Parameter([1.0]), nn.Parameter([1.0], requires_grad=False)
+    optimizer = optim.Adam([early, late], lr=0.01)
+    descend(optimizer, [early, late], 40)
+    late.requires_grad = True
+    descend(optimizer, [early, late], 1)
+    assert late.item() == pytest.approx(0.99)
+
+
+@pytest.mark.parametrize("method", [optim.SGD, optim.RMSprop])
+@pytest.mark.parametrize("momenta", [(0, 0.9), (0.9, 0), (0.9, 0.5)])
+def test_a_new_momentum_is_applied_and_its_state_loads(method, momenta):
+    optimizer = method(map(nn.Parameter, start()), 0.001, momentum=momenta[0])
+    descend(optimizer, optimizer.parameters, 2)
+    optimizer.momentum = momenta[1]
+    loaded = method(map(nn.Parameter, optimizer.parameters), momentum=momenta[1])
+    loaded.load_state_dict(optimizer.state_dict())
+    for each in (optimizer, loaded):
+        descend(each, each.parameters, 2)
+    assert_array_equal(loaded.parameters[0].numpy(), optimizer.parameters[0].numpy())
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "value", "message"),
+    [
+        (optim.SGD, "learning_rate", 0.1, "would do nothing. It has: lr"),
+        (type("Mine", (optim.Optimizer,), {}), "learning_rate", 0.1, "would do nothing"),
+        (optim.SGD, "betas", (0.5, 0.5), "would do nothing"),
+        (optim.Adam, "momentum", 0.5, "would do nothing"),
+        (optim.Adam, "beta_1", 0.5, "would do nothing"),
+        (optim.Adam, "betas", 0.5, "pair"),
+        (optim.Adam, "weight_decay", -1, "weight_decay must be"),
+        (optim.SGD, "momentum", 2, "momentum must be"),
+        (lambda p, lr: optim.LBFGS(p), "lr", 0.1, "would do nothing"),
+        (lambda p, lr: optim.LBFGS(p), "history_size", 3, "fixed once"),
+    ],
+)
+def test_a_setting_that_cannot_be_applied_is_refused(method, name, value, message):
+    with pytest.raises((AttributeError, ValueError), match=message):
+        setattr(method([nn.Parameter([1.0])], lr=0.1), name, value)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(1e19, np.float32), (8e37, np.float32), (1e200, np.float64)]
+)
+def test_clipping_gradients_whose_squares_overflow(size, dtype):
+    parameters = [nn.Parameter([0.0], dtype=dtype) for _ in range(2)]
+    for parameter, share in zip(parameters, (3, 4), strict=True):
+        parameter.grad = tm.Tensor([share * size], dtype=dtype)
+    norm = optim.clip_grad_norm_(parameters, 1)
+    assert [p.grad.item() for p in parameters] == pytest.approx([0.6, 0.8], rel=1e-5)
+    assert norm.item() == pytest.approx(np.inf if size == 8e37 else 5 * size)
+
+
+def test_a_long_eager_run_replays_its_updates_with_the_same_bits(monkeypatch, replayed):
+    def run():
+        optimizer = optim.AdamW(map(nn.Parameter, start()), lr=0.01)
+        for optimizer.lr in (0.01, 0.02):
+            descend(optimizer, optimizer.parameters, 40)
+        return optimizer.state_dict()
+
+    with replayed(at_least=20):
+        state = run()
+    monkeypatch.setenv("TINYGRAD_MLP_JIT", "0")
+    np.testing.assert_equal(run(), state)

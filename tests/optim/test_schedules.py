@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tinygrad_mlp import nn, optim
+from tinygrad_mlp.optim.patience import Patience
 
 
 def sgd():
@@ -106,3 +107,62 @@ def test_bad_arguments_are_named():
         optim.StepLR(sgd(), 3, interval="batch")
     with pytest.raises(ValueError, match=r"T_max.*at least 6, not 5"):
         optim.CosineAnnealingLR(sgd(), 5, warmup=5)
+
+
+@pytest.mark.parametrize("schedule_first", [False, True])
+def test_state_loads_in_either_order(schedule_first):
+    unbroken, optimizer = optim.CosineAnnealingLR(sgd(), 50, warmup=9), sgd()
+    rates(unbroken, 9)
+    if not schedule_first:
+        optimizer.load_state_dict(unbroken.optimizer.state_dict())
+    resumed = optim.CosineAnnealingLR(optimizer, 50, warmup=9)
+    resumed.load_state_dict(unbroken.state_dict())
+    if schedule_first:
+        optimizer.load_state_dict(unbroken.optimizer.state_dict())
+    assert optimizer.lr == pytest.approx(0.5)
+    assert rates(resumed, 5) == rates(unbroken, 5)
+
+
+@pytest.mark.parametrize(
+    ("monitor", "rate"),
+    [("val_r2", 0.5), ("roc_auc_score", 0.5), ("val_price_mae", 0.005), ("loss", 0.005)],
+)
+def test_the_monitor_tells_a_plateau_its_direction(monitor, rate):
+    schedule = optim.ReduceLROnPlateau(sgd(), patience=1, monitor=monitor)
+    for rising in range(5):
+        schedule.step(rising)
+    assert schedule.optimizer.lr == pytest.approx(rate)
+
+
+@pytest.mark.parametrize("monitor", ["val_mine", "brier_score", "neg_mean_squared_error"])
+def test_a_direction_is_never_guessed(monitor):
+    with pytest.raises(ValueError, match='pass mode="min" or mode="max"'):
+        optim.ReduceLROnPlateau(sgd(), monitor=monitor)
+
+
+@pytest.mark.parametrize(
+    ("creeping", "bests", "stalls"),
+    [(False, [5, 5, 5, 3, 3], [0, 1, 2, 0, 1]), (True, [5, 4, 4, 3, 1.5], [0, 1, 2, 3, 0])],
+)
+def test_patience_by_hand(creeping, bests, stalls):
+    patience = Patience(1, 1.5, creeping=creeping)
+    for value, best, stalled in zip([5, 4, np.nan, 3, 1.5], bests, stalls, strict=True):
+        assert patience.offer(value) == (value == best)
+        assert (patience.best, patience.stalled) == (best, stalled)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "name", "value"),
+    [
+        (optim.StepLR(sgd(), 3), "last_epoch", 5),
+        (optim.StepLR(sgd(), 3), "lr", 0.1),
+        (optim.StepLR(sgd(), 3), "interval", "batch"),
+        (optim.CosineAnnealingLR(sgd(), 9, warmup=3), "warmup", 5),
+        (optim.CosineAnnealingLR(sgd(), 9, warmup=3), "T_max", 3),
+        (optim.ReduceLROnPlateau(sgd()), "monitor", "val_r2"),
+        (optim.ReduceLROnPlateau(sgd()), "interval", "step"),
+    ],
+)
+def test_a_setting_that_cannot_be_applied_is_refused(schedule, name, value):
+    with pytest.raises((AttributeError, ValueError), match=name):
+        setattr(schedule, name, value)

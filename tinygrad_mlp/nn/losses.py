@@ -328,9 +328,10 @@ def _smooth(target: Tensor, label_smoothing: float, classes: int) -> Tensor:
 
 def _weights(name: str, weights: Any, like: Tensor) -> Tensor:
     rule = f"{name} must list finite numbers, none negative"
-    if not isinstance(weights, Tensor) and np.asarray(weights).dtype.kind not in "fiub":
-        raise ValueError(f"{rule}, not {weights!r:.60}")
-    weights = cast(weights, like.dtype)
+    try:
+        weights = cast(weights, like.dtype)
+    except TypeError:
+        raise ValueError(f"{rule}, not {weights!r:.60}") from None
     check_range(weights, 0, float(np.finfo(like.dtype).max), rule + ", but one is {value}")
     return weights
 

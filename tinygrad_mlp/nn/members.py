@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..tensor import Tensor
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64}
 _DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
-_SEQUENCES = (list, tuple, deque)
+_SEQUENCES = (list, tuple, deque, type({}.values()))
 
 
 class Member(NamedTuple):
@@ -42,7 +42,7 @@ def search(model: Any, layer: type, descend: bool = True) -> Iterator[Member]:
             continue
         seen[id(value)] = value
         yield member
-        if isinstance(value, Tensor | np.ndarray):
+        if isinstance(value, Tensor):
             continue
         if not isinstance(value, layer):
             parts = _parts(value, model)
@@ -66,7 +66,9 @@ def _is_code_or_data(value: Any) -> bool:
 
 def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
     """What `value` holds, by key. The key is `...` for a part that has no lasting place."""
-    if isinstance(value, dict):
+    if isinstance(value, np.ndarray):
+        return enumerate(value.flat) if value.dtype == object else ()
+    if isinstance(value, dict | MappingProxyType):
         return [*value.items(), *((..., key) for key in value)]
     if isinstance(value, _SEQUENCES):
         return enumerate(value)

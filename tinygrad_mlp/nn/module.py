@@ -94,7 +94,7 @@ class Module(Stateful):
             cure = "build a new layer, or set one of the attributes that its repr shows"
         else:
             return
-        if not is_used_by(cls.__mro__[: cls.__mro__.index(Module)], name):
+        if not is_used_by(_own_classes(self), name):
             raise AttributeError(f"setting {name} on a {cls.__name__} would do nothing: {cure}")
 
     def named_modules(self) -> list[tuple[str, Module]]:
@@ -182,7 +182,14 @@ class Module(Stateful):
         return f"{type(self).__name__}({settings})"
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
-        return attributes_of(self).items()
+        """The attributes, and any layer or Parameter that the class itself keeps."""
+        shared = {
+            name: value
+            for cls in reversed(_own_classes(self))
+            for name, value in cls.__dict__.items()
+            if isinstance(value, Module | Parameter | Buffer)
+        }
+        return (shared | attributes_of(self)).items()
 
     def _search(self) -> Iterator[Member]:
         return search(self, Module)
@@ -190,6 +197,11 @@ class Module(Stateful):
 
 def _named(members: Iterable[Member]) -> list[tuple[str, Any]]:
     return [(path, member.value) for path, member in by_path(members).items()]
+
+
+def _own_classes(module: Module) -> tuple[type, ...]:
+    classes = type(module).__mro__
+    return classes[: classes.index(Module)]
 
 
 def _argument_names(cls: type[Module]) -> tuple[str, ...]:
