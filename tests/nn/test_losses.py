@@ -244,7 +244,7 @@ def test_classes_on_axis_1_match_pytorch(soft):
 
 
 def test_a_replay_checks_the_weights():
-    loss = tm.jit(lambda z, weights: nn.mse(z, 0 * z, sample_weight=weights, reduction="sum"))
+    loss = tm.jit(lambda z, weights: nn.mse(z, [0, 0], sample_weight=weights, reduction="sum"))
     for _ in range(3):
         assert loss(np.ones(2), np.array([1.0, 2.0])).item() == 3
     assert loss.program is not None

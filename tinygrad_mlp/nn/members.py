@@ -15,7 +15,7 @@ from ..tensor import Tensor
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64}
 _DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
-_SEQUENCES = (list, tuple, deque, type({}.values()))
+_SEQUENCES: Any = (list, tuple, deque, type({}.values()))
 
 
 class Member(NamedTuple):
@@ -147,7 +147,7 @@ def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:
     Nothing is written into the old arrays, which the user may hold elsewhere too.
     """
     members = {member.path: member for member in model._search() if member.is_own}
-    changes = []
+    changes: list[tuple[Any, Any, Array]] = []
     for path, array in arrays.items():
         if (member := members.get(path)) is None:  # an attribute that is None, or not set yet
             above, _, name = path.rpartition(".")

@@ -25,7 +25,7 @@ def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tenso
         fits = length < math.inf
         length = where(fits, length, _length([g * (1 / large_unit) for g in gradients]))
         unit = where(fits, 1.0, Tensor(large_unit, dtype=length.dtype))
-        scale = minimum(max_norm / (length + 1e-6), unit)
+        scale = minimum(max_norm / (length + 1e-6 / unit), unit)
         for gradient in gradients:
             gradient[...] = gradient * (1 / unit) * scale
         return length * unit

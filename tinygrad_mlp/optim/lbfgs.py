@@ -168,7 +168,7 @@ class _Search:
         self.point = self.point + move
         if move @ (change := new_gradient - gradient) > math.ulp(1) * -(move @ gradient):
             self.memory.append((move, change))  # the loss curves upwards along this move
-        return new_gradient  # type: ignore[no-any-return]
+        return new_gradient
 
     def evaluate(self, point: Array) -> tuple[float, Array]:
         _unflatten(point, self.moving)

@@ -17,14 +17,19 @@ class ClosedSettings(Stateful):
     """Refuses to take an attribute that nothing would read, such as Keras's `learning_rate`."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_doubtful = name == "learning_rate" or (is_built_in(self) and name[0] != "_")
-        if name not in self.__dict__ and is_doubtful and not is_used_by(type(self).__mro__, name):
+        if name not in self.__dict__ and not hasattr(type(self), name) and self._ignores(name):
             known = [known for known in ("lr", *self.__dict__) if hasattr(self, known)]
             raise AttributeError(
                 f"setting {name} on a {type(self).__name__} would do nothing. It has: "
                 + ", ".join(known for known in known if known[0] != "_")
             )
         super().__setattr__(name, value)
+
+    def _ignores(self, name: str) -> bool:
+        is_used = is_used_by(type(self).__mro__, name)
+        if is_built_in(self):
+            return name == "lr" or not is_used  # a schedule's code names its optimizer's `lr`
+        return name == "learning_rate" and not is_used
 
 
 class ParameterHolder(ClosedSettings):
