@@ -4,12 +4,16 @@ from collections.abc import Callable
 from importlib import import_module
 from types import FunctionType, MemberDescriptorType
 from typing import Any, SupportsIndex
+from weakref import WeakValueDictionary
 
 VERSION = 2  # Pickles of version 1 hold no number.
 
 _ROOT = "tinygrad_mlp"
 _PUBLIC_PACKAGES = ("nn", "optim", "scalar", "estimators", "study")
 _CLASSES: dict[str, type] = {}
+# The objects of users' classes that `unpickle` has begun, by id. Such a class may hand its base a
+# plain copy of the state, which must not be taken for one of version 1.
+_BEGUN: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 Upgrade = Callable[[Any, dict[str, Any]], dict[str, Any]]
 _UPGRADES: dict[str, Upgrade] = {}
@@ -73,11 +77,10 @@ def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
 
 def upgraded(instance: object, state: Any) -> dict[str, Any]:
     """What `__setstate__` was given, as today's `__getstate__` would give it."""
-    if isinstance(state, VersionedState):
-        return state
+    is_new = _BEGUN.pop(id(instance), None) is not None or isinstance(state, VersionedState)
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     state = {**(attributes or {}), **slots}
-    for cls in reversed(type(instance).__mro__):
+    for cls in () if is_new else reversed(type(instance).__mro__):
         if upgrade := _UPGRADES.get(stable_name(cls) or ""):
             state = upgrade(instance, state)
     return state
@@ -96,7 +99,10 @@ def unpickle(version: int, kind: Any, *args: Any) -> Any:
         if kind not in _CLASSES:
             raise ValueError(f"this pickle holds a {kind}, which is unknown: upgrade tinygrad_mlp")
         kind = _CLASSES[kind]
-    return kind.__new__(kind, *args)
+    blank = kind.__new__(kind, *args)
+    if stable_name(kind) is None and hasattr(blank, "__weakref__"):
+        _BEGUN[id(blank)] = blank
+    return blank
 
 
 unpickle.__module__ = _ROOT
