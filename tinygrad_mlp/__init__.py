@@ -3,7 +3,7 @@
 from . import datasets, kernels, nn, optim, pickling
 from .compiler import EagerWarning, jit
 from .data import batches
-from .io import Checkpoint, export_onnx, load, save
+from .io import Checkpoint, export_onnx, from_torch, load, save, to_torch
 from .kernels.settings import get_num_threads, set_num_threads, show_config
 from .pickling import unpickle as unpickle
 from .tensor import (
@@ -79,6 +79,7 @@ __all__ = [
     "enable_grad",
     "export_onnx",
     "eye",
+    "from_torch",
     "full",
     "get_num_threads",
     "grad",
@@ -108,6 +109,7 @@ __all__ = [
     "show_config",
     "stack",
     "take_along_axis",
+    "to_torch",
     "where",
     "zeros",
     "zeros_like",

@@ -1,9 +1,10 @@
-"""Saving, loading and export to ONNX."""
+"""Saving and loading, export to ONNX, and weights to and from PyTorch."""
 
 from . import migrations as migrations
 from .checkpoint import Checkpoint
 from .export import export_onnx
 from .loading import load
+from .pytorch import from_torch, to_torch
 from .saving import save
 
-__all__ = ["Checkpoint", "export_onnx", "load", "save"]
+__all__ = ["Checkpoint", "export_onnx", "from_torch", "load", "save", "to_torch"]
