@@ -113,7 +113,7 @@ def test_a_series_is_a_vector(make):
 
 def test_a_wide_frame_is_converted_once_and_a_large_plain_one_never(monkeypatch):
     monkeypatch.setattr(tm.data.sources, "FRAME_COPY_BYTES", 0)
-    X = np.random.default_rng(0).random((5, 300))
+    X = np.random.default_rng(0).random((5, 600))
     reader = Reader(Function(), FLOAT32)
     (source,) = reader.inputs(pd.DataFrame({i: pd.array(x) for i, x in enumerate(X.T)})).sources
     assert_array_equal(source, X.astype(np.float32), strict=True)

@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss, mean_absolute_error
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
 from tinygrad_mlp.compiler import cache
-from tinygrad_mlp.estimators import MLPClassifier, MLPRegressor, Perceptron, spares
+from tinygrad_mlp.estimators import MLPClassifier, MLPRegressor, Perceptron
 from tinygrad_mlp.estimators.epochs import Epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -39,7 +39,7 @@ def test_every_activation_of_the_engine(name, tables):
 @pytest.mark.parametrize("option", [{"dropout": 0.5}, {"dropout": [0, 0.5]}, {"batch_norm": True}])
 def test_dropout_and_batch_norm_act_only_in_training(option, tables):
     X, y = tables["iris"]
-    engine_state = tm.autograd.random.get_state()
+    engine_state = tm.tensor.current_generator().get_state()
     mlp, again, plain = (small(**each).fit(X, y) for each in (option, option, {}))
     assert mlp.loss_curve_ == again.loss_curve_
     assert mlp.loss_curve_[0] != pytest.approx(plain.loss_curve_[0], rel=1e-4)
@@ -47,7 +47,7 @@ def test_dropout_and_batch_norm_act_only_in_training(option, tables):
     assert_allclose(mlp.model_(X).numpy(), mlp.predict_proba(X))
     logits = mlp.hidden_features(X) @ mlp.coefs_[-1] + mlp.intercepts_[-1]
     assert_allclose(tm.kernels.softmax(logits), mlp.predict_proba(X))
-    assert tm.autograd.random.get_state() == engine_state
+    assert tm.tensor.current_generator().get_state() == engine_state
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {"a": 1.5, "b": 0.75}])
@@ -202,7 +202,7 @@ def test_repeated_work_compiles_nothing_new(estimator, tables, monkeypatch):
         return fitted.predict(X)
 
     streamed = clone(estimator)
-    for _ in range(spares.PATIENCE + 1):
+    for _ in range(9):
         expected = work()
     monkeypatch.setattr(cache, "capture", None)
     assert_array_equal(work(), expected)
@@ -218,24 +218,21 @@ def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, monkeypatch):
     assert mlp.t_ == sum(range(20, 60))
 
 
-def test_a_borrowed_trainer_leaves_no_trace(tables, monkeypatch):
+def test_fits_that_share_programs_leave_no_trace_in_each_other(tables):
     X, y = tables["iris"]
+    options = [{"alpha": 1, "dropout": 0.2}, {"dropout": 0.2, "random_state": 1}, {}]
+    options += [{"learning_rate_init": 0.1}, {"beta_1": 0.5}, {"activation": "tanh"}]
+    options += [{"solver": "lbfgs", "alpha": alpha} for alpha in (0, 1)]
 
-    def curves():
-        options = [{"alpha": 1, "dropout": 0.2}, {"dropout": 0.2, "random_state": 1}, {}]
-        options += [{"learning_rate_init": 0.1}, {"beta_1": 0.5}, {"activation": "tanh"}]
-        fitted = [small(batch_norm=True, **each).fit(X, y).partial_fit(X, y) for each in options]
-        options = [{}, {"alpha": 1}, {"max_iter": 7}]
-        fitted += [small(solver="lbfgs", **each).fit(X, y) for each in options]
-        return [(m.loss_, m.n_iter_, m.predict_proba(X).tolist()) for m in fitted]
+    def outcome(option):
+        mlp = small(batch_norm=True, max_iter=9, **option).fit(X, y)
+        return mlp.loss_, mlp.n_iter_, mlp.predict_proba(X).tolist()
 
-    borrowed = curves()
+    assert [*map(outcome, options)] == [*map(outcome, options[::-1])][::-1]
     data = X.copy()
     small().fit(data, y)
     data = weakref.ref(data)
     assert data() is None
-    monkeypatch.setattr(spares, "MAX_WEIGHTS", 0)
-    assert curves() == borrowed
 
 
 def test_a_new_fit_forgets_the_last_and_nothing_else(tables):

@@ -3,15 +3,22 @@
 A `Reader` checks them against a model, and gives `Samples`. Those are cut into `Block`s of batches.
 """
 
-from .arrays import exact_dtype, first_non_finite, first_where, surely_finite
+from .arrays import (
+    check_length,
+    exact_dtype,
+    first_non_finite,
+    first_where,
+    surely_finite,
+    unmasked,
+)
 from .batches import batches
 from .blocks import Block, join
 from .layout import Layout
 from .reader import Reader, Stream
 from .samples import Samples
-from .sources import as_array, column_names, read_input
+from .sources import as_array, column_names, is_frame, read_input
 from .targets import Goal, Task
-from .weights import checked_weights
+from .weights import check_weights, checked_weights
 
 __all__ = [
     "Block",
@@ -23,12 +30,16 @@ __all__ = [
     "Task",
     "as_array",
     "batches",
+    "check_length",
+    "check_weights",
     "checked_weights",
     "column_names",
     "exact_dtype",
     "first_non_finite",
     "first_where",
+    "is_frame",
     "join",
     "read_input",
     "surely_finite",
+    "unmasked",
 ]

@@ -108,19 +108,20 @@ def _to_numpy(data: Any) -> Array:
         return data.raw
     if is_sparse(data):
         return data.toarray()
-    # NumPy imports `ma` when it is first used, and until then nothing can be masked.
-    return np.asarray(_unmasked(data) if "numpy.ma" in sys.modules else data)
+    return np.asarray(unmasked(data))
 
 
-def _unmasked(data: Any) -> Any:
-    """`data` with NaN for each masked value. NumPy would drop the masks of the rows of a list."""
+def unmasked(data: Any) -> Any:
+    """`data` with NaN for each masked value, since `np.asarray` drops masks."""
+    if "numpy.ma" not in sys.modules:  # NumPy imports it at its first use
+        return data
     if isinstance(data, np.ma.MaskedArray):
         return np.where(data.mask, np.nan, data.data) if np.ma.is_masked(data) else data
     if isinstance(data, list | tuple) and data and not isinstance(data[0], int | float):
         if isinstance(data[0], list) and data[0] and isinstance(data[0][0], int | float):
             # A row of plain numbers, the usual case, needs no visit.
-            return [row if type(row) is list else _unmasked(row) for row in data]
-        return [*map(_unmasked, data)]
+            return [row if type(row) is list else unmasked(row) for row in data]
+        return [*map(unmasked, data)]
     return data
 
 

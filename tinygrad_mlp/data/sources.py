@@ -30,7 +30,7 @@ from .layout import parts_of
 # Rows are slow to gather from the columns that a frame keeps, so up to this size they are copied.
 FRAME_COPY_BYTES = 2**24
 # Gathering costs a Python call for each column, so a wider frame than this is copied at any size.
-_NARROW_COLUMNS = 128
+_NARROW_COLUMNS = 512
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,11 @@ def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) ->
     floats = np.result_type(np.float32, *{column.dtype for column in columns})
     common = frame.common_dtype(columns, name, floats)
     return side_by_side(columns, frame.shape[0], common).reshape(frame.shape)
+
+
+def is_frame(data: Any, name: str) -> bool:
+    """Whether `data` is a DataFrame, of any library."""
+    return (frame := Frame.of(data, name)) is not None and frame.names is not None
 
 
 def column_names(X: Any) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Weights of rows and of classes."""
 
+import sys
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.storage import Array
-from .arrays import first_where
+from ..tensor import Tensor, check_range, wrap
 from .sources import as_array
 
 
@@ -17,9 +18,14 @@ def checked_weights(weights: Any, name: str, dtype: np.dtype) -> Array:
     if array.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must be a list of weights, but its shape is {array.shape}")
     array = array.reshape(-1)
-    if (index := first_where(array, lambda block: block < 0)) is not None:
-        raise ValueError(f"{name}{[*index]} is {array[index]}, but a weight cannot be negative")
+    check_weights(wrap(array), name)
     return array
+
+
+def check_weights(weights: Tensor, name: str) -> None:
+    """Refuse a weight that is negative or not finite. Compiled code checks it at each replay."""
+    message = name + "[{row}] is {value}, but a weight must be finite, and cannot be negative"
+    check_range(weights, 0, sys.float_info.max, message)
 
 
 def class_weights(class_weight: Any, labels: Array, classes: int, dtype: np.dtype) -> Array:

@@ -1,4 +1,4 @@
-"""What the three estimators share: their input, their tags, and how a fit may fail."""
+"""What the estimators share: their input, their tags, and how a fit may fail."""
 
 from __future__ import annotations
 
@@ -11,36 +11,40 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.validation import validate_data
 
-from ..data.sources import as_array, check_length
+from ..data import as_array, check_length, checked_weights, is_frame, unmasked
 from ..kernels.storage import Array
+from ..pickling import Picklable
 from ..tensor import Tensor, no_grad
 from ..training import DivergenceError
-from ..training.targets import checked_weights
 
+_FLOAT64 = np.dtype(np.float64)
 _READY = (np.ndarray, sparse.csr_matrix, sparse.csr_array)
 
 # The engine converts other dtypes batch by batch, and looks for NaN and infinity itself.
 _X_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
 
 
-class Data(NamedTuple):
+class Dataset(NamedTuple):
     X: Any
     target: Array
     weights: Array | None
 
-    def held_out(self, rows: Array) -> Data:
+    def held_out(self, rows: Array) -> Dataset:
         """A copy of some rows, to validate on."""
         weights = None if self.weights is None else self.weights[rows]
         if weights is not None and not weights.any():
             raise ValueError("every validation row has a weight of zero: try another random_state")
-        return Data(self.X[rows], self.target[rows], weights)
+        return Dataset(self.X[rows], self.target[rows], weights)
 
 
-class EngineEstimator(BaseEstimator):
+class EngineEstimator(Picklable, BaseEstimator):
     random_state: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_seeded"}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -61,17 +65,28 @@ class EngineEstimator(BaseEstimator):
             and not hasattr(self, "feature_names_in_")
         )
 
-    def _checked_X(self, X: Any) -> Any:
-        return X if self._is_ready(X) else validate_data(self, X, reset=False, **_X_RULES)
+    def _checked_X(self, X: Any, name: str = "X", reset: bool = False) -> Any:
+        """`X` as an array or a CSR matrix. `reset` learns the columns."""
+        if not reset and self._is_ready(X):
+            return X
+        is_sparse_frame = hasattr(X, "sparse")  # pandas has this accessor if every column is sparse
+        if is_frame(X, name) and not is_sparse_frame:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            # A frame is stored by column, which would make each shuffled row many cache misses.
+            return check_array(as_array(X, name, _FLOAT64), order="C", estimator=self, **_X_RULES)
+        X = validate_data(self, unmasked(X), reset=reset, **_X_RULES)
+        # scikit-learn passes dates as they are, and the objects of a list too.
+        return X if X.dtype.kind in "fiub" else as_array(X, name, _FLOAT64)
 
-    def _checked_data(self, X: Any, y: Any, reset: bool, **y_rules: bool) -> tuple[Any, Any]:
-        """`X` as an array or a CSR matrix, and `y` of that length. `reset` learns the columns."""
-        plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubU"
-        if not reset and plain_y and self._is_ready(X) and len(y) == X.shape[0]:
+    def _checked_data(
+        self, X: Any, y: Any, reset: bool, name: str = "X", **y_rules: bool
+    ) -> tuple[Any, Any]:
+        """`X` as `_checked_X` gives it, and `y` as an array of that length."""
+        X = self._checked_X(X, name, reset)
+        plain_y = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "fiubU"
+        if plain_y and not (reset and y.dtype.kind == "f"):  # NaN must not become a class
             return X, y
-        # A DataFrame is stored by column, which would make each shuffled row many cache misses.
-        order = "C" if hasattr(X, "columns") else None
-        return validate_data(self, X, y, reset=reset, order=order, **_X_RULES, **y_rules)
+        return check_X_y(X, unmasked(y), estimator=self, **_X_RULES, **y_rules)
 
     def _check_flags(self, *names: str) -> None:
         for name in names:

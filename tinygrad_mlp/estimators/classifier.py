@@ -10,10 +10,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 
+from ..arguments import check_choice
 from ..kernels.storage import Array
 from ..training import predict
 from . import formulas, labels
-from .base import Data
+from .base import Dataset
 from .mlp import BaseMLP, has_epochs
 
 
@@ -43,7 +44,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
     ) -> MLPClassifier:
         """Train for one epoch more. The first call needs `classes`: every label to come."""
-        with self._fitting("learning_rate_init"):
+        with self._all_or_nothing():
             self.classes_ = labels.declared_classes(self, classes)
             self._partial_fit(X, y, sample_weight)
         return self
@@ -68,10 +69,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     @property
     def _is_multilabel(self) -> bool:
-        return self.out_activation_ == "logistic" and self.n_outputs_ > 1
+        return self._out_activation == "logistic" and self.n_outputs_ > 1
+
+    @property
+    def _out_activation(self) -> str:
+        """The one that the model was made for. A user may change `out_activation_` after a fit."""
+        is_fitted = self.__sklearn_is_fitted__()
+        return self._network.out_activation if is_fitted else self.out_activation_
 
     def _codes(self, output: Array, threshold: float) -> Array:
-        if self.out_activation_ == "softmax":
+        if self._out_activation == "softmax":
             return output.argmax(axis=1)
         return (output > threshold).astype(int).reshape(output.shape if self._is_multilabel else -1)
 
@@ -101,14 +108,15 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return codes if self.n_outputs_ > 1 else codes.astype(dtype)[:, None]
 
     def _loss(self) -> formulas.Loss:
-        is_softmax = self.out_activation_ == "softmax"
+        check_choice("loss", self.loss, ["log_loss"])
+        is_softmax = self._out_activation == "softmax"
         return formulas.softmax_log_loss if is_softmax else formulas.logistic_log_loss
 
-    def _score(self, output: Array, data: Data) -> float:
+    def _score(self, output: Array, data: Dataset) -> float:
         right = self._codes(output, threshold=0).reshape(data.target.shape) == data.target
         return float(np.average(right.reshape(len(right), -1).all(axis=1), weights=data.weights))
 
-    def _weighted(self, data: Data, training: Data) -> Data:
+    def _class_weighted(self, data: Dataset, training: Dataset) -> Dataset:
         if self.class_weight is None:
             return data
         if self._is_multilabel:
@@ -119,4 +127,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return data._replace(weights=weights if data.weights is None else weights * data.weights)
 
     def _strata(self, target: Array) -> Array | None:
-        return target[:, 0] if self.n_outputs_ == 1 else None
+        if self.n_outputs_ > 1:
+            return None
+        return labels.strata(target[:, 0].astype(int), self.classes_)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from ..kernels.storage import Array
 from ..optim import Optimizer
+from ..optim.patience import Patience
 from ..tensor import Tensor
 from ..training import Callback, Trainer, predict
-from .base import Data
-
-if TYPE_CHECKING:
-    from .mlp import BaseMLP
+from .base import Dataset
 
 _SLOWEST_RATE = 1e-6  # "adaptive" gives up here
 
@@ -24,11 +22,11 @@ class Epochs(Callback):
 
     def __init__(
         self,
-        mlp: BaseMLP,
+        mlp: Any,
         rows: Array,
         batch_size: int,
         weights: Array | None,
-        validation: Data | None,
+        validation: Dataset | None,
         generator: np.random.RandomState,
     ) -> None:
         self.mlp, self.rows, self.batch_size = mlp, rows, batch_size
@@ -73,27 +71,39 @@ class Epochs(Callback):
         if mlp.verbose:
             print(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
         if self.validation is not None:
-            gain = self._validate(trainer, self.validation)
+            watched = self._validate(trainer, self.validation)
         if not mlp.early_stopping:
-            gain = mlp.best_loss_ - mlp.loss_
+            watched = self._patience(1, mlp.best_loss_), mlp.loss_
             mlp.best_loss_ = min(mlp.best_loss_, mlp.loss_)
-        elif gain > 0:
+        patience, value = watched
+        if patience.offer(value) and mlp.early_stopping:
             self.best_state = None  # so that there is never more than one copy
             self.best_state = trainer.model.state_dict()
-        mlp._stalled = 0 if gain >= mlp.tol else mlp._stalled + 1
+        mlp._stalled = patience.stalled
         self._adjust(trainer)
+
+    def record_divergence(self) -> None:
+        """Count the epoch in which the weights overflowed, as one that has no loss or score."""
+        mlp = self.mlp
+        mlp.n_iter_, mlp.t_, mlp.loss_ = mlp.n_iter_ + 1, mlp.t_ + len(self.rows), math.nan
+        for curve in (mlp.loss_curve_, mlp.validation_scores_, mlp.validation_loss_curve_):
+            curve.append(math.nan)
 
     def on_train_end(self, trainer: Trainer) -> None:
         if self.best_state is not None:
             trainer.model.load_state_dict(self.best_state)
 
-    def _validate(self, trainer: Trainer, data: Data) -> float:
-        """Record the score and the loss. Returns by how much the one to stop on beat its best."""
+    def _patience(self, sign: int, best: float) -> Patience:
+        return Patience(sign, self.mlp.tol, creeping=True, best=best, stalled=self.mlp._stalled)
+
+    def _validate(self, trainer: Trainer, data: Dataset) -> tuple[Patience, float]:
+        """Record the score and the loss. Returns the one to stop on, after its record so far."""
         mlp = self.mlp
         output = predict(trainer.model, data.X)
-        losses = trainer.loss(Tensor(output), Tensor(data.target)).numpy()
-        loss = float(np.average(losses, weights=data.weights))
-        score = mlp._score(output, data) if math.isfinite(loss) else math.nan
+        losses = mlp._loss()(Tensor(output), Tensor(data.target)).numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss = float(np.average(losses, weights=data.weights))
+            score = mlp._score(output, data) if math.isfinite(loss) else math.nan
         mlp.validation_scores_.append(score)
         mlp.validation_loss_curve_.append(loss)
         if mlp.verbose:
@@ -101,7 +111,9 @@ class Epochs(Callback):
         best_score, best_loss = mlp.best_validation_score_, mlp._best_validation_loss
         mlp.best_validation_score_ = max(best_score, score)
         mlp._best_validation_loss = min(best_loss, loss)
-        return best_loss - loss if mlp.stop_on == "loss" else score - best_score
+        if mlp.stop_on == "loss":
+            return self._patience(1, best_loss), loss
+        return self._patience(-1, best_score), score
 
     def _adjust(self, trainer: Trainer) -> None:
         mlp, optimizer = self.mlp, trainer.optimizer

@@ -5,6 +5,7 @@ A loss takes the last layer's values before the output activation, and gives one
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from .. import nn, optim
 from ..optim.optimizer import State
@@ -38,6 +39,16 @@ class Huber:
     def __call__(self, output: Tensor, target: Tensor) -> Tensor:
         values = nn.huber(output, target, delta=self.delta, reduction="none")
         return _mean_with_gradient_of_sum(values)
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """`loss` for a target that is a pair: the true target, and the weight of each row."""
+
+    loss: Loss
+
+    def __call__(self, output: Tensor, target: Any) -> Tensor:
+        return self.loss(output, target[0]) * target[1]
 
 
 def poisson(output: Tensor, target: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
+from ..data import checked_weights
 from ..kernels.storage import Array
-from ..training.targets import checked_weights
 
 
 def encode(y: Array, classes: Array, name: str = "y") -> Array:
@@ -49,6 +49,16 @@ def check_same_classes(found: Array, known: Array) -> None:
         raise ValueError(
             f"warm_start needs the classes of the last fit, {known}, but y has {found}"
         )
+
+
+def strata(codes: Array, classes: Array) -> Array:
+    """`codes`, if each class has the two rows that a stratified split needs."""
+    if lone := classes[np.bincount(codes, minlength=len(classes)) == 1].tolist():
+        raise ValueError(
+            f"early_stopping needs each class in training and in validation, but the classes "
+            f"{lone} have only 1 member: give them more rows, or turn early_stopping off"
+        )
+    return codes
 
 
 def weights_by_class(class_weight: Any, classes: Array, codes: Array, dtype: np.dtype) -> Array:

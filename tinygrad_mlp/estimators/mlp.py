@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,15 +16,13 @@ from sklearn.utils import column_or_1d
 
 from .. import nn, optim
 from ..arguments import check_choice, check_count, check_number
-from ..data.sources import input_sources
+from ..data import read_input
 from ..kernels.storage import Array
-from ..training import Trainer, predict
-from ..training.prediction import BATCH_SIZE
+from ..training import DivergenceError, Trainer, predict
 from . import formulas
-from .base import Data, EngineEstimator, dense, float_dtype, row_weights
+from .base import Dataset, EngineEstimator, dense, float_dtype, row_weights
 from .epochs import Epochs
-from .network import Architecture, Network
-from .spares import compiled_twin, wait_before_compiling
+from .network import ACTIVATIONS, Architecture, Network
 
 # The parameters that each solver's optimizer is built with, apart from the rate.
 _SOLVERS = {
@@ -31,7 +31,7 @@ _SOLVERS = {
     "lbfgs": ("max_iter", "max_fun", "tol"),
 }
 _CHOICES = {
-    "activation": ("logistic", *nn.activations.ACTIVATIONS),
+    "activation": tuple(ACTIVATIONS),
     "solver": tuple(_SOLVERS),
     "learning_rate": ("constant", "invscaling", "adaptive"),
     "stop_on": ("score", "loss"),
@@ -58,17 +58,23 @@ _FLAGS = (
 
 # What a fresh fit must not find from the last one. It overwrites the other attributes.
 _LAST_FIT = (
-    *("n_layers_", "loss_curve_", "best_loss_"),
+    *("_network", "loss_curve_", "best_loss_"),
     *("validation_scores_", "validation_loss_curve_", "best_validation_score_"),
 )
+_CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
 
 _AUTO_BATCH_SIZE = 200
+# A step of a model this small runs eagerly in a small part of the time that compiling takes. So a
+# short fit compiles only for a size of batch that recurs: those of a stream may never.
+_MAX_EAGER_WEIGHTS, _EAGER_STEPS = 2**17, 8
 _LBFGS_TOLERANCE_CHANGE = 1e7 * float(np.finfo(np.float64).eps)  # SciPy's default
 
 
 def _weight_list(name: str, doc: str) -> Any:
     def read(mlp: BaseMLP) -> list[Array]:
-        return mlp._fitted_network().weights[name]
+        network = mlp._fitted_network()
+        network.follow_layers()
+        return network.weights[name]
 
     def write(mlp: BaseMLP, arrays: Any) -> None:
         mlp._fitted_network().weights[name] = list(arrays)
@@ -119,7 +125,15 @@ class BaseMLP(EngineEstimator):
     def model_(self) -> nn.Sequential:
         """The fitted engine model, in eval mode. It shares its weights with the estimator."""
         network = self._fitted_network()
-        network.take_up()
+        if (self.activation, self.out_activation_) != network.activations:
+            network.activate(self.activation, self.out_activation_)
+        network.apply_edits()
+        coefs = network.weights["coefs_"]
+        if (self.n_layers_, self.n_outputs_) != (len(coefs) + 1, coefs[-1].shape[1]):
+            raise ValueError(
+                f"n_layers_ and n_outputs_ are {self.n_layers_} and {self.n_outputs_}, but the "
+                f"model has {len(coefs) + 1} and {coefs[-1].shape[1]}: only a new fit changes them"
+            )
         return network.model
 
     def fit(
@@ -137,10 +151,10 @@ class BaseMLP(EngineEstimator):
         `X_val` and `y_val` are a validation set of your own. It is scored after each epoch, and
         with `early_stopping` it takes the place of a split.
         """
-        with self._fitting("learning_rate_init", () if self.warm_start else _LAST_FIT):
+        with self._all_or_nothing(() if self.warm_start else _LAST_FIT):
             data, generator = self._prepare(X, y, sample_weight, incremental=False)
             validation = self._validation(X_val, y_val, sample_weight_val, data)
-            self._set_up_trainer(restart=True)
+            self._network.optimizer, self._weight_seen = None, (0.0, 0)
             if self.solver == "lbfgs":
                 complaint = self._search(data)
             else:
@@ -151,14 +165,11 @@ class BaseMLP(EngineEstimator):
 
     def hidden_features(self, X: Any, layer: int = -1) -> Array:
         """The activations of one hidden layer, by default the last, for each row of `X`."""
-        network = self._fitted_network()
-        network.take_up()
-        if layer not in range(-(count := len(network.hidden)), count):
-            raise ValueError(f"layer is {layer!r}, but the network has {count} hidden layers")
-        return predict(network.hidden[layer], self._checked_X(X))
+        self.model_  # noqa: B018 (it applies the user's edits)
+        return predict(self._network.hidden(layer), self._checked_X(X))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_layers_")
+        return hasattr(self, "_network")
 
     # What a classifier and a regressor each supply
 
@@ -173,12 +184,16 @@ class BaseMLP(EngineEstimator):
     def _loss(self) -> formulas.Loss:
         raise NotImplementedError
 
-    def _score(self, output: Array, data: Data) -> float:
+    def _score(self, output: Array, data: Dataset) -> float:
         """What `score` would give, from the values before the output activation."""
         raise NotImplementedError
 
-    def _weighted(self, data: Data, training: Data) -> Data:
-        """`data` with any weights that follow from the targets of `training`."""
+    @property
+    def _has_class_weights(self) -> bool:
+        return getattr(self, "class_weight", None) is not None
+
+    def _class_weighted(self, data: Dataset, training: Dataset) -> Dataset:
+        """`data` with any weights that follow from the classes of `training`."""
         return data
 
     def _strata(self, target: Array) -> Array | None:
@@ -189,6 +204,29 @@ class BaseMLP(EngineEstimator):
     def _fitted_network(self) -> Network:
         self._check_fitted()
         return self._network
+
+    @contextmanager
+    def _all_or_nothing(self, forget: tuple[str, ...] = ()) -> Iterator[None]:
+        """As `_fitting`. A fit that goes on from the last also puts back its weights and curves."""
+        network = getattr(self, "_network", None)
+        goes_on = network is not None and "_network" not in forget
+        if goes_on:
+            network.apply_edits()
+            state = network.model.state_dict()
+        curves = [(curve, len(curve)) for name in _CURVES if (curve := getattr(self, name, None))]
+        try:
+            with self._fitting("learning_rate_init", forget):
+                yield
+        except Exception as error:
+            if network is not None and self.activation != network.architecture.activation:
+                # It was meant for this fit, so it must not reach the model of the last one.
+                network.activations = self.activation, network.activations[1]
+            if goes_on and isinstance(error.__cause__, DivergenceError):
+                network.model.load_state_dict(state)
+                network.optimizer = None
+                for curve, length in curves:
+                    del curve[length:]
+            raise
 
     def _architecture(self) -> Architecture:
         """Check every parameter, and return those that shape the network."""
@@ -217,14 +255,14 @@ class BaseMLP(EngineEstimator):
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, incremental: bool
-    ) -> tuple[Data, np.random.RandomState]:
+    ) -> tuple[Dataset, np.random.RandomState]:
         """Check the parameters and the data, and build the network if there is none."""
         architecture, is_new = self._architecture(), not self.__sklearn_is_fitted__()
         X, y = self._checked_data(X, y, is_new, **self._y_rules)
         self._learn_outputs(y := _dense_targets(y), incremental)
         dtype = float_dtype(X) if is_new else self._network.dtype
         weights = row_weights(sample_weight, "sample_weight", X, dtype)
-        data = Data(X, self._target(y, "y", dtype), weights)
+        data = Dataset(X, self._target(y, "y", dtype), weights)
         generator = self._generator()
         if is_new:
             ends = self.n_features_in_, self.n_outputs_, self.out_activation_
@@ -232,16 +270,21 @@ class BaseMLP(EngineEstimator):
             if hasattr(self, "feature_names_in_"):
                 self._network.model.feature_names = self.feature_names_in_.tolist()
             self.n_layers_, self.t_ = len(architecture.hidden_layer_sizes) + 2, 0
-            self._trainer: Any = None
+            self._weight_seen = 0.0, 0  # the sum of the rows' weights so far, and their number
         elif architecture != self._network.architecture:
             raise ValueError(
                 f"training can only go on with the same layers, {self._network.architecture}, "
                 f"but the parameters now ask for {architecture}"
             )
-        self._network.take_up()
-        return self._weighted(data, data), generator
+        elif self.out_activation_ != self._network.out_activation:
+            raise ValueError(
+                f"training can only go on with out_activation_={self._network.out_activation!r}, "
+                f"which the loss is made for, not {self.out_activation_!r}"
+            )
+        self.model_  # noqa: B018 (it applies the user's edits)
+        return self._class_weighted(data, data), generator
 
-    def _validation(self, X: Any, y: Any, weights: Any, training: Data) -> Data | None:
+    def _validation(self, X: Any, y: Any, weights: Any, training: Dataset) -> Dataset | None:
         if X is None and y is None and weights is None:
             return None
         if X is None or y is None:
@@ -249,14 +292,14 @@ class BaseMLP(EngineEstimator):
         if self.solver == "lbfgs":
             raise ValueError('X_val is scored after each epoch, and solver="lbfgs" has none')
         dtype = self._network.dtype
-        X, y = self._checked_data(X, y, False, **self._y_rules)
-        input_sources(X, "X_val", dtype)  # a NaN must be found before any weight changes
+        X, y = self._checked_data(X, y, False, "X_val", **self._y_rules)
+        read_input(X, "X_val", dtype)  # a NaN must be found before any weight changes
         weights = row_weights(weights, "sample_weight_val", X, dtype)
-        return self._weighted(
-            Data(X, self._target(_dense_targets(y), "y_val", dtype), weights), training
+        return self._class_weighted(
+            Dataset(X, self._target(_dense_targets(y), "y_val", dtype), weights), training
         )
 
-    def _optimizer(self) -> optim.Optimizer | optim.LBFGS:
+    def _new_optimizer(self) -> optim.Optimizer | optim.LBFGS:
         parameters, rate = self._network.body.parameters(), self.learning_rate_init
         if self.solver == "adam":
             return formulas.Adam(parameters, rate, (self.beta_1, self.beta_2), self.epsilon)
@@ -271,17 +314,21 @@ class BaseMLP(EngineEstimator):
             tolerance_change=_LBFGS_TOLERANCE_CHANGE,
         )
 
-    def _set_up_trainer(self, restart: bool) -> None:
-        """Keep the last Trainer, with its compiled steps, if it still does the right thing."""
-        loss, settings = self._loss(), [getattr(self, name) for name in _SOLVERS[self.solver]]
-        recipe = loss, self._network.architecture, self.solver, *settings
-        if self._trainer is None or recipe != self._recipe:
-            self._trainer = Trainer(self._network.body, loss, self._optimizer(), seed=0)
-            self._recipe: tuple[Any, ...] = recipe
-        elif restart:
-            self._trainer.optimizer.load_state_dict(self._optimizer().state_dict())
-        self._trainer.rows_done = 0  # an epoch that was interrupted is not taken up again
-        self._network.body.alpha[...] = float(self.alpha)
+    def _trainer(self, loss: formulas.Loss) -> Trainer:
+        """The last Trainer, with its optimizer, as far as they still do the right thing."""
+        network = self._network
+        recipe = self.solver, *[getattr(self, name) for name in _SOLVERS[self.solver]]
+        if network.optimizer is None or recipe != network.recipe[1:]:
+            network.optimizer = self._new_optimizer()
+        elif self.learning_rate_init != network.recipe[0]:
+            network.optimizer.lr = self.learning_rate_init
+        network.recipe = self.learning_rate_init, *recipe
+        trainer = network.trainer
+        if trainer is None or trainer.optimizer is not network.optimizer or trainer.loss != loss:
+            trainer = network.trainer = Trainer(network.body, loss, network.optimizer, seed=0)
+            trainer.divides_by_batch_weight = True
+        trainer.rows_done = 0  # an epoch that was interrupted is not taken up again
+        return trainer
 
     # Training
 
@@ -289,27 +336,48 @@ class BaseMLP(EngineEstimator):
         if self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False")
         data, generator = self._prepare(X, y, sample_weight, incremental=True)
-        self._set_up_trainer(restart=False)
         complaint = self._descend(data, None, generator, 1)
         if complaint is not None and not isinstance(complaint, ConvergenceWarning):
             warnings.warn(complaint, stacklevel=3)
 
-    def _train(self, data: Data, epochs: int, batch_size: int, **options: Any) -> None:
-        with compiled_twin(self._trainer, self._recipe, data.X, batch_size) as trainer:
-            wait_before_compiling(trainer, epochs)
-            trainer.fit(
-                data.X,
-                data.target,
-                epochs=epochs,
-                batch_size=batch_size,
-                sample_weight=data.weights,
-                penalty=formulas.l2_penalty if self.alpha else None,
-                verbose=self.progress_bar,
-                **options,
-            )
+    def _train(
+        self, data: Dataset, rows: Array | slice, epochs: int, batch_size: int, **options: Any
+    ) -> Trainer:
+        """Fit the training `rows` of `data`, which `row_order` must give if they are not all."""
+        loss, alpha, y, weights = self._loss(), float(self.alpha), data.target, data.weights
+        if self._has_class_weights:
+            # Dividing by each batch's own weight, as for sample_weight, would undo class weights.
+            total, count = self._weight_seen
+            total, count = total + float(weights[rows].sum()), count + len(weights[rows])
+            if not total:
+                raise ValueError("class_weight gives every training row a weight of zero")
+            self._weight_seen, mean = (total, count), total / count
+            loss, alpha = formulas.Weighted(loss), alpha / mean
+            y, weights = (y, weights / mean), None
+        trainer = self._trainer(loss)
+        self._network.body.alpha[...] = alpha
+        size = sum(parameter.size for parameter in trainer.optimizer.parameters)
+        waits = epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
+        if hasattr(trainer, "steps"):
+            trainer.steps.train.patience = _EAGER_STEPS * waits
+        trainer.fit(
+            data.X,
+            y,
+            epochs=epochs,
+            batch_size=batch_size,
+            sample_weight=weights,
+            penalty=formulas.l2_penalty if self.alpha else None,
+            verbose=self.progress_bar,
+            **options,
+        )
+        return trainer
 
     def _descend(
-        self, data: Data, validation: Data | None, generator: np.random.RandomState, epochs: int
+        self,
+        data: Dataset,
+        validation: Dataset | None,
+        generator: np.random.RandomState,
+        epochs: int,
     ) -> Warning | None:
         """Run SGD or Adam. Returns a warning if it did not end by its own rule."""
         rows = np.arange(len(data.target))
@@ -332,19 +400,32 @@ class BaseMLP(EngineEstimator):
             warnings.warn(message, stacklevel=3)
         batch_size = min(batch_size, len(rows))
 
-        each = Epochs(self, rows, batch_size, data.weights, validation, generator)
+        weights = None if self._has_class_weights else data.weights
+        each = Epochs(self, rows, batch_size, weights, validation, generator)
         try:
-            self._train(data, epochs, batch_size, row_order=each.row_order, callbacks=[each])
+            options = {"row_order": each.row_order, "callbacks": [each]}
+            trainer = self._train(data, rows, epochs, batch_size, **options)
         except KeyboardInterrupt:
             return UserWarning("training was interrupted: the estimator keeps what it has learned")
-        if self._trainer.stop_training:
+        except DivergenceError as error:
+            if not self.early_stopping:
+                raise
+            each.record_divergence()
+            self._network.optimizer = None
+            return ConvergenceWarning(
+                f"{str(error).partition('. ')[0]}. The estimator keeps its best weights from "
+                "before that: scale the data, or lower learning_rate_init"
+            )
+        if trainer.stop_training:
             return None
         return ConvergenceWarning(f"the loss was still improving after max_iter={epochs} epochs")
 
-    def _search(self, data: Data) -> Warning | None:
+    def _search(self, data: Dataset) -> Warning | None:
         """Run L-BFGS. Returns a warning if it did not converge."""
-        self._train(data, 1, BATCH_SIZE)
-        result = self._trainer.optimizer.result
+        # The Trainer chooses batches that only bound the memory, but batch norm would feel them.
+        batch_size = len(data.target) if self.batch_norm else 1
+        result = self._train(data, slice(None), 1, batch_size).optimizer.result
+        self._network.optimizer = self._network.trainer = None  # its memory is many times the model
         self.n_iter_, self.loss_ = min(result.nit, self.max_iter), float(result.fun)
         outcome = f"after {self.n_iter_} iterations, with the loss {self.loss_:.8f}"
         if self.verbose:

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
+from ..arguments import check_choice
 from ..kernels.storage import Array, expose
-from ..state import buffer
+from ..pickling import Picklable
+from ..training import Trainer
 from .base import assign
+
+ACTIVATIONS = {"logistic": nn.Sigmoid, **nn.activations.ACTIVATIONS}
 
 
 class Architecture(NamedTuple):
@@ -21,23 +25,19 @@ class Architecture(NamedTuple):
     batch_norm: bool
 
 
-def engine_name(activation: str) -> str:
-    return "sigmoid" if activation == "logistic" else activation
-
-
 class Body(nn.Sequential):
     """The layers that a Trainer fits. `alpha` is a Tensor, so that no program depends on it."""
 
     def __init__(self, layers: list[nn.Module], dtype: np.dtype) -> None:
         super().__init__(*layers)
-        self.alpha = buffer((), dtype)
+        self.alpha = nn.Buffer(np.zeros((), dtype))
 
 
-class Network:
+class Network(Picklable):
     """`model` gives the estimator's outputs. `body` is the same layers without the last activation.
 
     `weights["coefs_"]` and `weights["intercepts_"]` are lists of the parameters' own memory. A user
-    may write into an array, or replace one, so `take_up` comes before every use of the model.
+    may replace an array or a layer, so `apply_edits` comes before every use of the model.
     """
 
     def __init__(
@@ -49,60 +49,96 @@ class Network:
         dtype: np.dtype,
         generator: np.random.RandomState,
     ) -> None:
-        self.architecture, self.dtype = architecture, dtype
+        self.architecture, self.dtype, self.out_activation = architecture, dtype, out_activation
+        self.activations = architecture.activation, out_activation  # as the estimator last asked
         self.model = nn.MLP(
             [n_in, *architecture.hidden_layer_sizes, n_out],
-            engine_name(architecture.activation),
-            engine_name(out_activation),
+            *[ACTIVATIONS[name]() for name in self.activations],
             norm="batch" if architecture.batch_norm else None,
             init="zeros",
             dtype=dtype,
         )
-        linears = [layer for layer in self.model if isinstance(layer, nn.Linear)]
-        self.parameters: dict[str, list[Any]] = {
-            "coefs_": [layer.weight for layer in linears],
-            "intercepts_": [layer.bias for layer in linears],
-        }
-        self.weights = self._exposed_arrays()
-
+        linears = self._linears()
         gain = 2 if architecture.activation == "logistic" else 6
-        for weight, bias in zip(*self.weights.values(), strict=True):
-            bound = math.sqrt(gain / sum(weight.shape))
-            weight[...] = generator.uniform(-bound, bound, weight.shape)
-            bias[...] = generator.uniform(-bound, bound, bias.shape)
+        for layer in linears:
+            bound = math.sqrt(gain / (layer.n_in + layer.n_out))
+            for array in (expose(layer.weight.raw), expose(layer.bias.raw)):
+                array[...] = generator.uniform(-bound, bound, array.shape)
         # Added here, so that random_state seeds them and the engine's own generator is left alone.
-        self.hidden: list[nn.Sequential] = []
         for following, share in zip(linears[1:], architecture.dropout, strict=True):
-            end = self.model.layers.index(following)
-            self.hidden.append(self.model[:end])
             if share:
-                self.model.layers.insert(end, nn.Dropout(share, seed=generator.randint(2**31 - 1)))
-        self.body = Body(self.model.layers[:-1], dtype)
+                dropout = nn.Dropout(share, seed=generator.randint(2**31 - 1))
+                self.model.layers.insert(self.model.layers.index(following), dropout)
         self.model.eval()
-        if architecture.batch_norm or any(architecture.dropout):  # other layers have no modes
-            self.body.eval()  # so that the Trainer turns training on while it fits
+        self.optimizer: Any = None
+        self.recipe: tuple[Any, ...] = ()  # the parameters that the optimizer was built from
+        self._take_layers()
 
-    def take_up(self) -> None:
-        """Copy into the model any array that the user has put in the place of one of its own."""
-        for name, own in self._arrays().items():
+    def hidden(self, index: int) -> nn.Sequential:
+        """The model as far as the hidden layer `index`."""
+        following = self._linears()[1:]
+        if index not in range(-len(following), len(following)):
+            raise ValueError(
+                f"layer is {index!r}, but the network has {len(following)} hidden layers"
+            )
+        return self.model[: self.model.layers.index(following[index])]
+
+    def activate(self, activation: str, out_activation: str) -> None:
+        """Replace each kind of activation whose name differs from the last that was asked for."""
+        layers = self.model.layers
+        if activation != self.activations[0]:
+            make = ACTIVATIONS[check_choice("activation", activation, ACTIVATIONS)]
+            layers[:-1] = [make() if type(x) in ACTIVATIONS.values() else x for x in layers[:-1]]
+        if out_activation != self.activations[1]:
+            layers[-1] = ACTIVATIONS[check_choice("out_activation_", out_activation, ACTIVATIONS)]()
+        self.activations = activation, out_activation
+
+    def apply_edits(self) -> None:
+        """Take in any array or layer that the user has put in the place of one of the model's."""
+        for name, own in self._arrays.items():
             given = self.weights[name]
             if len(given) != len(own):
                 raise ValueError(f"{name} must list {len(own)} arrays, not {len(given)}")
             if not all(map(operator.is_, given, own)):
-                for index, parameter in enumerate(self.parameters[name]):
+                for index, parameter in enumerate(self._parameters[name]):
                     assign(parameter, given[index], f"{name}[{index}]")
                 given[:] = own
+        if self.model.layers != self._layers:
+            self._take_layers()
 
-    def _arrays(self) -> dict[str, list[Array]]:
-        return {name: [p._array for p in group] for name, group in self.parameters.items()}
+    def follow_layers(self) -> None:
+        """Keep `weights` true to the layers, and leave edits of the lists until the next use."""
+        if self.model.layers != self._layers:
+            self.apply_edits()
 
-    def _exposed_arrays(self) -> dict[str, list[Array]]:
-        return {name: [*map(expose, arrays)] for name, arrays in self._arrays().items()}
+    def _linears(self) -> list[Any]:
+        return [layer for layer in self.model if isinstance(layer, nn.Linear)]
+
+    def _take_layers(self) -> None:
+        """Work out all that follows from the model's layers."""
+        self._layers, linears = [*self.model], self._linears()
+        self._parameters = {
+            "coefs_": [layer.weight for layer in linears],
+            "intercepts_": [layer.bias for layer in linears],
+        }
+        self._arrays = {
+            name: [expose(parameter.raw) for parameter in group]
+            for name, group in self._parameters.items()
+        }
+        self.weights: dict[str, list[Array]] = {name: [*own] for name, own in self._arrays.items()}
+        self.body = Body(self._layers[:-1], self.dtype)
+        if any(isinstance(layer, nn.Dropout | nn.BatchNorm) for layer in self.body):
+            self.body.eval()  # so that the Trainer turns training on while it fits
+        self.trainer: Trainer | None = None
+        if self.optimizer and {*self.optimizer.parameters} != {*self.body.parameters()}:
+            self.optimizer = None
 
     def __getstate__(self) -> dict[str, Any]:
-        self.take_up()
-        return vars(self) | {"weights": None}
+        self.apply_edits()
+        kept = ("dtype", "out_activation", "activations", "model", "optimizer", "recipe")
+        return {"architecture": tuple(self.architecture)} | {n: getattr(self, n) for n in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.weights = self._exposed_arrays()
+        super().__setstate__(state)
+        self.architecture = Architecture(*self.architecture)
+        self._take_layers()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -20,10 +20,9 @@ from ..arguments import check_choice, check_count, check_number
 from ..kernels.storage import Array, expose
 from ..training import Trainer, predict
 from . import labels
-from .base import Data, EngineEstimator, assign, dense, float_dtype, row_weights
+from .base import Dataset, EngineEstimator, assign, dense, float_dtype, row_weights
 from .perceptron_epochs import PerceptronEpochs
 from .perceptron_rule import Criterion, Rule, Scaled, Settings
-from .spares import compiled_twin
 
 # A sparse feature is in few rows, and the intercept in all. scikit-learn slows it by this much.
 _SPARSE_INTERCEPT_RATE = 0.01
@@ -154,7 +153,9 @@ class Perceptron(ClassifierMixin, EngineEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if isinstance(state.get("coef_"), np.ndarray):  # now, or threads that predict would race
+        if isinstance(
+            vars(self).get("coef_"), np.ndarray
+        ):  # now, or threads that predict would race
             self._build(float_dtype(self.coef_))
 
     def _check_parameters(self) -> None:
@@ -177,7 +178,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
             linear.feature_names = self.feature_names_in_.tolist()
         weight, bias = linear.parameters()
         self._linear, self._trainer = linear, None
-        self._views = expose(weight._array.T), expose(bias._array)
+        self._views = expose(weight.raw.T), expose(bias.raw)
 
     def _start(self, X: Any, coef: Any, intercept: Any) -> None:
         if len(self.classes_) < 2:
@@ -209,7 +210,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         weights = row_weights(sample_weight, "sample_weight", X, linear.dtype)
         by_class = labels.weights_by_class(self.class_weight, self.classes_, codes, linear.dtype)
         target = codes[:, None] if weights is None else np.column_stack([codes, weights])
-        data = Data(X, target.astype(linear.dtype), weights)
+        data = Dataset(X, target.astype(linear.dtype), weights)
 
         is_binary = linear.n_out == 1
         if self._trainer is None or self._trainer.optimizer.settings != settings:
@@ -223,23 +224,22 @@ class Perceptron(ClassifierMixin, EngineEstimator):
                 rows,
                 test_size=self.validation_fraction,
                 random_state=self.random_state,
-                stratify=codes,
+                stratify=labels.strata(codes, self.classes_),
             )
             rows.sort()
             validation = data.held_out(held)
         seed = self._generator().randint(2**31 - 1)
-        with compiled_twin(self._trainer, settings, X, 1) as trainer:
-            criterion = cast(Criterion, trainer.loss)
-            criterion.weigh(by_class[int(is_binary) :], by_class[0] if is_binary else 1)
-            each = PerceptronEpochs(self, trainer, rows, validation, seed)
-            trainer.fit(
-                X,
-                data.target,
-                epochs=epochs * each.stretches,
-                batch_size=1,
-                row_order=each.row_order,
-                callbacks=[each],
-                verbose=False,
-            )
+        trainer = self._trainer
+        trainer.loss.weigh(by_class[int(is_binary) :], by_class[0] if is_binary else 1)
+        each = PerceptronEpochs(self, trainer, rows, validation, seed)
+        trainer.fit(
+            X,
+            data.target,
+            epochs=epochs * each.stretches,
+            batch_size=1,
+            row_order=each.row_order,
+            callbacks=[each],
+            verbose=False,
+        )
         self.n_iter_ = each.epochs
         self.t_ += each.epochs * len(codes)

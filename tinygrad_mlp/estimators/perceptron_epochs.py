@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 import numpy as np
 
 from ..kernels import door
 from ..kernels.storage import Array
 from ..training import Callback, Trainer, predict
-from .base import Data
+from .base import Dataset
 from .perceptron_rule import Criterion, Rule
-
-if TYPE_CHECKING:
-    from .perceptron import Perceptron
 
 
 class PerceptronEpochs(Callback):
@@ -25,10 +22,10 @@ class PerceptronEpochs(Callback):
 
     def __init__(
         self,
-        perceptron: Perceptron,
+        perceptron: Any,
         trainer: Trainer,
         rows: Array,
-        validation: Data | None,
+        validation: Dataset | None,
         seed: int,
     ) -> None:
         self.perceptron, self.rows, self.validation, self.seed = perceptron, rows, validation, seed
@@ -76,7 +73,7 @@ class PerceptronEpochs(Callback):
             self.learning &= ~done
             trainer.stop_training = not self.learning.any()
             if not trainer.stop_training:
-                self.kept.append((done, [p._array[..., done] for p in self.rule.parameters]))
+                self.kept.append((done, [p.raw[..., done] for p in self.rule.parameters]))
 
     def on_train_end(self, trainer: Trainer) -> None:
         self._settle(trainer)  # Ctrl-C may have come in the middle of a stretch
@@ -90,7 +87,7 @@ class PerceptronEpochs(Callback):
             self.rule.settle(rows)
 
     def _losses(self) -> Array:
-        totals, weight = self.criterion.totals._array, self.rule.parameters[0]._array
+        totals, weight = self.criterion.totals.raw, self.rule.parameters[0].raw
         losses = totals[0] / len(self.rows)
         self.criterion.totals[...] = 0.0
         settings = self.rule.settings
@@ -100,8 +97,8 @@ class PerceptronEpochs(Callback):
             losses += settings.l1 * np.abs(weight).sum(axis=0)
         return losses
 
-    def _scores(self, data: Data) -> Array:
+    def _scores(self, data: Dataset) -> Array:
         """The accuracy of each column on its own question."""
-        is_own = data.target[:, :1] == self.criterion.classes._array
+        is_own = data.target[:, :1] == self.criterion.classes.raw
         right = (predict(self.model, data.X) > 0) == is_own
         return np.average(right, axis=0, weights=data.weights)

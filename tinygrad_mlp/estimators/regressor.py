@@ -11,11 +11,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from ..arguments import check_choice, check_number
-from ..data.sources import as_array
+from ..data import as_array
 from ..kernels.storage import Array
 from ..training import predict
 from . import formulas
-from .base import Data
+from .base import Dataset
 from .mlp import BaseMLP, has_epochs
 
 
@@ -41,7 +41,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     @available_if(has_epochs)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> MLPRegressor:
         """Train for one epoch more."""
-        with self._fitting("learning_rate_init"):
+        with self._all_or_nothing():
             self._partial_fit(X, y, sample_weight)
         return self
 
@@ -54,7 +54,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         activation = "exp" if self.loss == "poisson" else "identity"
         if not self.__sklearn_is_fitted__():
             self.n_outputs_, self.out_activation_ = y.size // len(y), activation
-        elif activation != self.out_activation_:
+        elif activation != self._network.out_activation:
             raise ValueError('training cannot go on after a change to or from loss="poisson"')
 
     def _target(self, y: Array, name: str, dtype: np.dtype) -> Array:
@@ -74,6 +74,6 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         }
         return losses[check_choice("loss", self.loss, losses)]
 
-    def _score(self, output: Array, data: Data) -> float:
+    def _score(self, output: Array, data: Dataset) -> float:
         output = np.exp(output) if self.out_activation_ == "exp" else output
         return float(r2_score(data.target, output, sample_weight=data.weights))
