@@ -122,18 +122,18 @@ class KernelTest {
       for (Index j = 0; j < cols; ++j) best = x(i, j) > x(i, best) ? j : best;
       return best;
     };
-    if (!can_reduce(Kernel::kSum, x)) return;
-    build_reduce(instruction_, Kernel::kSum, x, out.first_column());
+    if (!can_reduce(Reduction::kSum, x)) return;
+    build_reduce(instruction_, Reduction::kSum, x, out.first_column());
     check("sum", out, cols, [&](Index i, Index) {
       double sum = 0;
       for (Index j = 0; j < cols; ++j) sum += x(i, j);
       return sum;
     });
-    build_reduce(instruction_, Kernel::kMax, x, out.first_column());
+    build_reduce(instruction_, Reduction::kMax, x, out.first_column());
     check("max", out, 0, [&](Index i, Index) { return x(i, argmax(i, 0)); });
     if (by_column) return;
     const Guarded<int64_t> positions(random_, rows, 1);
-    build_reduce(instruction_, Kernel::kArgmax, x, positions.first_column());
+    build_reduce(instruction_, Reduction::kArgmax, x, positions.first_column());
     check("argmax", positions, 0, argmax);
   }
 

@@ -112,8 +112,6 @@ bool dtype_of(PyObject* descr, DType& dtype, int& item_size) {
   }
 }
 
-bool same_dtype(PyObject* a, PyObject* b) { return a == b || Api::get().PyArray_EquivTypes_(a, b); }
-
 // Takes over the reference to `descr`. With no `data`, NumPy allocates.
 py::object make_array(PyObject* descr, int ndim, const intptr_t* sizes, const intptr_t* strides,
                       void* data, int flags, py::handle base) {
@@ -151,13 +149,26 @@ ArrayRef array_of(py::handle value) {
       std::string(py::str(found)));
 }
 
-DType float_dtype_of(py::handle dtype) {
+std::vector<ArrayRef> arrays_of(const py::tuple& values) {
+  std::vector<ArrayRef> arrays;
+  for (const py::handle value : values) arrays.push_back(array_of(value));
+  return arrays;
+}
+
+DType real_dtype_of(py::handle dtype) {
   DType result;
   int item_size;
   const auto descr = py::dtype::from_args(py::reinterpret_borrow<py::object>(dtype));
-  if (dtype_of(descr.ptr(), result, item_size) && is_float(result)) return result;
-  throw WrongType("the kernels compute in float32 or float64, not " + std::string(py::str(descr)));
+  if (dtype_of(descr.ptr(), result, item_size)) return result;
+  throw WrongType("the kernels take real numbers, not " + std::string(py::str(descr)));
 }
+
+DType float_dtype_of(py::handle dtype) {
+  if (const DType result = real_dtype_of(dtype); is_float(result)) return result;
+  throw WrongType("the kernels compute in float32 or float64, not " + std::string(py::str(dtype)));
+}
+
+bool same_dtype(PyObject* a, PyObject* b) { return a == b || Api::get().PyArray_EquivTypes_(a, b); }
 
 Shape shape_of(py::handle sequence) {
   Shape shape;
@@ -173,11 +184,15 @@ Shape shape_of(py::handle sequence) {
 
 py::object new_array(const Shape& shape, DType dtype) {
   const Api& api = Api::get();
-  const int type = dtype == DType::kF32   ? Api::NPY_FLOAT_
-                   : dtype == DType::kF64 ? Api::NPY_DOUBLE_
-                   : dtype == DType::kI64 ? Api::NPY_INT64_
-                                          : Api::NPY_BOOL_;
-  double bytes = dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 8;
+  constexpr int kHalf = 23;  // which pybind11 does not name
+  static constexpr struct {
+    int type, bytes;
+  } kItems[] = {{Api::NPY_FLOAT_, 4},  {Api::NPY_DOUBLE_, 8}, {kHalf, 2},
+                {Api::NPY_BOOL_, 1},   {Api::NPY_UINT8_, 1},  {Api::NPY_UINT16_, 2},
+                {Api::NPY_UINT32_, 4}, {Api::NPY_UINT64_, 8}, {Api::NPY_INT8_, 1},
+                {Api::NPY_INT16_, 2},  {Api::NPY_INT32_, 4},  {Api::NPY_INT64_, 8}};
+  const int type = kItems[static_cast<int>(dtype)].type;
+  double bytes = kItems[static_cast<int>(dtype)].bytes;
   for (int axis = 0; axis < shape.ndim; ++axis) bytes *= static_cast<double>(shape.size[axis]);
   if (bytes > 0x1p52) throw std::bad_alloc();
   if (bytes < kAlignFromBytes) {
@@ -264,15 +279,6 @@ int op_of(py::handle name) {
   const int op = find_op(name.cast<std::string>());
   py::reinterpret_borrow<py::dict>(known)[name] = op;
   return op;
-}
-
-Kernel reduction_of(const std::string& name) {
-  if (name == "sum") return Kernel::kSum;
-  if (name == "sum_of_squares") return Kernel::kSumOfSquares;
-  if (name == "max") return Kernel::kMax;
-  if (name == "min") return Kernel::kMin;
-  require(name == "argmax", "the reductions are sum, max, min and argmax");
-  return Kernel::kArgmax;
 }
 
 }  // namespace tmlp

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include "../runtime/build.h"
 
@@ -18,10 +19,13 @@ bool is_array(py::handle value);
 bool try_array(py::handle value, ArrayRef& array);
 // The same, or a TypeError.
 ArrayRef array_of(py::handle value);
+std::vector<ArrayRef> arrays_of(const py::tuple& values);
+DType real_dtype_of(py::handle dtype);
 DType float_dtype_of(py::handle dtype);
+bool same_dtype(PyObject* a, PyObject* b);
 Shape shape_of(py::handle sequence);
 
-// An uninitialised C-ordered array of float32, float64, int64 or bool.
+// An uninitialised C-ordered array.
 py::object new_array(const Shape& shape, DType dtype);
 // A C-ordered copy of an array whose rows are contiguous.
 py::object copy_of_rows(py::handle array);
@@ -35,7 +39,6 @@ bool has_layout(py::handle value, py::handle shape, py::handle dtype, bool packe
 py::object broadcast_to(py::handle array, py::handle shape);
 
 int op_of(py::handle name);
-Kernel reduction_of(const std::string& name);
 
 // A Csr that keeps its arrays alive.
 struct CsrHandle {

@@ -4,6 +4,7 @@
 #include "../runtime/cpu.h"
 #include "../runtime/distribute.h"
 #include "../runtime/pool.h"
+#include "../runtime/program.h"
 #include "../runtime/shuffle.h"
 #include "arrays.h"
 #include "direct.h"
@@ -24,7 +25,7 @@ const ArrayRef& read_array(py::handle value, Argument& argument) {
   return argument.array;
 }
 
-// Returns None if the operands need NumPy's integer arithmetic, or do not suit `target`.
+// Returns None if the operands need integer arithmetic, or do not suit `target`.
 py::object run_op(py::handle name, PyObject* const* operands, Py_ssize_t count, py::handle dtype,
                   py::handle target) {
   static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"),
@@ -140,21 +141,63 @@ py::object sparse_matmul(const CsrHandle& matrix, py::handle row_numbers, py::ha
       new_array({transpose ? matrix.csr.cols : rows.count(), b.sizes[1]}, b.dtype);
   Instruction instruction;
   build_sparse_matmul(instruction, matrix.csr, rows, b, transpose, Argument::of(array_of(result)));
-  check_range({instruction.operands[0].matrix, rows.count(), 1}, nullptr, 0, rows.count(),
-              matrix.csr.rows, "row number");
+  check_row_numbers(instruction.operands[0].matrix, 0, rows.count(), matrix.csr.rows);
+  run(instruction);
+  return result;
+}
+
+// The dtype is the result's. The operands are arrays.
+py::object integers(const std::string& name, const py::tuple& operands, py::handle dtype,
+                    py::handle target) {
+  const DType type = real_dtype_of(dtype);
+  const std::vector<ArrayRef> inputs = arrays_of(operands);
+  Shape shape;
+  for (const ArrayRef& input : inputs) shape.broadcast_with(input.sizes, input.ndim);
+  const py::object result =
+      target.is_none() ? new_array(shape, type) : py::reinterpret_borrow<py::object>(target);
+  Instruction instruction;
+  build_integers(instruction, find_integer_op(name), inputs.data(), static_cast<int>(inputs.size()),
+                 array_of(result));
+  run(instruction);
+  return result;
+}
+
+bool check(py::handle x, py::handle limits) {
+  const ArrayRef bounds = limits.is_none() ? ArrayRef{} : array_of(limits);
+  Instruction instruction;
+  build_check(instruction, array_of(x), limits.is_none() ? nullptr : &bounds);
+  return passes_check(instruction);
+}
+
+py::object lookup(py::handle rows, py::handle row_numbers) {
+  const ArrayRef table = array_of(rows), codes = array_of(row_numbers);
+  const py::object result = new_array(lookup_shape(table, codes), table.dtype);
+  Instruction instruction;
+  build_lookup(instruction, table, codes, array_of(result));
+  run(instruction);
+  return result;
+}
+
+py::object scatter_add(py::handle codes, py::handle rows, Index table_rows) {
+  const ArrayRef values = array_of(rows);
+  require(values.ndim == 3 && table_rows >= 0,
+          "there must be a row of values for each code in a matrix");
+  const py::object result = new_array({table_rows, values.sizes[2]}, values.dtype);
+  Instruction instruction;
+  build_scatter_add(instruction, array_of(codes), values, table_rows,
+                    Argument::of(array_of(result)));
   run(instruction);
   return result;
 }
 
 // Returns None if the layout does not suit.
 py::object reduce(const std::string& name, py::handle matrix) {
-  const Kernel kernel = reduction_of(name);
+  const Reduction kind = find_reduction(name);
   const ArrayRef x = array_of(matrix);
-  if (!is_float(x.dtype) || !can_reduce(kernel, x)) return py::none();
-  const py::object result =
-      new_array({x.sizes[0]}, kernel == Kernel::kArgmax ? DType::kI64 : x.dtype);
+  if (!can_reduce(kind, x)) return py::none();
+  const py::object result = new_array(reduced_shape(kind, x), reduced_dtype(kind, x.dtype));
   Instruction instruction;
-  build_reduce(instruction, kernel, x, array_of(result));
+  build_reduce(instruction, kind, x, array_of(result));
   run(instruction);
   return result;
 }
@@ -190,12 +233,6 @@ py::object softmax(const std::string& kind, py::handle matrix, py::handle labels
   build_softmax(instruction, x, rest);
   run(instruction);
   return result;
-}
-
-void check_labels(py::handle labels, Index classes) {
-  Rows view;
-  require(view_as_rows(array_of(labels), view), "the labels must be a vector");
-  check_range(view, nullptr, 0, view.rows, classes, "label");
 }
 
 py::object uniform(py::handle state, Index rows, Index cols, py::handle dtype) {
@@ -263,7 +300,10 @@ void define_eager_kernels(py::module_& module) {
   define_direct<reduce>(module, "reduce");
   define_direct<all_finite>(module, "all_finite");
   define_direct<softmax>(module, "softmax");
-  define_direct<check_labels>(module, "check_labels");
+  define_direct<integers>(module, "integers");
+  define_direct<check>(module, "check");
+  define_direct<lookup>(module, "lookup");
+  define_direct<scatter_add>(module, "scatter_add");
   define_direct<total_of>(module, "total");
   define_direct<broadcast_to>(module, "broadcast_to");
   define_direct<owner>(module, "owner");

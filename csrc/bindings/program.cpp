@@ -3,13 +3,15 @@
 
 #include <pybind11/stl.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "../runtime/cpu.h"
 #include "../runtime/pool.h"
-#include "../runtime/share.h"
 #include "arrays.h"
 #include "direct.h"
+#include "state.h"
 
 namespace tmlp {
 namespace {
@@ -38,7 +40,7 @@ class ChainReader {
  private:
   static Step read_step(const py::tuple& fields) {
     require(fields.size() >= 2, "a step needs an op and a destination");
-    const int op = py::str("sum_chunks").equal(fields[0]) ? kSumChunks : op_of(fields[0]);
+    const int op = op_of(fields[0]);
     Step step{static_cast<uint8_t>(op), fields[1].cast<uint8_t>(), {}, false};
     const size_t arity = operand_count(op);
     require(fields.size() == arity + 2, "a step has the wrong number of operands");
@@ -52,6 +54,9 @@ class ChainReader {
 
 class PyProgram {
  public:
+  // `written` has the positions of the state that it will change.
+  PyProgram(const py::tuple& state, const std::vector<size_t>& written) : state_(state, written) {}
+
   void add_chain(py::handle dtype, py::handle sizes, const py::tuple& operands,
                  const py::tuple& steps) {
     const DType type = float_dtype_of(dtype);
@@ -85,9 +90,66 @@ class PyProgram {
     return program_.size() - 1;
   }
 
+  void add_scatter_add(py::object codes, py::object values, Index table_rows, py::object table,
+                       const py::tuple& operands, const py::tuple& steps) {
+    add(py::make_tuple(codes, values, table, operands), [&](Instruction& i) {
+      const ChainReader epilogue(operands, steps);
+      build_scatter_add(i, array_of(codes), array_of(values), table_rows,
+                        ChainReader::read_argument(table), epilogue.chain());
+    });
+  }
+
+  void add_lookup(py::object table, py::object codes, py::object out) {
+    add(py::make_tuple(table, codes, out),
+        [&](Instruction& i) { build_lookup(i, array_of(table), array_of(codes), array_of(out)); });
+  }
+
+  void add_integers(const std::string& name, const py::tuple& operands, py::object out) {
+    add(py::make_tuple(operands, out), [&](Instruction& i) {
+      const std::vector<ArrayRef> inputs = arrays_of(operands);
+      build_integers(i, find_integer_op(name), inputs.data(), static_cast<int>(inputs.size()),
+                     array_of(out));
+    });
+  }
+
+  // `fail(state)` raises the error.
+  void add_check(py::object x, py::object limits, py::function fail) {
+    add(py::make_tuple(x, limits), [&](Instruction& i) {
+      const ArrayRef bounds = limits.is_none() ? ArrayRef{} : array_of(limits);
+      build_check(i, array_of(x), limits.is_none() ? nullptr : &bounds);
+    });
+    attached_[program_.size() - 1] = fail;
+  }
+
+  // `x` is some columns of the batch of an input. If the rows that are bound seem to be out of
+  // bounds, `inspect(source, order, first, steps)` looks at them as the batch's dtype, and raises.
+  void add_entry_check(size_t input, py::object x, py::object limits, py::function inspect) {
+    const Exclusive lock(busy_);
+    const ArrayRef bounds = array_of(limits);
+    Instruction check{};
+    build_check(check, array_of(x), &bounds);
+    program_.check_on_entry(input, check);
+    keep(limits);
+    inspectors_.emplace_back(input, inspect);
+  }
+
+  py::object rebind(const py::tuple& state) {
+    const Exclusive lock(busy_);
+    return state_.rebind(state);
+  }
+
+  bool writes_into(py::handle inputs) {
+    const py::tuple arrays(py::reinterpret_borrow<py::object>(inputs));
+    return std::any_of(arrays.begin(), arrays.end(),
+                       [&](py::handle x) { return is_array(x) && state_.is_written_at(x); });
+  }
+
+  py::tuple state() const { return state_.arrays(); }
+  Index done() const { return program_.done(); }
+
   void add_reduce(const std::string& name, py::object x, py::object out) {
     add(py::make_tuple(x, out),
-        [&](Instruction& i) { build_reduce(i, reduction_of(name), array_of(x), array_of(out)); });
+        [&](Instruction& i) { build_reduce(i, find_reduction(name), array_of(x), array_of(out)); });
   }
 
   void add_softmax(py::object x, py::object labels, py::object softmax, py::object log_softmax,
@@ -106,9 +168,8 @@ class PyProgram {
         [&](Instruction& i) { build_uniform(i, array_of(state), array_of(out)); });
   }
 
-  void add_gather(py::object batch, std::optional<Index> classes) {
+  void add_gather(py::object batch) {
     add(batch, [&](Instruction& i) { build_transfer(i, Kernel::kGather, array_of(batch)); });
-    if (classes) program_.limit_last_gather(*classes);
   }
 
   void add_scatter(py::object batch) {
@@ -116,6 +177,7 @@ class PyProgram {
     outputs_.push_back(batch);
   }
 
+  // `callback(state)` does the work.
   void add_host(py::function callback) {
     add(callback, build_host);
     attached_[program_.size() - 1] = callback;
@@ -147,6 +209,15 @@ class PyProgram {
     const ArrayRef order_array = order.is_none() ? ArrayRef{} : array_of(order);
     if (!program_.bind(sources_, order.is_none() ? nullptr : &order_array, sinks_, first, steps))
       return false;
+    try {
+      for (size_t i = 0; i < inspectors_.size(); ++i) {
+        if (!program_.passes_entry_check(i))
+          inspectors_[i].second(sources[inspectors_[i].first], order, first, steps);
+      }
+    } catch (const std::exception&) {
+      program_.unbind();
+      throw;
+    }
     bound_[0] = sources, bound_[1] = py::reinterpret_borrow<py::object>(order), bound_[2] = sinks;
     steps_ = steps;
     return true;
@@ -207,16 +278,28 @@ class PyProgram {
   template <class Build>
   void add(py::object arrays, Build build) {
     const Exclusive lock(busy_);
+    const py::tuple state = state_.arrays();
     Instruction instruction{};
     build(instruction);
-    kept_.push_back(std::move(arrays));
-    program_.append(instruction);
+    keep(arrays);
+    state_.attach(program_.append(instruction));
+  }
+
+  void keep(py::handle value) {
+    if (PyTuple_Check(value.ptr())) {
+      for (const py::handle item : value) keep(item);
+    } else if (is_array(value) && !state_.holds(value)) {
+      kept_.push_back(py::reinterpret_borrow<py::object>(value));
+    }
   }
 
   template <class Work>
   void replay(bool release_gil, Work work) {
     const Exclusive lock(busy_);
-    const auto call_host = [this](size_t number) { enter_python([&] { attached_.at(number)(); }); };
+    const py::tuple state = state_.arrays();
+    const auto call_host = [&](size_t number) {
+      enter_python([&] { attached_.at(number)(state); });
+    };
     if (!release_gil) return work(call_host);
     without_gil([&](PyThreadState* state) {
       work([&](size_t number) {
@@ -234,6 +317,8 @@ class PyProgram {
   }
 
   Program program_;
+  BoundState state_;
+  std::vector<std::pair<size_t, py::object>> inspectors_;  // of each entry check, with its input
   bool busy_ = false;
   Index steps_ = 0;
   std::vector<py::object> kept_, outputs_;
@@ -242,9 +327,12 @@ class PyProgram {
   std::vector<ArrayRef> sources_, sinks_;
 };
 
-// Whether each context variable in a tuple has the very value at its place in another.
+// Whether each context variable in a tuple has the very value at its place in another, and the
+// environment allows a replay. Python's own look at the environment takes as long as a small step.
 bool modes_are(const py::tuple& modes, const py::tuple& values) {
   require(modes.size() == values.size(), "there must be a value for each mode");
+  const char* setting = std::getenv("TINYGRAD_MLP_JIT");
+  if (setting && std::string_view(setting) == "0") return false;
   for (size_t i = 0; i < modes.size(); ++i) {
     PyObject* value = nullptr;
     if (PyContextVar_Get(PyTuple_GET_ITEM(modes.ptr(), i), nullptr, &value) != 0)
@@ -260,16 +348,24 @@ bool modes_are(const py::tuple& modes, const py::tuple& values) {
 
 void define_program(py::module_& module) {
   py::class_<PyProgram> program(module, "Program");
-  program.def(py::init<>())
+  program
+      .def(py::init<const py::tuple&, const std::vector<size_t>&>(), py::arg("state") = py::tuple(),
+           py::arg("written") = py::tuple())
       .def("add_chain", &PyProgram::add_chain)
       .def("add_matmul", &PyProgram::add_matmul)
       .def_static("depth_chunks",
                   [](py::handle a, py::handle b) {
                     return depth_chunks(array_of(a), array_of(b), num_threads());
                   })
-      .def_static("chunks_in", [](uint32_t rows) { return ceil_div(rows, chunk_of(rows)); })
       .def("add_chunked_matmul", &PyProgram::add_chunked_matmul)
       .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
+      .def("add_scatter_add", &PyProgram::add_scatter_add)
+      .def("add_lookup", &PyProgram::add_lookup)
+      .def("add_integers", &PyProgram::add_integers)
+      .def("add_check", &PyProgram::add_check)
+      .def("add_entry_check", &PyProgram::add_entry_check)
+      .def("state", &PyProgram::state)
+      .def("done", &PyProgram::done)
       .def("add_reduce", &PyProgram::add_reduce)
       .def("add_softmax", &PyProgram::add_softmax)
       .def("add_uniform", &PyProgram::add_uniform)
@@ -282,6 +378,8 @@ void define_program(py::module_& module) {
       .def("profile", &PyProgram::profile)
       .def("stages", &PyProgram::stages);
   define_direct<modes_are>(module, "modes_are");
+  define_direct<&PyProgram::rebind>(program, "rebind");
+  define_direct<&PyProgram::writes_into>(program, "writes_into");
   define_direct<&PyProgram::run>(program, "run");
   define_direct<&PyProgram::bind>(program, "bind");
   define_direct<&PyProgram::step>(program, "step");

@@ -20,24 +20,6 @@ TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer
   return element<T>(outer ? matrix_at(instruction, operand, outer) : source.matrix);
 }
 
-// Adds each of the `rows` of `x` to the row of `sums` for its chunk, which its first row begins.
-template <class T>
-TMLP_NOINLINE void sum_chunks(Cursor<T> x, Range rows, Index cols, Index chunk,
-                              const Matrix& sums) {
-  for (Index i = rows.begin, number = i / chunk; i < rows.end; ++number) {
-    const Index count = least(rows.end, (number + 1) * chunk) - i;
-    const bool begins = i == number * chunk;
-    T* const totals = at<T>(sums, number);
-    for_each_vector<T>(cols, [&](Index j, auto load, auto store) TMLP_INLINE_LAMBDA {
-      const T* term = x.data + j * x.col_stride;
-      Vec<T> total = (begins ? Vec<T>::splat(0) : load(totals + j)) + load(term);
-      for (Index left = count; --left;) total = total + load(term += x.row_stride);
-      store(totals + j, total);
-    });
-    i += count, x.data += count * x.row_stride;
-  }
-}
-
 // Runs the steps on a block of the instruction's rows and columns. `product` holds that block of
 // a matmul's result, if it is not stored; or what its `done` first steps have made of it.
 template <class T>
@@ -106,9 +88,6 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
         } else if (step.op == kStore) {
           const Matrix to = offset(matrix_at(instruction, step.out, outer), i, j);
           store_block(cursors[step.in[0]].data, cursors[step.in[0]].row_stride, height, width, to);
-        } else if (step.op == kSumChunks) {
-          sum_chunks(cursors[step.in[0]], {i, i + height}, width, chunk_of(instruction.rows),
-                     offset(instruction.operands[step.out].matrix, 0, j));
         } else {
           const bool flat = packed && step.flat;
           kLoops<T>.functions[step.op](cursors, &step, flat ? 1 : height,

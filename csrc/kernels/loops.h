@@ -154,6 +154,9 @@ struct LoopTable {
     define<O::log1p>("log1p", 14);
     define<O::sin>("sin", 8);
     define<O::cos>("cos", 8);
+    define<O::tan>("tan", 20);
+    define<O::erf>("erf", 22);
+    define<O::floor>("floor", 2);
     define<O::tanh>("tanh", 9);
     define<O::sigmoid>("sigmoid", 8);
     define<O::softplus>("softplus", 22);

@@ -124,8 +124,7 @@ class Matmul {
     // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
     // that this does not take the weights that the second is updating.
     const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
-                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1 &&
-                         !instruction_.sums_chunks;
+                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
     Index band_rows = kBandRows;
     if (sparse_rows_)
       band_rows = round_up(ceil_div(rows.size(), ceil_div(rows.size(), kSparseBandRows)), 2);

@@ -1,7 +1,7 @@
-// Sum, max, min and argmax along each row of a matrix that is contiguous along either axis.
+// Reductions and running sums along each row of a matrix that is contiguous along either axis.
 #pragma once
 
-#include "copy.h"
+#include "integers.h"
 #include "ops.h"
 
 namespace tmlp {
@@ -93,11 +93,10 @@ TMLP_INLINE void for_each_transposed_group(const Matrix& x, Range rows, Index le
 }
 
 template <class T, auto combine, auto term = Ops<T>::copy>
-void run_reduce(const Instruction& instruction, int part, T neutral) {
+void fold_rows(const Instruction& instruction, Range rows, T neutral) {
   const Matrix& x = instruction.operands[0].matrix;
   T* out = at<T>(instruction.operands[1].matrix);
   const Index length = instruction.depth;
-  const Range rows = share(instruction, Split::kRows, part);
   if (length == 0) {
     fill_row(neutral, rows.size(), out + rows.begin);
   } else if (x.col_stride != 1) {
@@ -137,12 +136,11 @@ bool all_zero(const T* x, Index stride, Index count) {
 
 // The first position of the largest value of each row, or of its first NaN.
 template <class T>
-void run_argmax(const Instruction& instruction, int part) {
+void run_argmax(const Instruction& instruction, Range rows) {
   using V = Vec<T>;
   const Matrix& x = instruction.operands[0].matrix;
   int64_t* out = at<int64_t>(instruction.operands[1].matrix);
   const Index length = instruction.depth;
-  const Range rows = share(instruction, Split::kRows, part);
   if (length <= kShortRow) {
     for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, const T* columns) {
       V best = V::load(columns), where = V::splat(0);
@@ -168,6 +166,39 @@ void run_argmax(const Instruction& instruction, int part) {
     }
     while (j + 1 < length && row[j] != first_lane(best) && row[j] == row[j]) ++j;
     out[i] = j;
+  }
+}
+
+// In float64, since the error of a running sum grows with its length.
+template <class T>
+void run_cumsum(const Instruction& instruction, Range rows) {
+  const Matrix x = instruction.operands[0].matrix, out = instruction.operands[1].matrix;
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    double total = 0;
+    for (Index j = 0; j < instruction.depth; ++j)
+      at<T>(out, i)[j] = static_cast<T>(total += *at<T>(x, i, j));
+  }
+}
+
+template <class T>
+void run_reduce(const Instruction& instruction, Range rows) {
+  if (instruction.operands[0].matrix.dtype != kDTypeOf<T>)
+    return reduce_integers(instruction, rows);
+  switch (instruction.reduction) {
+    case Reduction::kSum:
+      return fold_rows<T, Ops<T>::add>(instruction, rows, 0);
+    case Reduction::kSumOfSquares:
+      return fold_rows<T, Ops<T>::add, square<T>>(instruction, rows, 0);
+    case Reduction::kProd:
+      return fold_rows<T, Ops<T>::mul>(instruction, rows, 1);
+    case Reduction::kMax:
+      return fold_rows<T, Ops<T>::maximum>(instruction, rows, -INFINITY);
+    case Reduction::kMin:
+      return fold_rows<T, Ops<T>::minimum>(instruction, rows, INFINITY);
+    case Reduction::kArgmax:
+      return run_argmax<T>(instruction, rows);
+    case Reduction::kCumsum:
+      return run_cumsum<T>(instruction, rows);
   }
 }
 

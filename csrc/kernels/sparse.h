@@ -1,6 +1,9 @@
-// Products with chosen rows of a CSR matrix on the left. Their time follows the non-zeros.
+// Products with chosen rows of a CSR matrix on the left, and lookups in a table with their mirror
+// image, for which each code is an entry of 1. Their time follows the entries.
 #pragma once
 
+#include "../runtime/mix.h"
+#include "batch.h"
 #include "matmul.h"
 
 namespace tmlp {
@@ -68,76 +71,150 @@ void run_sparse_matmul(const Instruction& instruction, Range rows) {
   for (Index i = rows.begin; i < rows.end; ++i) multiply_sparse_row<T>(instruction, i, 0);
 }
 
-// Adds what row `i` of the batch gives to a block of the transposed product, which `sums` holds.
+// The row of a table that a code names. A check comes first, so one out of range is only made safe.
+TMLP_INLINE Index row_of_code(int64_t code, Index rows) {
+  return clamp(code < 0 ? code + rows : code, 0, rows - 1);
+}
+
 template <class T>
-void add_outer_product(const Instruction& instruction, Index i, Range rows, Range cols,
-                       const Matrix sums) {
-  using V = Vec<T>;
-  const T* x = at<T>(instruction.operands[1].matrix, i) + cols.begin;
-  for_each_entry<T>(instruction, i, [&](Index row, T value) TMLP_INLINE_LAMBDA {
-    if (row < rows.begin || row >= rows.end) return;
-    T* out = at<T>(sums, row - rows.begin);
-    if (instruction.cols == 1) {  // a load cannot take its value from a masked store under way
-      *out += value * *x;
-      return;
+void run_lookup(const Instruction& instruction, Index outer, Range rows) {
+  const Matrix table = matrix_at(instruction, 0, outer), out = matrix_at(instruction, 2, outer);
+  const Matrix codes = instruction.operands[1].matrix;
+  const Index count = instruction.codes_per_row, width = instruction.cols / count,
+              height = instruction.depth;
+  const auto for_each_code = [&](auto copy) {
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      for (Index j = 0; j < count; ++j)
+        copy(row_of_code(*at<int64_t>(codes, i, j), height), i, j * width);
     }
-    for_each_vector<T>(cols.size(), [&](Index j, auto load, auto store) {
-      store(out + j, V::fma(V::splat(value), load(x + j), load(out + j)));
+  };
+  if (table.dtype == kDTypeOf<T> && width == 1) {
+    for_each_code([&](Index row, Index i, Index j) { *at<T>(out, i, j) = *at<T>(table, row); });
+  } else if (table.dtype == kDTypeOf<T> && table.col_stride == 1) {
+    for_each_code(
+        [&](Index row, Index i, Index j) { copy_row(at<T>(table, row), width, at<T>(out, i, j)); });
+  } else {
+    for_each_code([&](Index row, Index i, Index j) {
+      copy_rows<T>(offset(table, row, 0), 1, width, offset(out, i, j));
     });
+  }
+}
+
+// Calls f(row, value, x) for each term `value * x` that row `i` of the batch adds to one of these
+// `rows` of the transposed product.
+template <class T, class F>
+TMLP_INLINE void for_each_term(const Instruction& instruction, Index i, Range rows, F f) {
+  const T* x = at<T>(instruction.operands[1].matrix, i);
+  const auto add = [&](Index row, T value) TMLP_INLINE_LAMBDA {
+    if (row >= rows.begin && row < rows.end) f(row, value, x);
+  };
+  if (instruction.csr) return for_each_entry<T>(instruction, i, add);
+  const Matrix& codes = instruction.operands[0].matrix;
+  for (Index j = 0; j < instruction.codes_per_row; ++j, x += instruction.cols)
+    add(row_of_code(*at<int64_t>(codes, i, j), instruction.rows), 1);
+}
+
+// `is_vector` is a fact of the whole product, so that no block rounds in another way.
+template <class T>
+TMLP_INLINE void add_term(T value, const T* x, Index cols, bool is_vector, T* sums) {
+  if (is_vector) {  // a load cannot take its value from a masked store under way
+    *sums += value * *x;
+    return;
+  }
+  for_each_vector<T>(cols, [&](Index j, auto load, auto store) {
+    store(sums + j, Vec<T>::fma(Vec<T>::splat(value), load(x + j), load(sums + j)));
   });
 }
 
+// A block of the transposed product.
 template <class T>
 void multiply_transposed(const Instruction& instruction, Range rows, Range cols,
                          const Matrix sums) {
-  for (Index row = 0; row < rows.size(); ++row) fill_row(T{0}, cols.size(), at<T>(sums, row));
-  for (Index i = 0; i < instruction.depth; ++i)
-    add_outer_product<T>(instruction, i, rows, cols, sums);
+  if (sums.row_stride == cols.size()) {
+    fill_row(T{0}, rows.size() * cols.size(), at<T>(sums));
+  } else {
+    for (Index row = 0; row < rows.size(); ++row) fill_row(T{0}, cols.size(), at<T>(sums, row));
+  }
+  for (Index i = 0; i < instruction.depth; ++i) {
+    for_each_term<T>(instruction, i, rows, [&](Index row, T value, const T* x) TMLP_INLINE_LAMBDA {
+      add_term(value, x + cols.begin, cols.size(), instruction.cols == 1,
+               at<T>(sums, row - rows.begin));
+    });
+  }
 }
 
-// w -= rate * product, for the rows that the batch touches: the others would lose rate * 0. The
-// product is a workspace that is all zeros between calls.
+// Whether row `i` of a batch from a CSR matrix adds nothing, as at most steps of a perceptron.
 template <class T>
-void descend_sparsely(const Instruction& instruction, Range rows) {
+bool adds_nothing(const Instruction& instruction, Index i) {
+  bool is_zero =
+      instruction.csr && all_zero(at<T>(instruction.operands[1].matrix, i), 1, instruction.cols);
+  if (is_zero) for_each_entry<T>(instruction, i, [&](Index, T x) { is_zero &= x - x == 0; });
+  return is_zero;
+}
+
+// w -= rate * product, for the rows that the batch touches: the others would lose rate * 0. Returns
+// false, with nothing done, if that would change them or if a sweep over all rows is as quick.
+template <class T>
+bool descend_sparsely(const Instruction& instruction, Range rows, char* scratch) {
   using V = Vec<T>;
-  const Matrix b = instruction.operands[1].matrix, product = instruction.operands[2].matrix;
-  const Matrix out = instruction.operands[instruction.plan.out].matrix;
-  const Index cols = instruction.cols;
-  const T rate = scalar_of<T>(instruction, instruction.plan.scalar, 0);
-  bool adds_nothing = true;
+  const Step& step = instruction.steps[0];
+  const T rate = scalar_of<T>(instruction, step.in[1], 0);
+  if (!(rate < INFINITY) || signbit(rate)) return false;
+  Index terms = 0;
   for (Index i = 0; i < instruction.depth; ++i) {
-    bool is_idle = all_zero(at<T>(b, i), 1, cols);
-    if (is_idle) for_each_entry<T>(instruction, i, [&](Index, T x) { is_idle &= x - x == 0; });
-    if (!is_idle)
-      add_outer_product<T>(instruction, i, rows, {0, cols}, offset(product, rows.begin, 0));
-    adds_nothing &= is_idle;
+    if (!adds_nothing<T>(instruction, i))
+      for_each_term<T>(instruction, i, rows, [&](Index, T, const T*) { ++terms; });
   }
-  const auto descend = [&](Index row) {
-    T *sums = at<T>(product, row), *weights = at<T>(out, row);
+  if (terms == 0) return true;
+  const Index cols = instruction.cols, pitch = cols == 1 ? 1 : round_up(cols, V::lanes);
+  if (terms >= rows.size() || terms > kScratchBytes / (pitch * Index{sizeof(T)} + 32)) return false;
+
+  // The sums of the touched rows lie packed, and a hash table at most half full says where.
+  int bits = 1;
+  while (Index{1} << bits < 2 * terms) ++bits;
+  const Index slots = Index{1} << bits;
+  T* const sums = reinterpret_cast<T*>(scratch);
+  Index* const touched = reinterpret_cast<Index*>(scratch + round_up(terms * pitch * sizeof(T), 8));
+  int32_t* const places = reinterpret_cast<int32_t*>(touched + terms);
+  memset(places, -1, slots * sizeof *places);
+  int32_t count = 0;
+  for (Index i = 0; i < instruction.depth; ++i) {
+    if (adds_nothing<T>(instruction, i)) continue;
+    for_each_term<T>(instruction, i, rows, [&](Index row, T value, const T* x) TMLP_INLINE_LAMBDA {
+      uint64_t slot = static_cast<uint64_t>(row) * kGoldenGamma >> (64 - bits);
+      while (places[slot] >= 0 && touched[places[slot]] != row) slot = (slot + 1) & (slots - 1);
+      if (places[slot] < 0) {
+        if (count == terms) return;  // another thread of the user's has changed the entries
+        touched[places[slot] = count++] = row;
+        if (cols == 1)
+          sums[places[slot]] = 0;
+        else
+          fill_row(T{0}, pitch, sums + places[slot] * pitch);
+      }
+      add_term(value, x, cols, cols == 1, sums + places[slot] * pitch);
+    });
+  }
+  for (Index place = 0; place < count; ++place) {
+    T* const w = at<T>(instruction.operands[step.out].matrix, touched[place]);
+    const T* const sum = sums + place * pitch;
     if (cols == 1) {
-      *weights -= rate * *sums, *sums = 0;
-      return;
+      *w -= rate * *sum;
+      continue;
     }
     for_each_vector<T>(cols, [&](Index j, auto load, auto store) {
-      store(weights + j, Ops<T>::descend(load(weights + j), V::splat(rate), load(sums + j)));
-      store(sums + j, V::splat(0));
-    });
-  };
-  if (rate - rate != 0) {
-    for (Index row = rows.begin; row < rows.end; ++row) descend(row);
-    return;
-  }
-  for (Index i = 0; i < instruction.depth && !adds_nothing; ++i) {
-    for_each_entry<T>(instruction, i, [&](Index row, T) {
-      if (row >= rows.begin && row < rows.end) descend(row);
+      store(w + j, Ops<T>::descend(load(w + j), V::splat(rate), load(sum + j)));
     });
   }
+  return true;
 }
 
 template <class T>
 void run_transposed_sparse_matmul(const Instruction& instruction, Range rows, char* scratch) {
   const Operand& product = instruction.operands[2];
-  if (instruction.plan.finish == Finish::kDescend) return descend_sparsely<T>(instruction, rows);
+  if (rows.size() == 0 || instruction.cols == 0) return;
+  if (instruction.plan.finish == Finish::kDescend &&
+      descend_sparsely<T>(instruction, rows, scratch))
+    return;
   if (product.place == Place::kDirect) {
     return multiply_transposed<T>(instruction, rows, {0, instruction.cols},
                                   offset(product.matrix, rows.begin, 0));

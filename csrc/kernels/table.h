@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch.h"
+#include "check.h"
 #include "matmul.h"
 #include "random.h"
 #include "softmax.h"
@@ -24,16 +25,19 @@ void run(const Instruction& instruction, int part, const Context& context) {
       return run_sparse_matmul<T>(instruction, rows());
     case Kernel::kSparseMatmulT:
       return run_transposed_sparse_matmul<T>(instruction, rows(), context.scratch);
-    case Kernel::kSum:
-      return run_reduce<T, Ops<T>::add>(instruction, part, 0);
-    case Kernel::kSumOfSquares:
-      return run_reduce<T, Ops<T>::add, square<T>>(instruction, part, 0);
-    case Kernel::kMax:
-      return run_reduce<T, Ops<T>::maximum>(instruction, part, -INFINITY);
-    case Kernel::kMin:
-      return run_reduce<T, Ops<T>::minimum>(instruction, part, INFINITY);
-    case Kernel::kArgmax:
-      return run_argmax<T>(instruction, part);
+    case Kernel::kReduce:
+      return run_reduce<T>(instruction, rows());
+    case Kernel::kIntegers:
+      return for_each_block(instruction, part, [&](Index outer, Range r, Range c) {
+        run_integers(instruction, outer, r, c);
+      });
+    case Kernel::kLookup:
+      return for_each_block(instruction, part, [&](Index outer, Range r, Range) {
+        run_lookup<T>(instruction, outer, r);
+      });
+    case Kernel::kCheck:
+      if (!passes_check<T>(instruction)) *context.failed = true;
+      return;
     case Kernel::kAllFinite: {
       const Matrix x = offset(instruction.operands[0].matrix, rows().begin, 0);
       at<bool>(instruction.operands[1].matrix)[part] =

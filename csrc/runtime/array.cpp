@@ -96,29 +96,20 @@ bool view_as_rows(const ArrayRef& array, Rows& result) {
   return true;
 }
 
-void check_range(const Rows& values, const int64_t* order, Index first, Index count, Index limit,
-                 const char* what) {
-  const Matrix& m = values.matrix;
-  if (m.dtype != DType::kI64) throw WrongType(std::string(what) + "s must be int64");
-  // A straight pass, which the compiler vectorises, clears nearly all data many times sooner.
-  if (values.cols == 1 && m.row_stride == 1 && limit > 0 && (!order || values.rows <= 4 * count)) {
-    const auto* all = reinterpret_cast<const uint64_t*>(m.data);
+void check_row_numbers(const Matrix& numbers, Index first, Index count, Index limit) {
+  const auto* all = reinterpret_cast<const int64_t*>(numbers.data);
+  if (numbers.row_stride == 1 && limit > 0) {  // with no branch, so that the compiler vectorises it
     uint64_t signs = 0;
-    for (Index i = order ? 0 : first, end = order ? values.rows : first + count; i < end; ++i) {
+    for (Index i = first; i < first + count; ++i)
       signs |= all[i] | (static_cast<uint64_t>(limit - 1) - all[i]);
-    }
     if (signs >> 63 == 0) return;
   }
-  for (Index col = 0; col < values.cols; ++col) {
-    const int64_t* column = reinterpret_cast<const int64_t*>(m.data) + col * m.col_stride;
-    for (Index i = first; i < first + count; ++i) {
-      const Index row = order ? std::clamp<Index>(order[i], 0, values.rows - 1) : i;
-      const int64_t value = column[row * m.row_stride];
-      if (value >= 0 && value < limit) continue;
-      throw std::invalid_argument(std::string(what) + " " + std::to_string(value) + " in row " +
-                                  std::to_string(row) + " is out of range: it must be from 0 to " +
-                                  std::to_string(std::max<Index>(limit, 0) - 1));
-    }
+  for (Index i = first; i < first + count; ++i) {
+    const int64_t value = all[i * numbers.row_stride];
+    if (value >= 0 && value < limit) continue;
+    throw std::invalid_argument("row number " + std::to_string(value) + " in row " +
+                                std::to_string(i) + " is out of range: it must be from 0 to " +
+                                std::to_string(std::max<Index>(limit, 0) - 1));
   }
 }
 

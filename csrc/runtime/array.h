@@ -72,9 +72,7 @@ struct Rows {
 };
 bool view_as_rows(const ArrayRef& array, Rows& result);
 
-// Throws unless each integer in the chosen rows is in [0, limit). With no `order`, they are the
-// rows from `first`; else order[first] onwards, which the caller has checked.
-void check_range(const Rows& values, const int64_t* order, Index first, Index count, Index limit,
-                 const char* what);
+// Throws unless `count` numbers of an int64 vector, from the one at `first`, are in [0, limit).
+void check_row_numbers(const Matrix& numbers, Index first, Index count, Index limit);
 
 }  // namespace tmlp

@@ -15,11 +15,13 @@ int find_op(std::string_view name) {
   throw std::invalid_argument("there is no element-wise op named '" + std::string(name) + "'");
 }
 
-int operand_count(int op) { return op >= kSumChunks ? 1 : kBaseline.f32.ops[op].arity; }
+int operand_count(int op) { return op >= kLoad ? 1 : kBaseline.f32.ops[op].arity; }
 
-void build_chain(Instruction& instruction, DType dtype, const Shape& shape, const Chain& chain) {
-  const bool keeps_rows = std::any_of(chain.steps, chain.steps + chain.n_steps,
-                                      [](const Step& step) { return step.op == kSumChunks; });
+namespace {
+
+// Starts an instruction that goes over `shape` element by element, with these arguments.
+Walk begin_walk(Instruction& instruction, Kernel kernel, DType dtype, const Shape& shape,
+                const Argument* arguments, int n_arguments) {
   // Runs of axes along which every array is evenly spaced count as one axis.
   int axes[kMaxAxes], count = 0;
   Index sizes[kMaxAxes], first_size = 1;
@@ -35,8 +37,7 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
                                            broadcast_stride(x.array, shape.ndim, axes[count - 1]) ==
                                                broadcast_stride(x.array, shape.ndim, axis) * size);
     };
-    if (count == 0 || keeps_rows ||
-        !std::all_of(chain.arguments, chain.arguments + chain.n_arguments, follows)) {
+    if (count == 0 || !std::all_of(arguments, arguments + n_arguments, follows)) {
       sizes[count++] = 1;
     }
     axes[count - 1] = axis;
@@ -54,18 +55,46 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
     const Index stride = broadcast_stride(x.array, shape.ndim, walk.col);
     return stride == 0 || stride == 1;
   };
-  if (count == 1 && cols &&
-      std::all_of(chain.arguments, chain.arguments + chain.n_arguments, contiguous)) {
+  if (count == 1 && cols && std::all_of(arguments, arguments + n_arguments, contiguous)) {
     // One long row, but cut where the first axis is, so that threads keep their rows of the batch.
     rows = first_size, cols /= first_size;
     walk.row = walk.col, walk.row_scale = cols;
   }
-  begin_instruction(instruction, Kernel::kChain, dtype, rows, cols);
+  begin_instruction(instruction, kernel, dtype, rows, cols);
   for (; instruction.n_outer < count - 2; ++instruction.n_outer) {
     walk.outer[instruction.n_outer] = axes[instruction.n_outer];
     instruction.outer_count *= instruction.outer_shape[instruction.n_outer] =
         sizes[instruction.n_outer];
   }
+  return walk;
+}
+
+template <class Enum, size_t N>
+Enum find_name(const char* const (&names)[N], std::string_view name, const char* what) {
+  const auto found = std::find(names, names + N, name);
+  if (found != names + N) return static_cast<Enum>(found - names);
+  throw std::invalid_argument("there is no " + std::string(what) + " named '" + std::string(name) +
+                              "'");
+}
+
+}  // namespace
+
+Reduction find_reduction(std::string_view name) {
+  static constexpr const char* kNames[] = {"sum", "sum_of_squares", "prod",  "max",
+                                           "min", "argmax",         "cumsum"};
+  return find_name<Reduction>(kNames, name, "reduction");
+}
+
+IntegerOp find_integer_op(std::string_view name) {
+  static constexpr const char* kNames[] = {
+      "copy",    "neg",     "abs", "sign", "relu", "add", "sub", "mul", "pow",  "remainder",
+      "maximum", "minimum", "lt",  "le",   "gt",   "ge",  "eq",  "ne",  "where"};
+  return find_name<IntegerOp>(kNames, name, "op on integers");
+}
+
+void build_chain(Instruction& instruction, DType dtype, const Shape& shape, const Chain& chain) {
+  const Walk walk =
+      begin_walk(instruction, Kernel::kChain, dtype, shape, chain.arguments, chain.n_arguments);
   add_chain(instruction, walk, chain);
   choose_loops(instruction);
   // Only an array that is written bounds the shape. Without one, there is nothing to do.
@@ -77,24 +106,111 @@ void build_chain(Instruction& instruction, DType dtype, const Shape& shape, cons
   }
 }
 
-bool can_reduce(Kernel kernel, const ArrayRef& x) {
-  require(x.ndim == 2, "a reduction takes a matrix");
-  const Matrix m = last_two_axes(x);
-  return x.count() == 0 || m.col_stride == 1 ||
-         (kernel != Kernel::kArgmax && m.row_stride == 1 && x.sizes[0] > 1);
+void build_integers(Instruction& instruction, IntegerOp op, const ArrayRef* inputs, int count,
+                    const ArrayRef& out) {
+  require(count == 1 + (op >= IntegerOp::kAdd) + (op == IntegerOp::kWhere),
+          "an op has the wrong number of operands");
+  if (!is_integer(out.dtype)) throw WrongType("the result must hold integers or booleans");
+  Argument arguments[4];
+  for (int k = 0; k <= count; ++k) arguments[k] = Argument::of(k < count ? inputs[k] : out);
+  const Shape shape = out.shape();
+  const Walk walk =
+      begin_walk(instruction, Kernel::kIntegers, DType::kF64, shape, arguments, count + 1);
+  for (int k = 0; k <= count; ++k) add_walked(instruction, walk, arguments[k].array, k == count);
+  instruction.integer_op = op;
+  instruction.cycles += (count + 1.0) * out.count();
 }
 
-void build_reduce(Instruction& instruction, Kernel kernel, const ArrayRef& x, const ArrayRef& out) {
-  require(can_reduce(kernel, x), "a reduction needs a contiguous axis");
-  require(kernel == Kernel::kSum || kernel == Kernel::kSumOfSquares || x.sizes[1] > 0,
-          "there is no max or min of no elements");
-  begin_instruction(instruction, kernel, x.dtype, x.sizes[0], 1, x.sizes[1]);
-  const Matrix m = add_factor(instruction, x, Split::kRows, Split::kDepth).matrix;
-  const DType dtype = kernel == Kernel::kArgmax ? DType::kI64 : x.dtype;
-  const Operand& result = add_rows(instruction, out, dtype, {x.sizes[0]}, true, "the result");
-  require(result.matrix.row_stride == 1, "the result must be contiguous");
+void build_check(Instruction& instruction, const ArrayRef& x, const ArrayRef* bounds) {
+  const Shape shape = x.shape();
+  const int ndim = x.ndim;
+  const bool is_vector = bounds && ndim == 1;  // its elements are rows, as in a batch of labels
+  Walk walk{shape};
+  walk.row = is_vector ? 0 : std::max(ndim - 2, -1), walk.col = is_vector ? -1 : ndim - 1;
+  const auto size = [&](int axis) { return axis < 0 ? 1 : x.sizes[axis]; };
+  begin_instruction(instruction, Kernel::kCheck, bounds ? DType::kF32 : x.dtype, size(walk.row),
+                    size(walk.col));
+  walk_outer_axes(instruction, walk, ndim - 2);
+  add_walked(instruction, walk, x, false).row_axis = Split::kOuter;
+  if (!bounds) return;
+  if (bounds->dtype != DType::kI64 && bounds->dtype != DType::kU64 && bounds->dtype != DType::kF64)
+    throw WrongType("bounds must have 64 bits");
+  add_rows(instruction, *bounds, bounds->dtype, {2}, false, "the bounds").row_axis = Split::kOuter;
+  instruction.cycles += 0.5 * x.count();
+}
 
-  const double vectors = vectors_in(instruction, x.sizes[0], x.sizes[1]);
+Shape lookup_shape(const ArrayRef& table, const ArrayRef& codes) {
+  require((table.ndim == 2 || table.ndim == 3) && codes.ndim == 2,
+          "a lookup takes a matrix or a stack of them, and a matrix of codes");
+  Shape shape(table.sizes, table.ndim - 2);
+  for (const Index size : {codes.sizes[0], codes.sizes[1], table.sizes[table.ndim - 1]})
+    shape.size[shape.ndim++] = size;
+  return shape;
+}
+
+void build_lookup(Instruction& instruction, const ArrayRef& table, const ArrayRef& codes,
+                  const ArrayRef& out) {
+  require_shape(out, lookup_shape(table, codes), "the result");
+  if (out.dtype != table.dtype) throw WrongType("the result has the wrong dtype");
+  const int stacked = table.ndim - 2;
+  ArrayRef layer = out;
+  layer.ndim -= stacked, layer.sizes += stacked, layer.strides += stacked;
+  Rows rows;
+  require(view_as_rows(layer, rows) && rows.matrix.col_stride == 1,
+          "the result must have contiguous rows");
+  require(table.sizes[stacked] > 0 || out.count() == 0, "the table has no rows");
+  begin_instruction(instruction, Kernel::kLookup, is_float(out.dtype) ? out.dtype : DType::kF32,
+                    rows.rows, rows.cols, table.sizes[stacked]);
+  add_factor(instruction, table, Split::kOuter, Split::kOuter);
+  add_codes(instruction, codes, Split::kRows);
+  add_operand(instruction, Argument::of(out), true).matrix = rows.matrix;
+  if (stacked) {
+    instruction.n_outer = 1, instruction.outer_count = instruction.outer_shape[0] = out.sizes[0];
+    instruction.outer_strides[0][0] = table.stride(0);
+    instruction.outer_strides[1][0] = 0;
+    instruction.outer_strides[2][0] = out.stride(0);
+  }
+  instruction.cycles += instruction.outer_count *
+                        (8.0 * codes.count() + 2 * vectors_in(instruction, rows.rows, rows.cols));
+}
+
+bool can_reduce(Reduction kind, const ArrayRef& x) {
+  require(x.ndim == 2, "a reduction takes a matrix");
+  const Matrix m = last_two_axes(x);
+  return x.count() == 0 || m.col_stride == 1 || is_integer(x.dtype) || kind == Reduction::kCumsum ||
+         (kind != Reduction::kArgmax && m.row_stride == 1 && x.sizes[0] > 1);
+}
+
+DType reduced_dtype(Reduction kind, DType dtype) {
+  if (kind == Reduction::kArgmax) return DType::kI64;
+  const bool selects = kind == Reduction::kMax || kind == Reduction::kMin;
+  return selects || !is_integer(dtype) || dtype == DType::kU64 ? dtype : DType::kI64;
+}
+
+Shape reduced_shape(Reduction kind, const ArrayRef& x) {
+  return kind == Reduction::kCumsum ? x.shape() : Shape{x.sizes[0]};
+}
+
+void build_reduce(Instruction& instruction, Reduction kind, const ArrayRef& x,
+                  const ArrayRef& out) {
+  require(can_reduce(kind, x), "a reduction needs a contiguous axis");
+  require(x.sizes[1] > 0 ||
+              (kind != Reduction::kMax && kind != Reduction::kMin && kind != Reduction::kArgmax),
+          "there is no max or min of no elements");
+  const bool is_exact = is_integer(x.dtype) && kind != Reduction::kSumOfSquares;
+  begin_instruction(instruction, Kernel::kReduce, is_exact ? DType::kF64 : x.dtype, x.sizes[0], 1,
+                    x.sizes[1]);
+  instruction.reduction = kind;
+  const Matrix m = add_factor(instruction, x, Split::kRows, Split::kDepth).matrix;
+  Operand& result = add_rows(instruction, out, reduced_dtype(kind, x.dtype), reduced_shape(kind, x),
+                             true, "the result");
+  if (kind == Reduction::kCumsum) result.col_axis = Split::kDepth;
+  require(out.ndim == 2 || result.matrix.row_stride == 1, "the result must be contiguous");
+  if (out.count() == 0) instruction.rows = 0;
+
+  const double vectors = is_exact || kind == Reduction::kCumsum
+                             ? 3.0 * x.count()
+                             : vectors_in(instruction, x.sizes[0], x.sizes[1]);
   instruction.cycles += m.col_stride == 1 ? vectors + 6.0 * x.sizes[0] : vectors + 2.0 * x.sizes[1];
 }
 

@@ -31,10 +31,24 @@ struct Chain {
 
 // The index of an op in KernelTable::ops. Throws if there is none of that name.
 int find_op(std::string_view name);
-// How many operands a step reads, given such an index, kSumChunks, kLoad or kStore.
+// How many operands a step reads, given such an index, kLoad or kStore.
 int operand_count(int op);
+Reduction find_reduction(std::string_view name);
+IntegerOp find_integer_op(std::string_view name);
 
 void build_chain(Instruction&, DType dtype, const Shape& shape, const Chain& chain);
+
+// `out` holds integers or booleans, and the inputs are broadcast to its shape.
+void build_integers(Instruction&, IntegerOp op, const ArrayRef* inputs, int count,
+                    const ArrayRef& out);
+
+// With `bounds`, two numbers of 64 bits, each element of `x` must lie within them. Without, the
+// rows along its last axis must not all be probabilities.
+void build_check(Instruction&, const ArrayRef& x, const ArrayRef* bounds);
+
+// A table of (n, width) and codes of (r, k) give (r, k, width). A stack of tables gives a stack.
+Shape lookup_shape(const ArrayRef& table, const ArrayRef& codes);
+void build_lookup(Instruction&, const ArrayRef& table, const ArrayRef& codes, const ArrayRef& out);
 
 // The shape of a @ b. Throws if they cannot be multiplied.
 Shape product_shape(const ArrayRef& a, const ArrayRef& b);
@@ -49,14 +63,20 @@ void build_chunked_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, co
 
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols);
-// A transposed product may have an `epilogue`. Any steps go with Place::kProduct. With an array, it
-// must be the one step `w = w - rate * product`, and the array is a workspace of zeros.
+// A transposed product that is not stored has an `epilogue`.
 void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, const ArrayRef& b,
                          bool transpose, const Argument& product, const Chain& epilogue = {});
 
+// The mirror image of a lookup: each row of `values` is added to its row of a table of zeros.
+void build_scatter_add(Instruction&, const ArrayRef& codes, const ArrayRef& values,
+                       Index table_rows, const Argument& table, const Chain& epilogue = {});
+
 // Whether `x` has a layout that the reduction takes.
-bool can_reduce(Kernel kernel, const ArrayRef& x);
-void build_reduce(Instruction&, Kernel kernel, const ArrayRef& x, const ArrayRef& out);
+bool can_reduce(Reduction kind, const ArrayRef& x);
+// Sums and products of integers have 64 bits.
+DType reduced_dtype(Reduction kind, DType dtype);
+Shape reduced_shape(Reduction kind, const ArrayRef& x);
+void build_reduce(Instruction&, Reduction kind, const ArrayRef& x, const ArrayRef& out);
 
 // Each part sets its own one of `answers`, which has room for every thread.
 void build_all_finite(Instruction&, const Rows& x, bool* answers);

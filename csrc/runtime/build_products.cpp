@@ -1,4 +1,4 @@
-// The builders of dense and sparse matrix products.
+// The builders of matrix products.
 #include <algorithm>
 #include <cmath>
 
@@ -53,11 +53,6 @@ void choose_finish(Instruction& instruction, Place product) {
   } else if (n_steps == 1 && first.op == descend && (first.in[1] == kSum || first.in[2] == kSum)) {
     finish(Finish::kDescend, 1, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
   }
-}
-
-Matrix vector_of(const ArrayRef& array) {
-  require(array.ndim == 1, "the arrays of a CSR matrix must be vectors");
-  return {array.data, array.stride(0), 0, array.dtype, static_cast<uint8_t>(array.item_size)};
 }
 
 }  // namespace
@@ -146,82 +141,6 @@ void build_chunked_matmul(Instruction& instruction, const ArrayRef& a, const Arr
            "the sums")
       .row_axis = Split::kOuter;
   distribute(instruction, 1, usual_split(instruction, 1));
-}
-
-Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
-             Index cols) {
-  Csr csr{vector_of(row_starts),
-          vector_of(columns),
-          vector_of(values),
-          row_starts.sizes[0] - 1,
-          cols,
-          std::min(columns.sizes[0], values.sizes[0])};
-  require(csr.rows >= 0 && cols >= 0, "the CSR matrix is malformed");
-  for (const DType dtype : {row_starts.dtype, columns.dtype}) {
-    if (dtype != DType::kI32 && dtype != DType::kI64)
-      throw WrongType("CSR indices must be int32 or int64");
-  }
-  const auto index = [](const Matrix& m, Index i) -> Index {
-    const char* item = m.data + i * m.row_stride * m.item_size;
-    return m.item_size == 4 ? *reinterpret_cast<const int32_t*>(item)
-                            : *reinterpret_cast<const int64_t*>(item);
-  };
-  Index previous = 0;
-  for (Index row = 0; row <= csr.rows; ++row) {
-    const Index start = index(csr.row_starts, row);
-    require(start >= previous && start <= csr.nonzeros, "the CSR matrix's indptr is malformed");
-    previous = start;
-  }
-  for (Index entry = 0; entry < previous; ++entry) {
-    const Index column = index(csr.columns, entry);
-    require(column >= 0 && column < cols, "the CSR matrix has a column index out of range");
-  }
-  return csr;
-}
-
-void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows,
-                         const ArrayRef& b, bool transpose, const Argument& product,
-                         const Chain& epilogue) {
-  require(rows.ndim == 1, "the row numbers must be a vector");
-  Shape left{rows.sizes[0], csr.cols};
-  if (transpose) std::swap(left.size[0], left.size[1]);
-  if (b.ndim != 2 || b.sizes[0] != left.size[1]) {
-    throw std::invalid_argument("matmul cannot multiply shapes " + left.text() + " and " +
-                                b.shape().text());
-  }
-  const Shape shape{left.size[0], b.sizes[1]};
-  begin_instruction(instruction, transpose ? Kernel::kSparseMatmulT : Kernel::kSparseMatmul,
-                    b.dtype, shape.size[0], shape.size[1], left.size[1]);
-  instruction.csr = &csr;
-  add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").row_axis =
-      transpose ? Split::kDepth : Split::kRows;
-  add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").row_axis = Split::kDepth;
-  const bool is_stored = product.place == Place::kDirect;
-  if (is_stored) {
-    add_rows(instruction, product.array, b.dtype, shape, true, "the product");
-  } else {
-    require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
-    add_operand(instruction, product, false);
-  }
-  if (epilogue.n_steps) {
-    require(transpose, "only a transposed sparse product can be followed by steps");
-    Walk walk{shape};
-    walk.row = 0, walk.col = 1;
-    add_chain(instruction, walk, epilogue);
-    if (is_stored) choose_finish(instruction, Place::kProduct);
-    require(!is_stored || (instruction.plan.finish == Finish::kDescend &&
-                           instruction.plan.out == instruction.plan.other),
-            "a sparse product with a workspace can only be followed by w = w - rate * product");
-    choose_loops(instruction);
-  }
-  const double entries =
-      static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0];
-  if (instruction.plan.finish == Finish::kDescend) {
-    instruction.cycles = 50;  // its step does not go over every row
-  } else {
-    instruction.cycles += vectors_in(instruction, instruction.rows, instruction.cols);
-  }
-  instruction.cycles += entries * (4 + 4 * vectors_in(instruction, 1, instruction.cols));
 }
 
 }  // namespace tmlp

@@ -43,14 +43,13 @@ struct Matrix {
 
 enum class Place : uint8_t {
   kAbsent,
-  kDirect,     // an array of the instruction's dtype with contiguous rows, used where it lies
-  kStaged,     // any other array: a chain's load and store steps move it through a register
-  kScalar,     // one element of an array, broadcast
-  kColumn,     // one element for each row, which register `slot` holds as one vector a row
-  kConstant,   // `value`, broadcast
-  kRegister,   // tile number `slot` of the scratch memory
-  kProduct,    // a matmul's result that never reaches memory
-  kChunkSums,  // an array with a row for each chunk of the instruction's rows
+  kDirect,    // an array of the instruction's dtype with contiguous rows, used where it lies
+  kStaged,    // any other array: a chain's load and store steps move it through a register
+  kScalar,    // one element of an array, broadcast
+  kColumn,    // one element for each row, which register `slot` holds as one vector a row
+  kConstant,  // `value`, broadcast
+  kRegister,  // tile number `slot` of the scratch memory
+  kProduct,   // a matmul's result that never reaches memory
 };
 
 // The axes of an instruction, one of which is split among threads. Only a matmul that leaves the
@@ -70,12 +69,9 @@ struct alignas(kCacheLine) Operand {
 };
 
 constexpr int kLoad = 254, kStore = 255;
-// Row c of its result is the sum of chunk c of the operand's rows, as a matmul by ones would make
-// it.
-constexpr int kSumChunks = 253;
 
 // operands[out] = op(operands[in[0]], ...). `op` is an index into KernelTable::ops, or one of the
-// three above. In a finished instruction it may name a special loop, for this step and the next
+// two above. In a finished instruction it may name a special loop, for this step and the next
 // few.
 struct Step {
   uint8_t op, out, in[kMaxArity];
@@ -116,21 +112,46 @@ struct Csr {
   Index rows, cols, nonzeros;
 };
 
+// Along each row. All but kCumsum give one value for the row.
+enum class Reduction : uint8_t { kSum, kSumOfSquares, kProd, kMax, kMin, kArgmax, kCumsum };
+
+// Those of one operand, then those of two, then kWhere.
+enum class IntegerOp : uint8_t {
+  kCopy,
+  kNeg,
+  kAbs,
+  kSign,
+  kRelu,
+  kAdd,
+  kSub,
+  kMul,
+  kPow,
+  kRemainder,
+  kMaximum,
+  kMinimum,
+  kLt,
+  kLe,
+  kGt,
+  kGe,
+  kEq,
+  kNe,
+  kWhere
+};
+
 enum class Kernel : uint8_t {
   kChain,          // the steps
   kMatmul,         // a, b, product, then the operands of the steps
   kSparseMatmul,   // row numbers, b, product
   kSparseMatmulT,  // the same, with the sparse matrix transposed, then the operands of the steps
-  kSum,            // x, out: along each row of x
-  kSumOfSquares,
-  kMax,
-  kMin,
-  kArgmax,
-  kAllFinite,  // x, and one boolean for each part
-  kSoftmax,    // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
-  kUniform,    // state, out
-  kGather,     // source, out: the rows of this step, from `order` if there is one
-  kScatter,    // x, sink: to the rows of this step
+  kReduce,         // x, out
+  kIntegers,       // the operands of `integer_op`, and its result
+  kLookup,         // table, codes, out
+  kCheck,          // x and its bounds; or logits alone, which must not be probabilities
+  kAllFinite,      // x, and one boolean for each part
+  kSoftmax,        // x, labels, softmax, log_softmax, cross_entropy; all but x may be absent
+  kUniform,        // state, out
+  kGather,         // source, out: the rows of this step, from `order` if there is one
+  kScatter,        // x, sink: to the rows of this step
   kHost,
 };
 
@@ -138,9 +159,11 @@ struct Instruction {
   Kernel kernel;
   DType dtype;
   Split split;
-  bool b_is_finite;  // of a matmul: the program's owner vouches for it, which spares a scan
-  bool sums_chunks;  // so each chunk of rows must go through the chain in order, on one thread
-  bool tiled;        // the chain has values to keep in L1 between steps
+  bool b_is_finite;   // of a matmul: the program's owner vouches for it, which spares a scan
+  bool writes_state;  // so it must wait for every check before it
+  Reduction reduction;
+  IntegerOp integer_op;
+  bool tiled;     // the chain has values to keep in L1 between steps
   bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program
   int parts;      // how many threads share it
@@ -149,7 +172,8 @@ struct Instruction {
   double cycles;           // a rough cost on one core
   double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
   MatmulPlan plan;
-  const Csr* csr;
+  const Csr* csr;  // or else a transposed sparse product has a 1 at each of its codes
+  Index codes_per_row;
   const int64_t* order;
   Index order_size, source_rows;
   Index outer_count, outer_shape[kMaxOuterAxes];
@@ -160,8 +184,9 @@ struct Instruction {
 
 // What a kernel knows of the thread and the step that run it.
 struct Context {
-  char* scratch;   // kScratchBytes, aligned to a cache line
-  Index position;  // the first row of this step's batch
+  char* scratch;           // kScratchBytes, aligned to a cache line
+  Index position;          // the first row of this step's batch
+  bool* failed = nullptr;  // a check that fails sets this
 };
 
 struct OpInfo {

@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "cpu.h"
-#include "share.h"
 
 namespace tmlp {
 
@@ -14,7 +13,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   instruction.kernel = kernel;
   instruction.dtype = dtype;
   instruction.split = Split::kRows;
-  instruction.b_is_finite = instruction.sums_chunks = instruction.tiled = instruction.flat = false;
+  instruction.b_is_finite = instruction.writes_state = instruction.tiled = instruction.flat = false;
   instruction.parts = 1;
   instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
@@ -82,6 +81,13 @@ Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_a
   return operand;
 }
 
+void add_codes(Instruction& instruction, const ArrayRef& codes, Split row_axis) {
+  require(codes.ndim == 2, "the codes must be a matrix");
+  if (codes.dtype != DType::kI64) throw WrongType("codes must be int64");
+  add_factor(instruction, codes, row_axis, Split::kColumns);
+  instruction.codes_per_row = codes.sizes[1];
+}
+
 double vectors_in(const Instruction& instruction, Index rows, Index cols) {
   return static_cast<double>(rows) * cols / kernels_for(instruction.dtype).lanes;
 }
@@ -102,16 +108,20 @@ void set_outer_strides(Instruction& instruction, const Walk& walk, const ArrayRe
     strides[i] = broadcast_stride(array, walk.shape.ndim, walk.outer[i]);
 }
 
+Operand& add_walked(Instruction& instruction, const Walk& walk, const ArrayRef& array,
+                    bool written) {
+  Operand& operand = add_operand(instruction, Argument::of(array), written);
+  check_broadcast(array, walk.shape, written);
+  set_outer_strides(instruction, walk, array);
+  operand.matrix.row_stride = broadcast_stride(array, walk.shape.ndim, walk.row) * walk.row_scale;
+  operand.matrix.col_stride = broadcast_stride(array, walk.shape.ndim, walk.col);
+  return operand;
+}
+
 namespace {
 
-void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& array,
-                 Operand& operand) {
-  check_broadcast(array, walk.shape, operand.written);
-  const int ndim = walk.shape.ndim;
-  set_outer_strides(instruction, walk, array);
+void place_array(Instruction& instruction, Operand& operand) {
   Matrix& m = operand.matrix;
-  m.row_stride = broadcast_stride(array, ndim, walk.row) * walk.row_scale;
-  m.col_stride = broadcast_stride(array, ndim, walk.col);
   if (m.row_stride == 0 && m.col_stride == 0 && !operand.written) {
     operand.place = Place::kScalar;
     return;
@@ -123,19 +133,6 @@ void place_array(Instruction& instruction, const Walk& walk, const ArrayRef& arr
   if (instruction.rows == 1) m.row_stride = instruction.cols;
   if (m.dtype != instruction.dtype || m.col_stride != 1) operand.place = Place::kStaged;
   if (m.col_stride != 1 || m.row_stride != instruction.cols) instruction.flat = false;
-}
-
-// The result of a kSumChunks step.
-void add_chunk_sums(Instruction& instruction, const Walk& walk, const Argument& sums) {
-  const Index rows = instruction.rows, cols = instruction.cols;
-  require(sums.place == Place::kDirect && walk.shape == Shape{rows, cols},
-          "only the rows of a matrix can be summed in a chain, and only into an array");
-  Operand& operand = add_rows(instruction, sums.array, instruction.dtype,
-                              {ceil_div(rows, chunk_of(rows)), cols}, true, "the sums");
-  operand.place = Place::kChunkSums;
-  operand.row_axis = Split::kOuter;
-  instruction.sums_chunks = true;
-  instruction.flat = false;
 }
 
 class Lowering {
@@ -230,19 +227,16 @@ void choose_loops(Instruction& instruction) {
 void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
   const KernelTable& table = kernels_for(instruction.dtype);
   require(chain.n_arguments <= kMaxOperands, "the chain has too many operands");
-  bool written[kMaxOperands] = {}, holds_sums[kMaxOperands] = {};
-  int uses[kMaxOperands] = {};
+  bool written[kMaxOperands] = {};
   double cycles_per_vector = 0;
   for (int s = 0; s < chain.n_steps; ++s) {
     const Step& step = chain.steps[s];
-    const bool sums = step.op == kSumChunks;
-    require((step.op < table.n_ops || sums) && step.out < chain.n_arguments, "a step is malformed");
+    require(step.op < table.n_ops && step.out < chain.n_arguments, "a step is malformed");
     for (int i = 0; i < operand_count(step.op); ++i) {
       require(step.in[i] < chain.n_arguments, "a step reads an operand that does not exist");
-      ++uses[step.in[i]];
     }
-    written[step.out] = true, holds_sums[step.out] |= sums, ++uses[step.out];
-    cycles_per_vector += sums ? 2 : table.ops[step.op].cycles;
+    written[step.out] = true;
+    cycles_per_vector += table.ops[step.op].cycles;
   }
 
   uint8_t operand_of[kMaxOperands];
@@ -253,22 +247,20 @@ void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
     require(argument.place == Place::kDirect || argument.place == Place::kRegister || !written[k],
             "a step writes to a constant");
     operand_of[k] = static_cast<uint8_t>(instruction.n_operands);
-    if (holds_sums[k]) {
-      require(uses[k] == 1, "no other step can use the sums of a chain");
-      add_chunk_sums(instruction, walk, argument);
-      continue;
-    }
     if (argument.place == Place::kProduct) {
       require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain,
               "there is no product to read");
       operand_of[k] = 2;
       continue;
     }
-    Operand& operand = add_operand(instruction, argument, written[k]);
     if (argument.place == Place::kDirect) {
-      place_array(instruction, walk, argument.array, operand);
+      Operand& operand = add_walked(instruction, walk, argument.array, written[k]);
+      place_array(instruction, operand);
       cycles_per_vector += operand.place == Place::kStaged ? 4 : operand.place == Place::kDirect;
-    } else if (argument.place == Place::kRegister) {
+      continue;
+    }
+    add_operand(instruction, argument, written[k]);
+    if (argument.place == Place::kRegister) {
       require(argument.slot >= 0 && argument.slot < kChainRegisters, "no such register");
       free_slot = std::max(free_slot, argument.slot + 1);
     } else {

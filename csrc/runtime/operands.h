@@ -24,6 +24,9 @@ Matrix last_two_axes(const ArrayRef& array);
 Operand& add_factor(Instruction& instruction, const ArrayRef& array, Split row_axis, Split col_axis,
                     bool written = false);
 
+// Appends a matrix of row numbers, in which negative ones count from the end.
+void add_codes(Instruction&, const ArrayRef& codes, Split row_axis);
+
 double vectors_in(const Instruction& instruction, Index rows, Index cols);
 
 // The axes of a broadcast shape that an instruction walks: outer ones, then rows, then columns.
@@ -38,6 +41,9 @@ struct Walk {
 void walk_outer_axes(Instruction&, Walk&, int count);
 // For the operand that was added last.
 void set_outer_strides(Instruction&, const Walk& walk, const ArrayRef& array);
+
+// Appends an array that is broadcast to the shape of the walk.
+Operand& add_walked(Instruction&, const Walk& walk, const ArrayRef& array, bool written);
 
 // Appends the chain's operands and steps, with loads and stores around those that need staging.
 void add_chain(Instruction&, const Walk&, const Chain&);

@@ -27,20 +27,56 @@ void run_calls(const void* job, int thread, const Context& context) {
 
 }  // namespace
 
-void Program::append(const Instruction& instruction) {
+bool passes_check(const Instruction& check) {
+  bool failed = false;
+  kernels_for(check.dtype).run(check, 0, {nullptr, 0, &failed});
+  return !failed;
+}
+
+Instruction& Program::append(const Instruction& instruction) {
   scheduled_threads_ = 0;
   steps_ = done_ = 0;
   Instruction& stored = code_.emplace_back(instruction);
   stored.number = code_.size() - 1;
   cycles_ += stored.kernel == Kernel::kHost ? kCyclesPerBurst : stored.cycles;
   if (stored.kernel == Kernel::kScatter) scatters_.push_back(&stored);
-  if (stored.kernel == Kernel::kGather) {
-    gathers_.push_back(&stored);
-    classes_.push_back(-1);
-  }
+  if (stored.kernel == Kernel::kGather) gathers_.push_back(&stored);
+  if (stored.kernel != Kernel::kCheck) return stored;
+  stored.kernel = Kernel::kHost;  // so that the threads meet around it
+  return checks_[stored.number] = instruction;
 }
 
-void Program::limit_last_gather(Index classes) { classes_.back() = classes; }
+void Program::check_on_entry(size_t gather, const Instruction& check) {
+  const Instruction& input = *gathers_.at(gather);
+  const Matrix &batch = input.operands[1].matrix, &x = check.operands[0].matrix;
+  const Index first = (x.data - batch.data) / batch.item_size,
+              last = first + (check.cols - 1) * x.col_stride;
+  require(check.n_operands == 2 && check.n_outer == 0 && check.rows == input.rows &&
+              check.cols > 0 && x.dtype == batch.dtype && std::min(first, last) >= 0 &&
+              std::max(first, last) < input.cols,
+          "a check on entry must bound some columns of an input");
+  entry_checks_.push_back({&input, first, x.col_stride, check});
+}
+
+bool Program::passes_entry_check(size_t number) {
+  auto& [gather, first_column, column_stride, check] = entry_checks_.at(number);
+  const Matrix& source = gather->operands[0].matrix;
+  const auto passes = [&, &check = check, start = first_column * source.col_stride,
+                       stride = column_stride * source.col_stride](Index first, Index count,
+                                                                   const int64_t* order) {
+    check.operands[0].matrix = {
+        source.data + (first * source.row_stride + start) * source.item_size, source.row_stride,
+        stride, source.dtype, source.item_size};
+    check.rows = count, check.order = order;
+    return passes_check(check);
+  };
+  const Index count = std::max<Index>(steps_ - 1, 0) * batch_ + gather->rows;
+  if (!gather->order) return passes(first_, count, nullptr);
+  check.source_rows = gather->source_rows;
+  // A straight pass over every row clears nearly all data many times sooner than one in the order.
+  return (check.source_rows <= 4 * count && passes(0, check.source_rows, nullptr)) ||
+         passes(0, count, gather->order + first_);
+}
 
 void Program::replace_matrix(size_t instruction, const Csr& csr) {
   require(instruction < code_.size() && code_[instruction].csr &&
@@ -87,10 +123,9 @@ bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
     require(end <= (order ? order_view.rows : source.rows),
             "there are too few rows for these steps");
     if (order && (source.rows != checked_rows || gather.rows != batch_)) {
-      check_range(order_view, nullptr, first, end - first, source.rows, "row number");
+      check_row_numbers(order_view.matrix, first, end - first, source.rows);
       checked_rows = source.rows;
     }
-    if (classes_[i] >= 0) check_range(source, order_data, first, end - first, classes_[i], "label");
     gather.operands[0].matrix = source.matrix;
     gather.order = order_data;
     gather.order_size = order_view.rows;
@@ -132,6 +167,8 @@ void Program::run_steps(Index count, bool alone, const HostCall& host) {
     for (const Stage& stage : stages_) {
       const int threads = static_cast<int>(stage.calls.size());
       if (stage.host) {
+        const auto check = checks_.find(stage.host->number);
+        if (check != checks_.end() && passes_check(check->second)) continue;
         mode.reset();  // NumPy runs in the caller's mode, as it does in eager code
         host(stage.host->number);
         mode.emplace();
@@ -173,7 +210,8 @@ std::vector<double> Program::profile(int repeats, const HostCall& host) {
       if (mode) {
         run_parts(run_part, &instruction, instruction.parts,
                   first_ + (done_ + repeat % (steps_ - done_)) * batch_);
-      } else {
+      } else if (const auto check = checks_.find(instruction.number);
+                 check == checks_.end() || !passes_check(check->second)) {
         host(instruction.number);
       }
       seconds[instruction.number] += Seconds(Clock::now() - start).count() / repeats;

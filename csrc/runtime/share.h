@@ -57,7 +57,6 @@ constexpr Index grain_of(const Instruction& instruction) {
   const Index chunk = chunk_of(count), line = instruction.dtype == DType::kF32 ? 16 : 8;
   const bool chunks_are_even = count > chunk && ceil_div(count, chunk) % parts == 0;
   if (instruction.split == Split::kDepth) return chunk;
-  if (instruction.split == Split::kRows && instruction.sums_chunks) return chunk;
   if (instruction.split == Split::kOuter) return 1;
   if (instruction.split == Split::kColumns)
     return chunks_are_even && chunk % line == 0 ? chunk : line;

@@ -70,6 +70,22 @@ struct Constants<double> {
       4.20168583250855753e-1,  2.336530309767045e-1};
 };
 
+// erf(x) / x - 1, in powers of x^2 from the highest down.
+template <class T>
+struct ErfSeries {
+  static constexpr int kTerms = sizeof(T) == 4 ? 8 : 15;
+  T coefficients[kTerms] = {};
+
+  constexpr ErfSeries() {
+    double term = 1.1283791670955126;  // 2 / sqrt(pi)
+    for (int n = 0; n < kTerms; term /= -++n)
+      coefficients[kTerms - 1 - n] = static_cast<T>(term / (2 * n + 1) - (n == 0));
+  }
+};
+
+template <class T>
+constexpr ErfSeries<T> kErfSeries;
+
 template <class V, class = void>
 constexpr bool kHasLdexp = false;
 template <class V>
@@ -89,6 +105,13 @@ struct Math {
   // To the nearest integer, for |x| under a quarter of 2^mantissa_bits: the sum has no room for a
   // fraction.
   static TMLP_INLINE V round(V x) { return x + of(C::rounder) - of(C::rounder); }
+
+  // From 2^mantissa_bits up every number is whole, and below it the sum has no room for a fraction.
+  static TMLP_INLINE V floor(V x) {
+    const V limit = of(C::rounder / 1.5), size = abs(x);
+    const V nearest = V::select(size < limit, size + limit - limit, size) | sign_bit(x);
+    return V::select(x < nearest, nearest - of(1), nearest);
+  }
 
   // A long one is split into its even and odd terms, so that two multiply-adds are under way at
   // once.
@@ -193,6 +216,13 @@ struct Math {
     return V::select(x < of(0), lower, of(1) - lower);
   }
 
+  // Taylor's series below 3/4, and the normal tail beyond. Within 4 ulp.
+  static TMLP_INLINE V erf(V x) {
+    const V near = V::fma(x, polynomial(x * x, kErfSeries<T>.coefficients), x);
+    const V far = V::fma(normal_cdf(abs(x) * of(-1.4142135623730951)), of(-2), of(1));
+    return V::select(abs(x) < of(0.75), near, far | sign_bit(x));
+  }
+
   // The C library's answer, lane by lane, for the rare arguments that the vector code leaves out.
   template <class F>
   static TMLP_NOINLINE V by_lane(V x, V y, F function) {
@@ -228,6 +258,9 @@ struct Math {
   static TMLP_INLINE V cos(V x) {
     return wave(x, 0.5, [](double a, double) { return ::cos(a); });
   }
+
+  // Within 8 ulp.
+  static TMLP_INLINE V tan(V x) { return sin(x) / cos(x); }
 
   // Whole and half exponents up to 4 are products and a root, within 4 ulp. Others need more
   // precision in the logarithm than a lane holds, and go to the C library.

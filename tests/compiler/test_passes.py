@@ -203,7 +203,8 @@ def test_a_finished_buffer_gives_up_its_place():
         return [x]
 
     x = np.ones((400, 100), np.float32)
-    program, runner = compiled(deep, [np.eye(100, dtype=np.float32)], [x])
+    state = [np.eye(100, dtype=np.float32)]
+    program, runner = compiled(deep, state, [x])
     assert program.memory.workspace_bytes < 3 * x.nbytes
     assert_same_bits(replayed(runner, [x * 2]), [x * 2])
 

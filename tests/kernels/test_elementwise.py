@@ -28,6 +28,7 @@ EXACT = {
     "neg": np.negative,
     "abs": np.abs,
     "sign": np.sign,
+    "floor": np.floor,
     "sqrt": np.sqrt,
     "relu": lambda x: np.maximum(x, 0),
     "add": np.add,
@@ -69,7 +70,7 @@ def wide_sample(dtype):
 
 def test_every_op_has_an_oracle(dtype):
     plain = {name for name in native.ops if "(" not in name}
-    assert plain == {*ROUNDED, *EXACT, "pow", "normal_cdf"}
+    assert plain == {*ROUNDED, *EXACT, "pow", "normal_cdf", "tan", "erf"}
 
 
 @pytest.mark.parametrize("op", ROUNDED)
@@ -83,6 +84,17 @@ def test_normal_cdf(dtype):
     result, exact = door.elementwise("normal_cdf", x), special.ndtr(x.astype(np.float64))
     np.testing.assert_allclose(result, exact, rtol=0, atol=2 * np.finfo(dtype).eps)
     np.testing.assert_allclose(result[x > -12], exact[x > -12], rtol=200 * np.finfo(dtype).eps)
+
+
+def test_tan_erf_and_floor(dtype):
+    x = wide_sample(dtype)
+    assert_within_ulp(door.elementwise("tan", x), np.tan(x.astype(np.longdouble)), 8)
+    assert_within_ulp(door.elementwise("erf", x), special.erf(x.astype(np.float64)), 4)
+    edge = 2.0 ** np.finfo(dtype).nmant
+    x = np.concatenate(
+        [x, (np.arange(-8, 8) / 2 + [[edge], [-edge], [edge / 2]]).ravel()], dtype=dtype
+    )
+    assert door.elementwise("floor", x).tobytes() == np.floor(x).tobytes()
 
 
 def test_pow(dtype):
@@ -101,7 +113,7 @@ def test_exact_ops_on_special_values(dtype, op):
         np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("op", [*ROUNDED, "relu", "normal_cdf"])
+@pytest.mark.parametrize("op", [*ROUNDED, "relu", "normal_cdf", "tan", "erf"])
 def test_a_value_does_not_depend_on_its_lane(dtype, op):
     x = np.array([*SPECIAL, 1e10, 0.3, -7.7], dtype)
     alone = [door.elementwise(op, x[i : i + 1])[0] for i in range(len(x))]

@@ -88,13 +88,43 @@ def test_matmul(check, dtype):
 @floats
 def test_reductions_and_softmax(check, dtype):
     def results(x, labels):
-        reductions = itertools.product(["sum", "max", "argmax"], [(0,), (1,), (0, 1)])
+        reductions = itertools.product(["sum", "prod", "max", "argmax"], [(0,), (1,), (0, 1)])
         parts = [door.reduce(op, x, axes) for op, axes in reductions]
-        parts += [door.softmax(x), door.cross_entropy(x, labels), door.all_finite(x)]
+        parts += [
+            door.softmax(x),
+            door.cross_entropy(x, labels),
+            door.all_finite(x),
+            door.cumsum(x),
+        ]
         return np.concatenate(parts, axis=None)
 
     for x in matrices(dtype):
         check(results, x, np.full(len(x), x.shape[1] - 1))
+
+
+@pytest.mark.parametrize("dtype", "?bHiQ")
+def test_integers(check, dtype):
+    def results(x):
+        door.update(x, "maximum", x, x[:1])
+        parts = [door.elementwise("mul", x, x[:, :1]), door.astype(x, "h"), door.cumsum(x)]
+        return np.concatenate([*parts, door.reduce("argmax", x, (0,))], axis=None)
+
+    for x in matrices(dtype):
+        check(results, x)
+
+
+@pytest.mark.parametrize("dtype", "fdh")
+def test_lookups_and_checks(check, dtype):
+    def results(table, codes):
+        door.check(table, 0, 9, "")
+        rows = door.gather(table, (codes,))
+        if dtype == "h":
+            return rows
+        door.check_logits(table, "")
+        return np.concatenate([rows, door.scatter_add(table, table.shape, (codes,))])
+
+    for table in matrices(dtype):
+        check(results, table, np.resize([-1, 0, len(table) - 1, -len(table)], len(table)))
 
 
 @floats

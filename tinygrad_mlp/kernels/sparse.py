@@ -34,6 +34,13 @@ class SparseRows:
         handle = native.Csr(csr.indptr, csr.indices, csr.data, csr.shape[1])
         return cls(handle, np.arange(csr.shape[0], dtype=np.int64))
 
+    @classmethod
+    def stand_in(cls, columns: int, entries: int) -> SparseRows:
+        """One row with so many entries, by which the cost of a product can be estimated."""
+        places = np.zeros(min(entries, columns), np.int64)
+        handle = native.Csr(np.array([0, len(places)]), places, places, columns)
+        return cls(handle, np.zeros(1, np.int64))
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.matrix.columns

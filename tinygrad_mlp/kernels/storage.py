@@ -72,6 +72,7 @@ def written_since(array: Array, time: int) -> bool:
 def expose(array: Array) -> Array:
     """Declare that users get `array` itself, and so may write to it with no stamp."""
     _exposed[id(owner(array))] = owner(array)
+    note_write(array)  # so that whoever trusts its values looks again
     return array
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from ...kernels import door
+from ...kernels.door.checks import bounds_for, raise_if_outside
 from ...kernels.programs import CHAIN_REGISTERS, NativeProgram
-from ...kernels.storage import Array, is_exposed, padded_zeros
+from ...kernels.sparse import SparseRows
+from ...kernels.storage import Array, padded_zeros
 from ..ir.graph import (
     Buffer,
     Graph,
     Instruction,
     Operand,
     View,
-    is_scalar,
     statements_to_add,
 )
 from .memory import Workspace
@@ -31,17 +33,25 @@ Chain = tuple[
 class Lowering:
     """Builds `native`. It keeps what a runner needs to know of the result."""
 
-    def __init__(self, graph: Graph, workspace: Workspace) -> None:
-        self._registers, self._array = graph.registers, workspace.array
-        self.native = NativeProgram()
+    def __init__(self, graph: Graph, workspace: Workspace, state: tuple[Array, ...]) -> None:
+        self._graph, self._registers = graph, graph.registers
+        self._workspace, self._state = workspace, state
+        self.written = [i for i, buffer in enumerate(graph.state) if buffer in graph.write_counts]
+        self.native = NativeProgram(state, self.written)
         self.origins: list[Instruction | str] = []  # of each native instruction
         self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
         # (native instruction, b) for each matmul by weights that the program does not change
-        self.steady_weights: list[tuple[int, Array]] = []
-        self._inputs, self._written = graph.inputs, graph.write_counts
+        self.steady_weights: list[tuple[int, View]] = []
         for i, buffer in enumerate(graph.inputs):
-            self.native.add_gather(self._array(View.whole(buffer)), graph.label_limits.get(buffer))
+            self.native.add_gather(self._array(View.whole(buffer)))
             self.origins.append(f"x{i} = gather")
+        for instruction in graph.entry_checks:
+            (x,), options = instruction.reads, instruction.options
+            bounds = bounds_for(x.dtype, options["low"], options["high"])
+            inspect = partial(_inspect_rows, instruction, math.prod(graph.inputs[0].shape[:1]))
+            self.native.add_entry_check(
+                graph.inputs.index(x.buffer), self._array(x), bounds, inspect
+            )
         for instruction in graph.code:
             getattr(self, f"_add_{instruction.kernel}")(instruction)
             self.origins.append(instruction)
@@ -50,23 +60,31 @@ class Lowering:
             self.native.add_scatter(output)
             self.origins.append(f"collect result {i}")
 
+    def _array(self, view: View) -> Array:
+        return self._workspace.array(view, self._state)
+
     def _add_elementwise(self, instruction: Instruction) -> None:
-        shape = instruction.statements[0].out.shape
-        self.native.add_chain(instruction.dtype, shape, *self._chain(instruction, shape, {}))
+        op, out, operands = instruction.statements[0]
+        if instruction.is_exact:
+            arrays = [
+                self._array(x) if isinstance(x, View) else np.array(x, instruction.dtype)
+                for x in operands
+            ]
+            self.native.add_integers(op, tuple(arrays), self._array(out))
+        else:
+            self.native.add_chain(
+                instruction.dtype, out.shape, *self._chain(instruction, out.shape, {})
+            )
 
     def _add_matmul(self, instruction: Instruction) -> None:
         a, b = map(self._array, instruction.reads[:2])
         (out,) = instruction.outputs
         weights = instruction.reads[1].buffer
-        if weights.role == "state" and weights not in self._written and not is_exposed(b):
-            self.steady_weights.append((len(self.origins), b))
+        if weights.role == "state" and weights not in self._graph.write_counts:
+            self.steady_weights.append((len(self.origins), instruction.reads[1]))
         if chunks := self.native.depth_chunks(a, b):
             return self._add_chunked_matmul(instruction, a, b, chunks)
-        product = None
-        if out.buffer not in self._registers:
-            product = self._array(out)
-        elif any(statement.out.buffer is out.buffer for statement in instruction.statements):
-            product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
+        product = self._stored_product(instruction)
         chain = self._chain(instruction, out.shape, {out.buffer: product})
         self.native.add_matmul(a, b, product, *chain)
 
@@ -85,26 +103,42 @@ class Lowering:
         self.native.add_chain(out.dtype, out.shape, *self._chain(total, out.shape, given))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
-        (rows, b), (out,) = instruction.reads[:2], instruction.outputs
-        is_changed = any(statement.out.buffer is out.buffer for statement in instruction.statements)
-        is_fused = out.buffer in self._registers and not is_changed
-        if out.buffer not in self._registers:
-            product = self._array(out)
-        elif is_changed or _is_descent(instruction):
-            product = np.zeros(out.shape, out.dtype)
-        else:
-            product = None
-        chain = self._chain(instruction, out.shape, {out.buffer: None if is_fused else product})
-        matrix, transpose = instruction.options["matrix"], instruction.options["transpose"]
-        factors = matrix, self._array(rows), self._array(b), transpose
-        number = self.native.add_sparse_matmul(
-            *factors, product, *(chain if is_fused else ((), ()))
-        )
-        if rows.buffer in self._inputs:
-            self.sparse_inputs.append((number, self._inputs.index(rows.buffer)))
-        if instruction.statements and not is_fused:
+        (rows, b), options = instruction.reads[:2], instruction.options
+        matrix = options["matrix"]
+        if rows.buffer.role == "input":
+            matrix = SparseRows.stand_in(*matrix).matrix
+            self.sparse_inputs.append((len(self.origins), self._graph.inputs.index(rows.buffer)))
+        factors = matrix, self._array(rows), self._array(b), options["transpose"]
+        self._add_sparse_product(instruction, partial(self.native.add_sparse_matmul, *factors))
+
+    def _add_scatter_add(self, instruction: Instruction) -> None:
+        factors = *map(self._array, instruction.reads[:2]), instruction.outputs[0].shape[0]
+        self._add_sparse_product(instruction, partial(self.native.add_scatter_add, *factors))
+
+    def _add_sparse_product(self, instruction: Instruction, add: Callable[..., Any]) -> None:
+        """The statements run on blocks of the product as they are made, unless it is stored."""
+        (out,) = instruction.outputs
+        product = self._stored_product(instruction)
+        chain = self._chain(instruction, out.shape, {out.buffer: product})
+        add(product, *(chain if product is None else ((), ())))
+        if product is not None and instruction.statements:
             self.native.add_chain(instruction.dtype, out.shape, *chain)
-            self.origins.append(instruction)
+            self.origins.append(replace(instruction, statements=()))
+
+    def _stored_product(self, instruction: Instruction) -> Array | None:
+        (out,) = instruction.outputs
+        if out.buffer not in self._registers:
+            return self._array(out)
+        is_changed = any(one.out.buffer is out.buffer for one in instruction.statements)
+        return np.empty(out.shape, out.dtype) if is_changed else None  # which a tile cannot be
+
+    def _add_lookup(self, instruction: Instruction) -> None:
+        self.native.add_lookup(*map(self._array, (*instruction.reads, *instruction.outputs)))
+
+    def _add_cumsum(self, instruction: Instruction) -> None:
+        self.native.add_reduce(
+            "cumsum", *map(self._array, (*instruction.reads, *instruction.outputs))
+        )
 
     def _add_reduce(self, instruction: Instruction) -> None:
         x, out = self._array(instruction.reads[0]), self._array(instruction.outputs[0])
@@ -123,17 +157,20 @@ class Lowering:
             self._array(instruction.reads[0]), self._array(instruction.outputs[0])
         )
 
-    def _add_check_labels(self, instruction: Instruction) -> None:
-        labels = self._array(instruction.reads[0])
-        self.native.add_host(partial(door.check_labels, labels, instruction.options["classes"]))
+    def _add_check(self, instruction: Instruction) -> None:
+        (x,), options = instruction.reads, instruction.options
+        bounds = bounds_for(x.dtype, options["low"], options["high"]) if "low" in options else None
+        self.native.add_check(self._array(x), bounds, partial(_fail, instruction, self._workspace))
 
     def _add_host(self, instruction: Instruction) -> None:
-        operands = [self._array(x) if isinstance(x, View) else x for x in instruction.inputs]
-        outputs = [self._array(view) for view in instruction.outputs]
+        def fixed(x: Operand) -> Any:  # state is found at each call, since it may have moved
+            return self._array(x) if isinstance(x, View) and x.buffer.role != "state" else x
+
         function = instruction.options["function"]
-        if outputs and not instruction.options.get("in_place"):
+        if instruction.outputs and not instruction.options.get("in_place"):
             function = partial(_store_result, function)
-        self.native.add_host(partial(function, *outputs, *operands))
+        operands = [*map(fixed, (*instruction.outputs, *instruction.inputs))]
+        self.native.add_host(partial(_call_host, function, operands, self._workspace))
 
     def _chain(
         self, instruction: Instruction, shape: tuple[int, ...], given: Mapping[Buffer, Array | None]
@@ -183,18 +220,28 @@ class Lowering:
         return tuple(operands), tuple(numbered)
 
 
-def _is_descent(instruction: Instruction) -> bool:
-    """Whether it only does `w = w - rate * product`, which leaves rows of zeros alone."""
-    if [statement.op for statement in instruction.statements] != ["sub(_,mul(_,_))"]:
-        return False
-    _, out, (w, *factors) = instruction.statements[0]
-    product = instruction.outputs[0].buffer
-    rates = [x for x in factors if not isinstance(x, View) or x.buffer is not product]
-    one_rate = len(rates) == 1 and is_scalar(rates[0])
-    rows_contiguous = instruction.outputs[0].shape[1] == 1 or out.strides[-1] == out.dtype.itemsize
-    return (
-        w == out and out.buffer.role == "state" and one_rate and rows_contiguous and rates[0] != out
-    )
+def _fail(check: Instruction, workspace: Workspace, state: Sequence[Array]) -> None:
+    if "low" in check.options:
+        raise_if_outside(workspace.array(check.reads[0], state), **check.options)
+    raise ValueError(check.options["message"])
+
+
+def _inspect_rows(
+    check: Instruction, batch: int, source: Array, order: Array | None, first: int, steps: int
+) -> None:
+    """Raise the error of a check on entry, which names a row of the whole source."""
+    (x,) = check.reads
+    rows = np.arange(first, first + max(steps - 1, 0) * batch + x.shape[0])
+    rows = rows if order is None else order[rows]
+    columns = (x.offset + x.strides[1] * np.arange(x.shape[1])) // x.dtype.itemsize
+    values = np.atleast_1d(source)[rows].reshape(len(rows), -1)[:, columns]
+    raise_if_outside(door.astype(values, x.dtype), **check.options, rows=rows)
+
+
+def _call_host(
+    function: Callable[..., Any], operands: list[Any], workspace: Workspace, state: Sequence[Array]
+) -> None:
+    function(*[workspace.array(x, state) if isinstance(x, View) else x for x in operands])
 
 
 def _store_result(function: Callable[..., Any], out: Array, *operands: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,8 +20,10 @@ class MemoryPlan:
 
     def __init__(self, graph: Graph) -> None:
         self._outputs = graph.output_buffers()
+        self.state_positions = {buffer: i for i, buffer in enumerate(graph.state)}
+        checked = [one.reads[0] for one in graph.entry_checks]
         uses: defaultdict[Buffer, set[View]] = defaultdict(set)
-        for view in [*map(View.whole, graph.inputs), *graph.views()]:
+        for view in [*map(View.whole, graph.inputs), *graph.views(), *checked]:
             if view.buffer.role in ("input", "temporary") and view.buffer not in graph.registers:
                 uses[view.buffer].add(view)
         # NumPy must see the layout that it saw in eager code, and users get plain arrays.
@@ -119,17 +121,19 @@ class MemoryPlan:
 class Workspace:
     """The memory of one runner. Each output has its own storage, so that it can be given away."""
 
-    def __init__(self, plan: MemoryPlan, state: Mapping[Buffer, Array]) -> None:
+    def __init__(self, plan: MemoryPlan) -> None:
         self._plan = plan
         self._arena = aligned_zeros(plan.workspace_bytes, np.uint8)
-        self._own = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
-        self._own |= state
+        self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
 
-    def array(self, view: View) -> Array:
-        buffer = view.buffer
-        if (first := self._own.get(buffer, buffer.values)) is not None:
-            return view.over(first)
-        return self._plan._padded.get(view, view).over(self._arena, self._plan._starts[buffer])
+    def array(self, view: View, state: Sequence[Array]) -> Array:
+        """Where `view` lies, while the program is bound to `state`."""
+        plan, buffer = self._plan, view.buffer
+        if buffer.role == "state":
+            return view.over(state[plan.state_positions[buffer]])
+        if (own := self._outputs.get(buffer, buffer.values)) is not None:
+            return view.over(own)
+        return plan._padded.get(view, view).over(self._arena, plan._starts[buffer])
 
 
 def _with_pitch(view: View, row: int, pitch: int) -> View | None:

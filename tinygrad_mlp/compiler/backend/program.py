@@ -10,12 +10,12 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.sparse import SparseRows
-from ...kernels.storage import Array, clock, clock_of, note_writes, owner
+from ...kernels.storage import Array, clock, clock_of, is_exposed, note_writes, owner
 from ..ir.graph import Graph, layout_of
 from ..ir.listing import Listing
 from ..passes.fusion import fuse
 from ..passes.simplify import (
-    check_labels_on_entry,
+    check_inputs_on_entry,
     drop_dead_code,
     fold_constants,
     merge_softmaxes,
@@ -32,7 +32,7 @@ PASSES: tuple[Pass, ...] = (
     drop_dead_code,
     fold_constants,
     reuse_results,
-    check_labels_on_entry,
+    check_inputs_on_entry,
     merge_softmaxes,
     sum_squares_directly,
     fuse,
@@ -92,32 +92,47 @@ class Profile:
 
 
 class Runner:
-    """A program that is bound to its state, with its own workspace. It runs one call at a time."""
+    """A program with a workspace of its own. It runs one call at a time.
+
+    It is bound to some state, which the caller must keep alive: a runner holds no model.
+    """
 
     def __init__(self, program: Program, state: Sequence[Array]) -> None:
         self._graph = graph = program.graph
-        bound = dict(zip(graph.state, state, strict=True))
-        lowered = Lowering(graph, Workspace(program.memory, bound))
+        self._workspace = Workspace(program.memory)
+        lowered = Lowering(graph, self._workspace, tuple(state))
         self._native, self._origins = lowered.native, lowered.origins
         self._sparse_inputs, self._steady_weights = lowered.sparse_inputs, lowered.steady_weights
         self._called_at = -1  # by the clock of writes, like the next
-        self._vouched_at: int | None = None
+        self._scanned_at: int | None = None
         self.outputs = lowered.outputs  # the next run overwrites them
-        self._written_state = [owner(bound[x]) for x in graph.write_counts if x in bound]
-        self._clocks = tuple(map(clock_of, self._written_state))
+        self.steps_done = 0  # by the last `run_batches`, even if it raised
+        self._clocks = {i: clock_of(state[i]) for i in lowered.written}
+
+    def rebind(self, state: tuple[Array, ...], inputs: Sequence[Feed] = ()) -> bool:
+        """Use these arrays as the state from now on. It returns False if they do not fit.
+
+        They do not if their layout differs, or if one that is written shares memory with an input.
+        """
+        if moved := self._native.rebind(state):
+            self._clocks |= {i: clock_of(state[i]) for i in moved if i in self._clocks}
+            self._called_at = -1
+            if self._scanned_at is not None:
+                self._scan_weights()
+        return moved is not None and not (inputs and self._native.writes_into(inputs))
 
     def run(self, inputs: Sequence[Feed], copy: bool = False) -> Any:
         """One step, on inputs of the captured shapes. With `copy`, it returns new arrays."""
         arrays = self._arrays(inputs) if self._sparse_inputs else tuple(inputs)
-        if self._vouched_at != clock.now and self._steady_weights:
-            self._vouch()
+        if self._scanned_at != clock.now and self._steady_weights:
+            self._scan_weights()
         try:
             if (outputs := self._native.step_and_copy(arrays, copy)) is None:
                 return self._native.step_and_copy(self._converted(self._arrays(inputs)), copy)
             return outputs
         finally:
             if self._clocks:
-                note_writes(self._clocks)
+                note_writes(self._clocks.values())
 
     def run_batches(
         self,
@@ -134,14 +149,14 @@ class Runner:
         (consecutive rows, without an order), and copies output j to `sinks[j][start + i * B :]`.
         """
         arrays = self._arrays(sources) if self._sparse_inputs else tuple(sources)
-        done = 0
+        done, bound = 0, False
         try:
             bound = self._native.bind(arrays, order, sinks, start, steps)
             while done < steps and not (done and should_stop and should_stop(done)):
-                if self._steady_weights and self._vouched_at != clock.now:
-                    self._vouch()
+                if self._steady_weights and self._scanned_at != clock.now:
+                    self._scan_weights()
                 if self._clocks:
-                    note_writes(self._clocks)
+                    note_writes(self._clocks.values())
                 if bound:
                     done = self._native.run(_SLICE_SECONDS)
                 else:
@@ -149,7 +164,9 @@ class Runner:
                     done += 1
             return done
         finally:
+            self.steps_done = done
             if done < steps:  # the last step unbinds
+                self.steps_done = self._native.done() if bound else done
                 self._native.unbind()
 
     def profile(self, inputs: Sequence[Feed], repeats: int = 100) -> Profile:
@@ -157,28 +174,32 @@ class Runner:
 
         Threads meet after every instruction here, so the sum is a little over a real step's time.
         """
-        saved = [array.copy() for array in self._written_state]
+        written = [owner(self._native.state()[i]) for i in self._clocks]
+        saved = [array.copy() for array in written]
         try:
             self._native.bind(self._converted(self._arrays(inputs)), None, (), 0, 1)
             seconds = self._native.profile(repeats)
         finally:
             self._native.unbind()
-            for array, values in zip(self._written_state, saved, strict=True):
+            for array, values in zip(written, saved, strict=True):
                 array[...] = values
         listing = Listing(self._graph)
         texts = [x if isinstance(x, str) else listing.instruction(x) for x in self._origins]
         return Profile(texts, seconds)
 
-    def _vouch(self) -> None:
+    def _scan_weights(self) -> None:
         """A matmul skips zeros only beside finite weights, and may be told that they are.
 
         They are scanned once two calls have seen no write between them, as in inference.
         """
         now, is_steady = clock.now, self._called_at == clock.now
-        if is_steady or self._vouched_at is not None:
-            for number, weights in self._steady_weights:
-                self._native.vouch(number, is_steady and door.all_finite(weights))
-        self._called_at, self._vouched_at = now, now if is_steady else None
+        if is_steady or self._scanned_at is not None:
+            state = self._native.state()
+            for number, view in self._steady_weights:
+                weights = self._workspace.array(view, state)
+                is_finite = is_steady and not is_exposed(weights) and door.all_finite(weights)
+                self._native.vouch(number, is_finite)
+        self._called_at, self._scanned_at = now, now if is_steady else None
 
     def _arrays(self, sources: Sequence[Feed]) -> tuple[Array, ...]:
         for number, i in self._sparse_inputs:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -94,7 +95,7 @@ class Capture:
             self._written.add(outputs[0].buffer)
 
         if kernel == "elementwise":
-            instruction = _elementwise(options["op"], outputs[0], operands)
+            instruction = _elementwise(options["op"], outputs[0], operands, options.get("dtype"))
         elif kernel == "constant":  # the block may write to it later
             frozen = Buffer.constant(np.array(output, order="C"))
             instruction = _copy(View.whole(frozen), outputs[0])
@@ -127,7 +128,7 @@ class Capture:
             return _moved(view, moves[view.buffer]) if view.buffer in moves else view
 
         code = [
-            one.with_views(moved)
+            _without_matrix(one.with_views(moved))
             if any(view.buffer in moves for view in (*one.reads, *one.writes))
             else one
             for one in self._code
@@ -186,20 +187,35 @@ def _moved(view: View, moves: Sequence[_Move]) -> View:
     raise CaptureError("it takes a view of an array argument that is not contiguous")
 
 
-def _elementwise(op: str, out: View, operands: Sequence[Operand]) -> Instruction:
-    dtype, shape = out.dtype, out.shape
-    if dtype.kind == "b":  # a test computes in the widest float that it is given, else in float64
+def _without_matrix(instruction: Instruction) -> Instruction:
+    """A sparse input brings its own matrix, so only its width and rough density are kept."""
+    if instruction.kernel != "sparse_matmul" or instruction.reads[0].buffer.role != "input":
+        return instruction
+    matrix = instruction.options["matrix"]
+    row_starts, columns, _ = matrix.arrays
+    entries = 1 << (len(columns) // len(row_starts)).bit_length()
+    return replace(
+        instruction, options={**instruction.options, "matrix": (matrix.columns, entries)}
+    )
+
+
+def _elementwise(
+    op: str, out: View, operands: Sequence[Operand], dtype: np.dtype[Any] | None = None
+) -> Instruction:
+    """`dtype` is given if it computes on integers."""
+    number, shape = float if dtype is None else int, out.shape
+    if dtype is None and out.dtype.kind == "b":
+        # A test computes in the widest float that it is given, else in float64.
         floats = [x.dtype.itemsize for x in operands if isinstance(x, View) and x.dtype.kind == "f"]
         dtype = np.dtype(np.float32 if floats and max(floats) < 8 else np.float64)
-    spread = tuple([x.spread(shape) if isinstance(x, View) else float(x) for x in operands])
+    spread = tuple([x.spread(shape) if isinstance(x, View) else number(x) for x in operands])
+    statement = Statement(op, out.spread(shape), spread)
     return Instruction(
-        "elementwise", (), (), {}, (Statement(op, out.spread(shape), spread),), dtype
+        "elementwise", (), (), {}, (statement,), out.dtype if dtype is None else dtype
     )
 
 
 def _copy(source: View, out: View) -> Instruction:
-    if out.dtype in (np.float32, np.float64):
-        return _elementwise("copy", out, [source])
-    if out.dtype.kind == "b":
-        return _elementwise("ne", out, [source, 0.0])
-    return Instruction("host", (source,), (out,), {"function": np.asarray})
+    return _elementwise(
+        "copy", out, [source], None if out.dtype.kind == "f" else np.dtype(np.int64)
+    )

@@ -127,6 +127,11 @@ class Instruction:
     def writes(self) -> list[View]:
         return [*self.outputs, *[one.out for one in self.statements]]
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it computes on integers. It then has one statement, whose numbers are ints."""
+        return self.dtype is not None and self.dtype.kind != "f"
+
     def with_views(self, change: Callable[[View], View]) -> Instruction:
         def changed(operands: tuple[Operand, ...]) -> tuple[Any, ...]:
             return tuple([change(x) if isinstance(x, View) else x for x in operands])
@@ -143,7 +148,7 @@ class Graph:
     layout: Hashable  # the `layout_of` those arrays
     code: tuple[Instruction, ...]
     outputs: tuple[View, ...]  # each is the whole of a buffer of its own
-    label_limits: Mapping[Buffer, int] = field(default_factory=dict)  # inputs checked on entry
+    entry_checks: tuple[Instruction, ...] = ()  # of inputs, for all the steps before the first
     registers: frozenset[Buffer] = frozenset()  # temporaries that never reach memory
 
     def views(self) -> Iterator[View]:

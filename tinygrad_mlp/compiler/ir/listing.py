@@ -34,6 +34,7 @@ class Listing:
             declared = [self._declare(buffer) for buffer in self._names if buffer.role == role]
             if declared:
                 lines.append(f"{role}: {', '.join(declared)}")
+        lines += [f"on entry: {self.instruction(one)}" for one in graph.entry_checks]
         lines += [f"{i:3}  {self.instruction(one)}" for i, one in enumerate(graph.code)]
         if graph.outputs:
             lines.append(f"return {', '.join(map(self._operand, graph.outputs))}")
@@ -48,14 +49,14 @@ class Listing:
                 function = getattr(options["function"], "func", options["function"])
                 name = f"host:{getattr(function, '__name__', 'function')}"
             name += ".T" * options.get("transpose", False)
-            call = f"{name}({', '.join(map(self._operand, instruction.inputs))})"
+            bounds = [options[end] for end in ("low", "high") if end in options]
+            call = f"{name}({', '.join(map(self._operand, (*instruction.inputs, *bounds)))})"
             results = ", ".join(map(self._result, instruction.outputs))
             parts.insert(0, f"{results} = {call}" if results else call)
         return "; ".join(parts)
 
     def _declare(self, buffer: Buffer) -> str:
-        limit = self._graph.label_limits.get(buffer)
-        return f"{self._names[buffer]} {_type(buffer)}" + (f" < {limit}" if limit else "")
+        return f"{self._names[buffer]} {_type(buffer)}"
 
     def _statement(self, statement: Statement) -> str:
         op, out, operands = statement

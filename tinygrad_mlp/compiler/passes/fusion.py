@@ -34,10 +34,12 @@ class _Group:
         # What it walks, and how it sees each buffer on that walk. A head's inputs are not on it.
         self.walk: object = None
         self.views: set[View] = set()
-        if instruction.kernel == "elementwise":
+        if instruction.kernel == "elementwise" and not instruction.is_exact:
             self.walk = (instruction.statements[0].out.shape, instruction.dtype)
             self.views = {*instruction.reads, *instruction.writes}
-        elif instruction.kernel == "matmul" or instruction.options.get("transpose"):
+        elif instruction.kernel in ("matmul", "scatter_add") or instruction.options.get(
+            "transpose"
+        ):
             product = instruction.outputs[0].spread(instruction.outputs[0].shape)
             self.walk, self.views = (product.shape, product.dtype), {product}
 
@@ -137,7 +139,7 @@ def _link(graph: Graph) -> list[_Group]:
         writes: set[Buffer | None] = set(group.written)
         # Python code may raise, and must then find the state as eager code would have left it.
         # None stands for that order.
-        if instruction.kernel in ("host", "check_labels"):
+        if instruction.kernel in ("host", "check"):
             writes.add(None)
         elif any(buffer.role == "state" for buffer in group.written):
             reads.add(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
@@ -25,18 +26,32 @@ def drop_dead_code(graph: Graph) -> Graph:
     return replace(graph, code=tuple(reversed(kept)))
 
 
-def check_labels_on_entry(graph: Graph) -> Graph:
-    """Check labels that are an input as they are fed, for all the steps at once."""
-    limits, code, writes = dict(graph.label_limits), [], graph.write_counts
+def check_inputs_on_entry(graph: Graph) -> Graph:
+    """Check the bounds of inputs, such as labels, as they are fed: for all the steps at once."""
+    checks, code = list(graph.entry_checks), []
     for instruction in graph.code:
-        if instruction.kernel == "check_labels":
-            (labels,), classes = instruction.reads, instruction.options["classes"]
-            buffer = labels.buffer
-            if buffer.role == "input" and not writes[buffer] and labels.is_whole():
-                limits[buffer] = min(classes, limits.get(buffer, classes))
+        if instruction.kernel == "check" and "low" in instruction.options:
+            (x,) = instruction.reads
+            is_fed = x.buffer.role == "input" and not graph.write_counts[x.buffer]
+            if is_fed and (columns := _as_columns(x)) is not None:
+                checks.append(replace(instruction, inputs=(columns,)))
                 continue
         code.append(instruction)
-    return replace(graph, code=tuple(code), label_limits=limits)
+    return replace(graph, code=tuple(code), entry_checks=tuple(checks))
+
+
+def _as_columns(x: View) -> View | None:
+    """`x` as a matrix of some columns of all its buffer's rows, if it is that."""
+    rows, width = math.prod(x.buffer.shape[:1]), math.prod(x.buffer.shape[1:])
+    pitch = width * x.dtype.itemsize * (rows > 1)
+    if x.is_whole() and rows * width:
+        return x._replace(shape=(rows, width), strides=(pitch, x.dtype.itemsize))
+    if x.shape[:1] != (rows,) or x.strides[0] != pitch or len(x.shape) > 2 or 0 in x.shape:
+        return None
+    count, stride = (x.shape[1], x.strides[1]) if len(x.shape) == 2 else (1, 0)
+    if not 0 <= x.offset + (count - 1) * stride < width * x.dtype.itemsize:
+        return None
+    return x._replace(shape=(rows, count), strides=(pitch, stride))
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -47,16 +62,15 @@ def fold_constants(graph: Graph) -> Graph:
     for instruction in graph.code:
         instruction = _renamed(instruction, folded)
         result = instruction.writes[0].buffer if instruction.writes else None
-        if (
-            result in foldable
-            and instruction.kernel in ("elementwise", "host")
-            and all(view.buffer.role == "constant" for view in instruction.reads)
-        ):
+        is_known = all(view.buffer.role == "constant" for view in instruction.reads)
+        if is_known and instruction.kernel == "check":  # it passed when it was captured
+            continue
+        if is_known and result in foldable and instruction.kernel in ("elementwise", "host"):
             # An empty context has no recorder: this is not part of any capture under way.
             values = contextvars.Context().run(_evaluate, instruction)
             folded[result] = Buffer.constant(values.reshape(result.shape))
             continue
-        if any(view.buffer.role == "constant" for view in instruction.reads):
+        if not instruction.is_exact and any(x.buffer.role == "constant" for x in instruction.reads):
             statements = [
                 Statement(s.op, s.out, tuple(map(_as_number, s.operands)))
                 for s in instruction.statements
@@ -77,7 +91,7 @@ def reuse_results(graph: Graph) -> Graph:
         instruction = _renamed(instruction, same)
         result = instruction.writes[0].buffer if instruction.writes else None
         original = _copied_buffer(instruction)
-        is_pure = instruction.kernel in ("elementwise", "matmul", "reduce", "softmax")
+        is_pure = instruction.kernel in ("elementwise", "matmul", "reduce", "softmax", "lookup")
         if result is not None and result.dtype == bool:
             is_pure = False  # comparing again is quicker than storing a mask and loading it
         if result in once and (is_pure or original is not None):
@@ -158,7 +172,11 @@ def _evaluate(instruction: Instruction) -> Array:
     if instruction.kernel == "host":
         return door.host(instruction.options["function"], *values)
     op, out, _ = instruction.statements[0]
-    result = door.elementwise(op, *values, dtype=instruction.dtype)
+    assert instruction.dtype is not None
+    if instruction.is_exact:
+        result = door.integers.run(op, values, out.dtype, instruction.dtype)
+    else:
+        result = door.elementwise(op, *values, dtype=instruction.dtype)
     return np.array(np.broadcast_to(result, out.shape), out.dtype, order="C")
 
 
@@ -176,12 +194,9 @@ def _as_number(operand: Operand) -> Operand:
 
 
 def _copied_buffer(instruction: Instruction) -> Buffer | None:
-    if instruction.kernel == "elementwise" and instruction.statements[0].op == "copy":
-        _, out, (source,) = instruction.statements[0]
-    elif door.is_cast(instruction.options.get("function")):  # of integers
-        (out,), (source,) = instruction.outputs, instruction.inputs
-    else:
+    if instruction.kernel != "elementwise" or instruction.statements[0].op != "copy":
         return None
+    _, out, (source,) = instruction.statements[0]
     if not isinstance(source, View) or source.dtype != out.dtype or not source.is_whole():
         return None
     return source.buffer if source.buffer.role in ("input", "temporary") else None

@@ -1,0 +1,66 @@
+"""The one door to C++: every read and write of tensor data is a call in this package.
+
+Each function runs its kernel now, on NumPy arrays. If a recorder is listening, it is told of the
+call too, and that is all the compiler ever sees of a model. Views (transposes, basic slices, new
+axes) touch no data, so they need no call: a recorded operand carries its own strides.
+"""
+
+from .arithmetic import (
+    astype,
+    broadcast_to,
+    concatenate,
+    elementwise,
+    is_cast,
+    reshape,
+    update,
+    zeros,
+)
+from .checks import check, check_labels, check_logits
+from .indexing import gather, scatter_add
+from .recording import Operand, Recorder, constant, host, host_check, host_update, read, recorder
+from .rows import (
+    can_multiply,
+    cross_entropy,
+    cumsum,
+    matmul,
+    reduce,
+    softmax,
+    sparse_matmul,
+    uniform,
+)
+from .unrecorded import all_finite, shuffle, total
+
+__all__ = [
+    "Operand",
+    "Recorder",
+    "all_finite",
+    "astype",
+    "broadcast_to",
+    "can_multiply",
+    "check",
+    "check_labels",
+    "check_logits",
+    "concatenate",
+    "constant",
+    "cross_entropy",
+    "cumsum",
+    "elementwise",
+    "gather",
+    "host",
+    "host_check",
+    "host_update",
+    "is_cast",
+    "matmul",
+    "read",
+    "recorder",
+    "reduce",
+    "reshape",
+    "scatter_add",
+    "shuffle",
+    "softmax",
+    "sparse_matmul",
+    "total",
+    "uniform",
+    "update",
+    "zeros",
+]
