@@ -2,6 +2,8 @@ import math
 
 import pandas as pd
 
+import tinygrad_mlp as tm
+
 
 def test_figures_that_come_and_go_stay_aligned(make_trainer, blobs):
     trainer = make_trainer()
@@ -21,4 +23,15 @@ def test_the_plot_has_axes_for_each_figure(make_trainer, blobs):
     assert list(accuracy.lines[1].get_ydata()) == trainer.history["val_accuracy"]
     by_step, _ = trainer.fit(*blobs, validate_every=2).plot()
     assert list(by_step.lines[0].get_xdata()) == [3, 6, 8, 10]
+    plt.close("all")
+
+
+def test_a_name_in_the_plot_stays_text():
+    import matplotlib.pyplot as plt
+
+    history = tm.History()
+    history.append({r"cost in $ \per $": 1.0}, 1, 1)
+    (axes,) = history.plot()
+    axes.figure.canvas.draw()
+    assert axes.get_ylabel() == r"cost in $ \per $"
     plt.close("all")

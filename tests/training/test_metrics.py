@@ -102,3 +102,38 @@ def test_a_users_metrics(passthrough):
     X, y = SCORES[:, :1], NOISY[:, :1]
     figures = {"bias": np.mean(X - y), "above": np.mean(y < X), "in_numpy": np.mean(X * y)}
     check(passthrough("mse", [bias, above, in_numpy]), X, y[:, 0], figures)
+
+
+@pytest.mark.parametrize("last", [None, nn.Softmax()])
+def test_the_auc_sees_margins_at_which_probabilities_round_to_one(passthrough, last):
+    trainer = passthrough("cross_entropy", ["auc"], last)
+    for start in (20, 2000):
+        X = [[0, start + 2 * row] for row in range(4)]
+        assert trainer.evaluate(X, [0, 0, 1, 1])["auc"] == 1
+
+
+def test_the_auc_sees_tiny_probabilities(passthrough):
+    trainer = passthrough("binary_cross_entropy", ["auc"])
+    assert trainer.evaluate([[1e-30], [1e-25], [1e-20]], [0, 1, 1])["auc"] == 1
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_regression_has_no_classes(passthrough, name):
+    with pytest.raises(ValueError, match="need classes"):
+        passthrough("mse", [name]).evaluate(np.full((5, 1), 100), [1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy_with_logits"])
+def test_a_classifiers_errors_are_those_of_its_probabilities(passthrough, loss):
+    trainer, y = passthrough(loss, ["mse"]), np.eye(4)[NOISY.argmax(axis=1)]
+    brier = np.mean((trainer.predict_proba(SCORES) - y) ** 2)
+    assert trainer.evaluate(SCORES, y)["mse"] == pytest.approx(brier)
+
+
+def test_a_users_metric_gets_one_hot_rows_as_they_were_given(passthrough):
+    def hits(output, target):
+        return output.argmax(axis=-1) == target.argmax(axis=-1)
+
+    trainer = passthrough("cross_entropy", ["accuracy", hits])
+    logs = trainer.evaluate(SCORES, np.eye(4)[NOISY.argmax(axis=1)])
+    assert logs["hits"] == logs["accuracy"] > 0.4

@@ -2,6 +2,7 @@ import gc
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -105,3 +106,35 @@ def test_a_weight_that_turns_nan_shows_even_where_the_input_is_zero(rows):
     with tm.no_grad():
         model.weight[7, 3] = np.nan
     assert np.isnan(tm.predict(model, X)).sum(axis=0).tolist() == [0, 0, 0, rows] + [0] * 96
+
+
+def test_probabilities_never_go_through_a_second_softmax(passthrough):
+    P = scipy.special.softmax(LOGITS, axis=1)
+    for loss in ("cross_entropy", lambda output, target: output.sum()):
+        with pytest.raises(ValueError, match="from_logits=False"):
+            passthrough(loss).predict_proba(P)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        passthrough("cross_entropy").fit(P, [0, 1])
+    for from_logits, expected in ((False, P), (True, scipy.special.softmax(P, axis=1))):
+        trainer = passthrough(partial(nn.cross_entropy, from_logits=from_logits))
+        assert trainer.predict_proba(P) == pytest.approx(expected)
+
+
+def test_one_row_of_logits_that_sums_to_one_stops_no_fit(passthrough):
+    X, y = np.array([[0.25, 0.75], [3, 1]]), [1, 0]
+    trainer = passthrough("cross_entropy")
+    trainer.fit(X, y, batch_size=1)
+    assert trainer.predict_proba(X[:1]) == pytest.approx(scipy.special.softmax(X[:1], axis=1))
+
+
+def test_large_integer_ids_arrive_exactly():
+    class Parity(nn.Module):
+        def __init__(self):
+            self.table = nn.Parameter(np.array([[0], [1]], np.float32))
+
+        def forward(self, ids):
+            return self.table[(ids[:, 0] - 30_000_000).astype(np.int64)]
+
+    model, ids = Parity(), 30_000_000 + np.array([[0], [1], [1]])
+    assert [tm.predict(model, ids).tolist() for _ in range(WARM)] == [[[0], [1], [1]]] * WARM
+    assert tm.Trainer(model, "mse").fit(ids, [0, 1, 1])["loss"] == [0]

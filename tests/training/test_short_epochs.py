@@ -19,8 +19,8 @@ def as_eager(monkeypatch, bits):
         compiled = fit()
         monkeypatch.setenv("TINYGRAD_MLP_JIT", "0")
         eager = fit()
-        assert compiled._compiled.train.program is not None
-        assert compiled.progress() == eager.progress()
+        assert compiled.steps.train.program is not None
+        np.testing.assert_equal(compiled.progress(), eager.progress())
         assert bits(compiled.model) == bits(eager.model)
 
     return check

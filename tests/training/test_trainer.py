@@ -16,24 +16,10 @@ import scipy.sparse
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
-from tinygrad_mlp.compiler.backend.program import Program
 
 
 def sgd(lr, **options):
     return partial(optim.SGD, lr=lr, **options)
-
-
-@pytest.fixture
-def compilations(monkeypatch):
-    """The programs that get compiled from now on."""
-    programs, build = [], Program.__init__
-
-    def counted(self, *args, **kwargs):
-        build(self, *args, **kwargs)
-        programs.append(self)
-
-    monkeypatch.setattr(Program, "__init__", counted)
-    return programs
 
 
 def test_it_learns(make_trainer, blobs):
@@ -86,21 +72,21 @@ print(trainer.predict_proba(X).tobytes().hex())
 
 
 @pytest.mark.parametrize("loss", nn.losses.LOSSES)
-def test_every_built_in_part_compiles_once_with_no_host_call(
-    make_trainer, blobs, compilations, loss
-):
+def test_every_built_in_part_compiles_once_with_no_host_call(make_trainer, blobs, replayed, loss):
     X, y = blobs
     target = y if loss == "cross_entropy" else np.eye(3)[y]
     mlp = {"dropout": 0.1, "norm": "layer", "output_activation": "sigmoid"}
     trainer = make_trainer(loss, mlp=mlp, metrics=["accuracy", "f1", "auc"], clip_norm=1)
     trainer.schedule = optim.ExponentialLR(trainer.optimizer, 0.99, interval="step")
     options = {"validation_split": 0.2, "class_weight": "balanced", "verbose": False}
-    trainer.fit(X, target, epochs=3, **options)
-    # A full batch, the short last one, and the validation set.
-    assert len(compilations) == 3
-    assert not any("host" in str(program) for program in compilations)
+    with replayed():
+        trainer.fit(X, target, epochs=3, **options)
+    steps = trainer.steps.train, trainer.steps.evaluate
+    captures = [step.captures for step in steps]
+    assert captures[0] <= 2 and captures[1] <= 1  # a full batch, the last one, and validation
+    assert not any("host" in str(step.program) for step in steps)
     history = trainer.fit(X.copy(), target.copy(), epochs=2, **options)
-    assert len(compilations) == 3
+    assert [step.captures for step in steps] == captures
     assert history.epoch == [1, 2, 3, 4, 5]
 
 
@@ -122,12 +108,16 @@ def test_pytorch_gives_the_same_loss_curve(make_trainer, blobs, name):
         total = 0.0
         for rows in np.split(order, range(16, len(X), 16)):
             output = (torch.tensor(X[rows]).double() @ w1 + b1).relu() @ w2 + b2
-            loss = torch.nn.functional.cross_entropy(output, torch.tensor(y[rows]), class_weight)
+            labels = torch.tensor(y[rows])
+            terms = torch.nn.functional.cross_entropy(
+                output, labels, class_weight, reduction="none"
+            )
+            loss = terms.mean() / class_weight[y].mean()
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1)
             optimizer.step()
-            total += loss.item() * class_weight[y[rows]].sum().item()
+            total += terms.sum().item()
         curve.append(total / class_weight[y].sum().item())
 
     history = trainer.fit(
@@ -227,8 +217,8 @@ def test_a_split_is_stratified_and_stays_the_same(form):
         target = np.eye(3)[y] if form == "one-hot" else y
         trainer.fit(np.arange(50.0)[:, None], target, validation_split=0.2)
     held = sorted({*range(50)} - {*model.trained})
-    assert np.bincount(y[held]).tolist() == [8, 2, 1]
-    assert model.evaluated[-11:] == held != list(range(39, 50))
+    assert np.bincount(y[held]).tolist() == [7, 2, 1]
+    assert model.evaluated[-10:] == held != list(range(40, 50))
 
 
 def test_without_shuffling_the_last_rows_validate():
@@ -306,7 +296,9 @@ def test_a_resumed_run_equals_an_unbroken_one(make_trainer, blobs, bits, tmp_pat
     resumed.fit(*blobs, epochs=3, validation_split=0.2)
     assert bits(resumed.model) == bits(unbroken.model)
     assert bits(first.model) == left_behind
-    assert (resumed.history == unbroken.history) == (steps == 9)
+    extra = [resumed.history.step.index(steps)] * (steps == 10)
+    for name, values in unbroken.history.items():
+        assert np.delete(resumed.history[name], extra).tolist() == values
     assert resumed.logs == unbroken.logs
 
 
@@ -450,7 +442,7 @@ FORMS = {
 @pytest.mark.parametrize("block_values", [2**19, 150], ids=["small", "large"])
 @pytest.mark.parametrize("form", FORMS)
 def test_data_as_users_hold_it(make_trainer, blobs, tmp_path, monkeypatch, form, block_values):
-    monkeypatch.setattr(tm.data.sources, "BLOCK_VALUES", block_values)
+    monkeypatch.setattr(tm.data.arrays, "BLOCK_VALUES", block_values)
     monkeypatch.setattr(tm.data.sources, "FRAME_COPY_BYTES", 4 * block_values)
     X, y = np.abs(blobs[0]).round(), blobs[1]
     X[:, 0] = X[:, 0] > 1

@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from ..arguments import check_choice, check_count, check_number, check_text
+from ..arguments import check_count, check_number, check_text
 from ..kernels.storage import Array
-
-if TYPE_CHECKING:
-    from .trainer import Trainer
-
-_HIGHER_IS_BETTER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
-_LOWER_IS_BETTER = ("loss", "mae", "mse")
+from ..optim.patience import Patience, sign_of
+from ..pickling import Picklable
+from .run import Run
 
 
-class Callback:
-    """Subclass it and override any hook. Set `trainer.stop_training = True` to end the fit."""
+class Callback(Picklable):
+    """Subclass it and override any hook. Set `trainer.stop_training = True` to end the fit.
+
+    What it must remember when a run is resumed goes in `trainer.memory_of(self)`.
+    """
 
     monitor: str | None = None  # if set, `fit` refuses to start unless the logs will hold it
+    saves_trainer = False  # if set, it is called after every callback that has a memory
 
-    def on_train_begin(self, trainer: Trainer) -> None:
+    def on_train_begin(self, trainer: Any) -> None:
         pass
 
-    def on_row_losses(self, trainer: Trainer, losses: Array) -> None:
+    def on_row_losses(self, trainer: Any, losses: Array) -> None:
         """Just before `on_epoch_end`: the unweighted loss of each row, in the order of training."""
 
-    def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
+    def on_epoch_end(self, trainer: Any, logs: dict[str, float]) -> None:
         """After each new entry of the history: each epoch, or every `validate_every` steps."""
 
-    def on_train_end(self, trainer: Trainer) -> None:
+    def on_train_end(self, trainer: Any) -> None:
         """At the end of the fit, even if an error or Ctrl-C ended it."""
-
-
-def sign_of(monitor: str, mode: str | None) -> int:
-    """1 if lower values of `monitor` are better, and -1 if higher ones are."""
-    name = check_text("monitor", monitor).removeprefix("val_")
-    if mode is not None:
-        return 1 if check_choice("mode", mode, ("min", "max")) == "min" else -1
-    if name not in _HIGHER_IS_BETTER + _LOWER_IS_BETTER:
-        raise ValueError(f'{monitor!r} is not a built-in figure, so pass mode="min" or mode="max"')
-    return -1 if name in _HIGHER_IS_BETTER else 1
 
 
 class EarlyStopping(Callback):
@@ -67,55 +58,107 @@ class EarlyStopping(Callback):
         self.min_delta = check_number("min_delta", min_delta)
         self.restore_best_weights = restore_best_weights
 
-    def on_train_begin(self, trainer: Trainer) -> None:
-        self.best = self._sign * math.inf
-        self.best_epoch: int | None = None
-        self._stalled = 0
-        self._weights: dict[str, Array] | None = None
+    def on_train_begin(self, trainer: Run) -> None:
+        memory = self._memory(trainer)
+        if last := memory.pop("last", None):  # the run goes on from where it was cut
+            _put_back(trainer, last)
+        self.best, self.best_epoch = memory["best"], memory["epoch"]
+        self._ends_at_best = False
+        trainer.stop_training |= self._has_run_out(memory)
 
-    def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
-        if self._sign * (self.best - logs[self.monitor]) > self.min_delta:
-            self.best, self.best_epoch = logs[self.monitor], trainer.history.epoch[-1]
-            self._stalled = 0
+    def on_epoch_end(self, trainer: Run, logs: dict[str, float]) -> None:
+        memory = self._memory(trainer)
+        count = Patience(self._sign, self.min_delta, best=memory["best"], stalled=memory["stalled"])
+        if is_best := count.offer(logs[self.monitor]):
+            self.best, self.best_epoch = count.best, trainer.history.epoch[-1]
+        if trainer.cut_short:  # an unbroken run has no such entry, so it leaves no memory
+            self._ends_at_best = is_best
+            return
+        memory.update(best=self.best, epoch=self.best_epoch, stalled=count.stalled)
+        if is_best:
+            memory.pop("kept", None)  # first, so that there is never more than one copy
             if self.restore_best_weights:
-                self._weights = None  # so that there is never more than one copy
-                self._weights, self._logs = trainer.model.state_dict(), logs
-        else:
-            self._stalled += 1
-            trainer.stop_training |= self._stalled >= self.patience
+                memory["kept"] = _snapshot(trainer)
+        trainer.stop_training |= self._has_run_out(memory)
 
-    def on_train_end(self, trainer: Trainer) -> None:
-        if self._weights is not None:
-            trainer.model.load_state_dict(self._weights)
-            trainer.logs, self._weights = self._logs, None
+    def on_train_end(self, trainer: Run) -> None:
+        memory = self._memory(trainer)
+        is_over = self._has_run_out(memory)
+        if "kept" in memory and self.restore_best_weights and not self._ends_at_best:
+            if not is_over:
+                memory["last"] = _snapshot(trainer)
+            _put_back(trainer, memory["kept"])
+        if is_over:
+            memory.clear()
+
+    def _memory(self, trainer: Run) -> dict[str, Any]:
+        memory = trainer.memory_of(self)
+        if memory.get("sign") != self._sign:
+            memory.clear()
+            memory.update(sign=self._sign, best=self._sign * math.inf, epoch=None, stalled=0)
+        return memory
+
+    def _has_run_out(self, memory: dict[str, Any]) -> bool:
+        return memory["stalled"] >= max(self.patience, 1)
 
 
-class StopOnSmallChange(Callback):
+def _snapshot(trainer: Run) -> dict[str, Any]:
+    return {"weights": trainer.model.state_dict(), "logs": trainer.figures()}
+
+
+def _put_back(trainer: Run, snapshot: dict[str, Any]) -> None:
+    trainer.model.load_state_dict(snapshot["weights"])
+    trainer.logs = dict(snapshot["logs"])
+
+
+class _StopWhenStill(Callback):
+    """Stops once some numbers, as one vector, move by less than `tolerance` in an epoch."""
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = check_number("tolerance", tolerance)
+
+    def on_train_begin(self, trainer: Run) -> None:
+        trainer.stop_training |= self._is_still(trainer)
+
+    def on_train_end(self, trainer: Run) -> None:
+        if self._is_still(trainer):
+            trainer.memory_of(self).clear()
+
+    def _move_to(self, trainer: Run, values: list[Any]) -> None:
+        if trainer.cut_short:
+            return
+        memory = trainer.memory_of(self)
+        if "values" in memory:
+            pairs = zip(values, memory["values"], strict=True)
+            squares = (np.square(now - before, dtype=np.float64).sum() for now, before in pairs)
+            memory["distance"] = math.sqrt(sum(squares))
+        memory["values"] = values
+        trainer.stop_training |= self._is_still(trainer)
+
+    def _is_still(self, trainer: Run) -> bool:
+        return trainer.memory_of(self).get("distance", math.inf) < self.tolerance
+
+
+class StopOnSmallChange(_StopWhenStill):
     """Stop once `monitor` changes by less than `tolerance` from one epoch to the next."""
 
     monitor: str
 
     def __init__(self, tolerance: float, monitor: str = "loss") -> None:
-        self.tolerance, self.monitor = check_number("tolerance", tolerance), monitor
+        super().__init__(tolerance)
+        self.monitor = check_text("monitor", monitor)
 
-    def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
-        values = trainer.history[self.monitor]
-        trainer.stop_training |= len(values) > 1 and abs(values[-1] - values[-2]) < self.tolerance
+    def on_epoch_end(self, trainer: Run, logs: dict[str, float]) -> None:
+        self._move_to(trainer, [logs[self.monitor]])
 
 
-class StopOnSmallStep(Callback):
+class StopOnSmallStep(_StopWhenStill):
     """Stop once an epoch moves the parameters, as one vector, by less than `tolerance`."""
 
-    def __init__(self, tolerance: float) -> None:
-        self.tolerance = check_number("tolerance", tolerance)
+    def on_train_begin(self, trainer: Run) -> None:
+        super().on_train_begin(trainer)
+        if not trainer.memory_of(self):
+            self.on_epoch_end(trainer, trainer.logs)
 
-    def on_train_begin(self, trainer: Trainer) -> None:
-        self._before = [parameter.numpy() for parameter in trainer.optimizer.parameters]
-
-    def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
-        squares = 0.0
-        for index, parameter in enumerate(trainer.optimizer.parameters):
-            now = parameter.numpy()
-            squares += float(np.square(now - self._before[index], dtype=np.float64).sum())
-            self._before[index] = now
-        trainer.stop_training |= math.sqrt(squares) < self.tolerance
+    def on_epoch_end(self, trainer: Run, logs: dict[str, float]) -> None:
+        self._move_to(trainer, [parameter.numpy() for parameter in trainer.optimizer.parameters])

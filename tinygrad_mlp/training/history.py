@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 
-class History(dict[str, list[float]]):
+from ..pickling import Picklable
+
+
+class History(Picklable, dict[str, list[float]]):
     """A list of values for each figure, such as "loss" and "val_accuracy", with one for each check.
 
     `epoch` and `step` say when each check was made, counting from 1 through every call of `fit`.
@@ -35,6 +39,27 @@ class History(dict[str, list[float]]):
             del self.epoch[entries:], self.step[entries:]
             raise
 
+    def as_arrays(self) -> dict[str, Any]:
+        """The history as `Trainer.progress` holds it."""
+        return {
+            "history": {name: np.array(values, np.float64) for name, values in self.items()},
+            "history_epoch": np.array(self.epoch, np.int64),
+            "history_step": np.array(self.step, np.int64),
+        }
+
+    @classmethod
+    def from_arrays(cls, saved: dict[str, Any]) -> History:
+        epoch, step = (np.asarray(saved[name]) for name in ("history_epoch", "history_step"))
+        curves = {str(name): np.asarray(c, float) for name, c in dict(saved["history"]).items()}
+        if any(values.shape != (step.size,) for values in (epoch, step, *curves.values())):
+            raise ValueError("the curves of the history must be lists of one length")
+        if step.size and any(t.dtype.kind not in "iu" or t.min() < 1 for t in (epoch, step)):
+            raise ValueError("the epochs and steps of the history must be integers from 1")
+        history = cls()
+        history.update({name: values.tolist() for name, values in curves.items()})
+        history.epoch, history.step = epoch.tolist(), step.tolist()
+        return history
+
     def plot(self, axes: Any = None) -> Any:
         """Draw each figure, for training and validation, on axes of its own, and return them."""
         import matplotlib.pyplot as plt
@@ -51,7 +76,8 @@ class History(dict[str, list[float]]):
             for key, label in ((name, "training"), (f"val_{name}", "validation")):
                 if key in self:
                     ax.plot(times, self[key], marker="." if len(times) < 50 else "", label=label)
-            ax.set(xlabel="epoch" if by_epoch else "step", ylabel=name)
+            ax.set_xlabel("epoch" if by_epoch else "step")
+            ax.set_ylabel(name, parse_math=False)
             ax.locator_params(axis="x", integer=True)
             ax.legend()
         return axes

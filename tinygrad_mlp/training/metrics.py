@@ -4,27 +4,27 @@ Each has two halves. The first runs inside the compiled step and gives a few num
 The second turns those of all the rows into one figure, so the batch size never changes it.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..autograd.tensor import float_dtype
 from ..kernels.door import total
 from ..kernels.storage import Array
 from ..nn.losses import match_target
-from ..tensor import Tensor, logits_of
+from ..tensor import Tensor, float_dtype, logits_of
 
 Rows = tuple[Tensor, ...]
 
 
 class Metric(NamedTuple):
-    rows: Callable[[Any, Tensor], Rows]
+    rows: Callable[..., Rows]
     total: Callable[..., float]
     width: int = 1  # how many Tensors `rows` returns
-    # If so, `rows` gets scores that say yes where they are over 0, in place of the output, and
-    # either class labels or a target of the same shape.
+    # `rows` takes (output, target). If this is set, it takes (scores, target, threshold): scores
+    # say yes where they are over the threshold, and the target is labels or has their shape.
     classifies: bool = False
 
 
@@ -35,15 +35,7 @@ def mean_by_row(values: Tensor) -> Tensor:
     return values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
 
 
-def check_one_a_row(values: Tensor, rows: int, what: str) -> None:
-    if values.shape not in ((), (rows,), (rows, 1)):
-        raise ValueError(
-            f"{what} must return a scalar or one value a row, "
-            f"but it returned shape {values.shape} for {rows} rows"
-        )
-
-
-def _mean(values: Array) -> float:
+def mean(values: Array) -> float:
     return total(values) / values.size
 
 
@@ -52,16 +44,17 @@ def as_numbers(values: Tensor, scores: Tensor) -> Tensor:
     return values.astype(float_dtype(scores))
 
 
-def _hits(scores: Tensor, target: Tensor) -> Rows:
+def _hits(scores: Tensor, target: Tensor, threshold: float) -> Rows:
     if target.ndim < scores.ndim:
         return (as_numbers(scores.argmax(axis=-1), scores) == target,)
-    return (mean_by_row(as_numbers(as_numbers(scores > 0, scores) == (target > 0.5), scores)),)
+    right = as_numbers(scores > threshold, scores) == (target > 0.5)
+    return (mean_by_row(as_numbers(right, scores)),)
 
 
-def _decisions(scores: Tensor, target: Tensor) -> Rows:
+def _decisions(scores: Tensor, target: Tensor, threshold: float) -> Rows:
     """(predicted, actual): a boolean for each label that counts, or else class numbers."""
     if target.ndim == scores.ndim:
-        return scores > 0, target > 0.5
+        return scores > threshold, target > 0.5
     best, actual = scores.argmax(axis=-1).astype(np.float32), target.astype(np.float32)
     return (
         (best[..., None] == 1, actual[..., None] == 1) if scores.shape[-1] == 2 else (best, actual)
@@ -83,28 +76,43 @@ def _f_score(recall_weight: float, *decisions: Array) -> float:
     """The weighted harmonic mean of precision and recall, averaged over classes. 0 / 0 is 0."""
     right, predicted, actual = _counts(*decisions)
     tried = (1 - recall_weight) * predicted + recall_weight * actual
-    return _mean(right / np.where(tried > 0, tried, 1))
+    return mean(right / np.where(tried > 0, tried, 1))
 
 
-def _ranking(scores: Tensor, target: Tensor) -> Rows:
+def _ranking(scores: Tensor, target: Tensor, threshold: float) -> Rows:
     if target.ndim == scores.ndim:
         return scores, target > 0.5
     logits = logits_of(scores, "softmax")
-    return (scores if logits is None else logits).log_softmax(), target
+    return scores if logits is None else logits, target
+
+
+def _odds(scores: Array) -> Array:
+    """Numbers in the order of each class's probability, even where that rounds to 0 or 1."""
+    if scores.min() >= 0 and abs(scores.sum(axis=1) - 1).max() < 1e-3:  # probabilities already
+        return scores
+    logits = scores.astype(np.float64)
+    nothing = np.full((len(logits), 1), -np.inf)
+    before = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :-1]]), axis=1)
+    after = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :0:-1]]), axis=1)[:, ::-1]
+    return logits - np.logaddexp(before, after)  # log(p / (1 - p))
 
 
 def _auc(scores: Array, actual: Array) -> float:
     """The chance that a positive outscores a negative, for each class against the rest."""
+    if np.isnan(scores).any():
+        return math.nan
     scores = scores.reshape(-1, scores.shape[-1])
     actual = actual.reshape(len(scores), -1)
+    if actual.dtype != bool:
+        scores = _odds(scores)
     areas = []
     for label, column in enumerate(scores.T):
         positive = actual[:, label] if actual.dtype == bool else actual[:, 0] == label
         positives, negatives = column[positive], np.sort(column[~positive])
         if len(positives) and len(negatives):
             below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
-            areas.append(_mean(below) / (2 * len(negatives)))
-    return float(np.mean(areas)) if areas else float("nan")
+            areas.append(mean(below) / (2 * len(negatives)))
+    return float(np.mean(areas)) if areas else math.nan
 
 
 def _absolute_errors(output: Tensor, target: Tensor) -> Rows:
@@ -124,32 +132,19 @@ def _r2(output: Array, target: Array) -> float:
     """The mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
     scores = []
     for predicted, actual in zip(*(a.reshape(len(a), -1).T for a in (output, target)), strict=True):
-        error = _mean(np.square(predicted - actual, dtype=np.float64))
+        error = mean(np.square(predicted - actual, dtype=np.float64))
         variance = float(actual.var(dtype=np.float64))
         scores.append(1 - error / variance if variance else float(error == 0))
     return float(np.mean(scores))
 
 
 METRICS = {
-    "accuracy": Metric(_hits, _mean, classifies=True),
+    "accuracy": Metric(_hits, mean, classifies=True),
     "precision": Metric(_decisions, partial(_f_score, 0.0), 2, classifies=True),
     "recall": Metric(_decisions, partial(_f_score, 1.0), 2, classifies=True),
     "f1": Metric(_decisions, partial(_f_score, 0.5), 2, classifies=True),
     "auc": Metric(_ranking, _auc, 2, classifies=True),
-    "mae": Metric(_absolute_errors, _mean),
-    "mse": Metric(_squared_errors, _mean),
+    "mae": Metric(_absolute_errors, mean),
+    "mse": Metric(_squared_errors, mean),
     "r2": Metric(_pairs, _r2, 2),
 }
-
-
-def users_metric(function: Callable[..., Any]) -> Metric:
-    """The mean over all rows of `function(output, target)`. A scalar counts for each row."""
-    return Metric(partial(_users_rows, function), _mean)
-
-
-def _users_rows(function: Callable[..., Any], output: Any, target: Tensor) -> Rows:
-    values = function(output, target)
-    if not isinstance(values, Tensor):
-        values = Tensor(values, dtype=np.float64)
-    check_one_a_row(values, len(target), "a metric")
-    return (values.reshape(-1).broadcast_to((len(target),)),)

@@ -1,150 +1,183 @@
-"""A loss and metrics, and what they imply about the meaning of a model's outputs."""
+"""The losses and metrics of a run: the loss of a batch, and what its figures need from each row."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from enum import Enum, auto
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ..arguments import check_choice
-from ..nn.losses import LOSSES, reduce_loss
-from ..tensor import Tensor, logits_of, no_grad
-from .metrics import METRICS, Metric, Rows, as_numbers, check_one_a_row, mean_by_row, users_metric
-from .prediction import plain
+from ..data import Block, Task
+from ..tensor import Tensor, logits_of, no_grad, where, wrap
+from .heads import Function, Head, one_a_row
+from .metrics import Rows, mean_by_row
 
-Function = Callable[..., Any]
 Penalty = Callable[[Any, Any], Tensor]
 
 
-class Task(Enum):
-    CLASSES = auto()
-    BINARY_LOGITS = auto()
-    BINARY_PROBABILITIES = auto()
-    REGRESSION = auto()
-    UNKNOWN = auto()  # the loss is the user's own
+class Scalars(NamedTuple):
+    """How the figures add up whose functions give a scalar for a batch. The rest are averaged."""
+
+    summed: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()  # the function is called once, on all the outputs and targets
+    parts: int = 0  # how many Tensors those outputs and targets are
 
 
-_TASKS = {
-    "cross_entropy": Task.CLASSES,
-    "binary_cross_entropy_with_logits": Task.BINARY_LOGITS,
-    "binary_cross_entropy": Task.BINARY_PROBABILITIES,
-}
+AVERAGED = Scalars()
 
 
 class Objective:
-    """Measures a batch inside the compiled step, and sums up an epoch outside it."""
+    """A `Head` for each target."""
 
     def __init__(self, loss: str | Function, metrics: Sequence[str | Function]) -> None:
-        self.loss = loss if callable(loss) else LOSSES[check_choice("loss", loss, LOSSES)]
-        function = self.loss.func if isinstance(self.loss, partial) else self.loss
-        name = next((name for name, known in LOSSES.items() if known is function), None)
-        if name is None:
-            _check_argument_order(self.loss)
-        self.task = Task.UNKNOWN if name is None else _TASKS.get(name, Task.REGRESSION)
-        options = getattr(self.loss, "keywords", {})
-        self.by_element = name is not None and not {"reduction", "class_weight"} & {*options}
+        self.heads = [Head(loss, metrics)]
+        self.task = self.heads[0].task if len(self.heads) == 1 else Task.UNKNOWN
+        self.is_class_weighted = any(head.class_weight is not None for head in self.heads)
+        self.names = ["loss"]  # of the figures, in the order of the logs
+        for head in self.heads:
+            for name in [head.loss_name] * (head.key is not None) + head.names:
+                if name in ("lr", *self.names) or name.removeprefix("val_") in self.names:
+                    raise ValueError(f"each metric needs a name of its own, but {name!r} is taken")
+                self.names.append(name)
 
-        self.metrics: dict[str, Metric] = {}
-        for metric in metrics:
-            if callable(metric):
-                _check_argument_order(metric)
-                name, entry = _name_of(metric), users_metric(metric)
-            else:
-                name = check_choice("a metric", metric, METRICS)
-                entry = METRICS[name]
-            if name in ("loss", "lr", *self.metrics):
-                raise ValueError(f"each metric needs a name of its own, but {name!r} is taken")
-            self.metrics[name] = entry
-        # Precision, recall and F1 need the same numbers from each row, which are kept once.
-        distinct = {metric.rows: metric for metric in self.metrics.values()}.values()
-        self.class_readers = [metric for metric in distinct if metric.classifies]
-        self.other_readers = [metric for metric in distinct if not metric.classifies]
+    def goal(self) -> Any:
+        """What a `Reader` must hold the targets to."""
+        return self.heads[0].goal()
+
+    def probabilities(self, output: Any) -> Any:
+        return self.heads[0].probabilities(output)
+
+    def checked_probabilities(self, output: Any) -> Any:
+        for head in self.heads:
+            head.check_logits(head.pick(output))
+        return self.probabilities(output)
+
+    def is_itemised(self, scalars: Scalars) -> bool:
+        """Whether the loss's figure is made of parts, and is not just the mean over the rows."""
+        return (
+            self.heads[0].key is not None
+            or self.is_class_weighted
+            or "loss" in scalars.whole + scalars.summed
+        )
+
+    def total_weights(self, block: Block) -> list[float]:
+        """For each head, the sum over the rows of the sample weight times the class weight."""
+        totals, targets = [], block.layout.unpack(block.sources)[1]
+        dtypes = block.layout.unpack(block.dtypes)[1]
+        for head in self.heads:
+            if head.class_weight is None:
+                totals.append(block.total_weight())
+                continue
+            weights = head.class_weights(head.pick(targets), head.pick(dtypes).kind == "i")
+            weights = weights * block.sources[-1] if block.layout.weighted else weights
+            totals.append(float(weights[block.row_numbers()].sum()))
+        return totals
 
     def measure(
-        self, output: Any, target: Tensor, weights: Tensor | None, penalty: Tensor | None = None
+        self,
+        output: Any,
+        target: Any,
+        weights: Tensor | None,
+        penalty: Tensor | None = None,
+        mean_weights: Sequence[Tensor] | None = None,
+        scalars: Scalars = AVERAGED,
     ) -> tuple[Tensor, Rows]:
-        """The loss of a batch, and by row: the loss, the weight if any, and what metrics need."""
-        values = self._losses(output, target, weights)
-        loss = reduce_loss(values, "mean", weights) if values.ndim else values
-        with no_grad():
-            row_losses = mean_by_row(values) if values.ndim else values.broadcast_to((len(target),))
-            rows = [row_losses if penalty is None else row_losses + penalty]
-            rows += [] if weights is None else [weights]
-            rows += [row for metric in self.other_readers for row in metric.rows(output, target)]
-            rows += self._class_rows(output, target) if self.class_readers else []
-        return loss if penalty is None else loss + penalty, tuple(map(plain, rows))
+        """The loss of a batch, and the columns that a `Tally` reads, each with a row for each row.
 
-    def places(self) -> tuple[dict[str, slice], int, dict[str, slice]]:
-        """Where each metric's columns are among the loss and what `measure` gave for the metrics.
-
-        Then the place of the column, if there is one, that says which targets are one-hot, and
-        where the metrics' columns are if they all are.
+        Each head's weighted loss is divided by its entry of `mean_weights`, the mean over the whole
+        set. The batch's own mean, which stands in if there is none, would undo a rare heavy row.
         """
+        rows, itemised = len(flatten(target)[0]), self.is_itemised(scalars)
+        losses, row_losses, columns = [], [], []
+        for index, head in enumerate(self.heads):
+            own = head.pick(output), head.pick(target)
+            terms, class_weights = head.terms(*own, rows)
+            divisor = None if mean_weights is None else mean_weights[index]
+            loss = _weighted_mean(terms, weights, class_weights, divisor)
+            losses.append(loss if head.weight == 1 else head.weight * loss)
+            with no_grad():
+                by_row = _by_row(terms, rows, head.loss_name in scalars.summed)
+                row_losses.append(by_row if head.weight == 1 else head.weight * by_row)
+                columns += [by_row] * itemised
+                columns += [] if class_weights is None else [mean_by_row(class_weights)]
+                columns += head.error_columns(*own) if head.error_readers else []
+                columns += head.class_columns(*own) if head.class_readers else []
+                for name, metric in head.own_metrics.items():
+                    if name not in scalars.whole:
+                        values = one_a_row(metric(*own), rows, "a metric")
+                        columns.append(_by_row(values, rows, name in scalars.summed))
+        with no_grad():
+            if penalty is not None:
+                row_losses.append(penalty.broadcast_to((rows,)))
+                columns += row_losses[-1:] * itemised
+            if scalars.whole:
+                columns += _kept(output, target, rows, scalars)
+            first = [sum(row_losses[1:], row_losses[0]), *([] if weights is None else [weights])]
+        losses += [] if penalty is None else [penalty]
+        return sum(losses[1:], losses[0]), tuple(map(plain, first + columns))
 
-        def lay_out(readers: list[Metric], start: int) -> tuple[dict[str, slice], int]:
-            found = {}
-            for reader in readers:
-                found[reader.rows] = slice(start, start := start + reader.width)
-            return {
-                name: found[m.rows] for name, m in self.metrics.items() if m.rows in found
-            }, start
 
-        usual, end = lay_out(self.other_readers + self.class_readers, 1)
-        return usual, end, usual | lay_out(self.class_readers, end + 1)[0]
-
-    def probabilities(self, output: Tensor) -> Tensor:
-        if self.task is Task.BINARY_PROBABILITIES or any(
-            logits_of(output, kind) is not None for kind in ("softmax", "sigmoid")
-        ):
-            return output
-        if self.task is Task.REGRESSION:
-            raise ValueError(
-                "a model that is trained on a regression loss, with no final Softmax or Sigmoid, "
-                "gives no probabilities: use tm.predict"
-            )
-        binary = self.task is Task.BINARY_LOGITS or output.shape[1:] in ((), (1,))
-        return output.sigmoid() if binary else output.softmax()
-
-    def _losses(self, output: Any, target: Tensor, weights: Tensor | None) -> Tensor:
-        if self.by_element:
-            return self.loss(output, target, reduction="none")
-        values = self.loss(output, target)
-        if not isinstance(values, Tensor):
-            raise TypeError(f"a loss must return a Tensor, not a {type(values).__name__}")
-        check_one_a_row(values, len(target), "a loss")
-        if weights is not None and values.ndim == 0:
+def _weighted_mean(
+    terms: Tensor, weights: Tensor | None, class_weights: Tensor | None, divisor: Tensor | None
+) -> Tensor:
+    if weights is not None:
+        if terms.ndim == 0:
             raise ValueError("to be weighted, a loss must return one value a row, not a scalar")
-        return values
-
-    def _class_rows(self, output: Tensor, target: Tensor) -> list[Tensor]:
-        def read(scores: Tensor, target: Tensor) -> list[Tensor]:
-            return [row for metric in self.class_readers for row in metric.rows(scores, target)]
-
-        if target.ndim < output.ndim:
-            return read(output, target)
-        if self.task is Task.CLASSES:
-            return read(output, target.argmax(axis=-1))
-        scores = logits_of(output, "sigmoid")
-        if scores is None:
-            aims_at_one = self.task in (Task.BINARY_PROBABILITIES, Task.REGRESSION)
-            scores = output - 0.5 if aims_at_one else output
-        if scores.shape[1:] in ((), (1,)):
-            return read(scores.reshape(-1, 1), target.reshape(-1, 1))
-        # Only the whole epoch shows if the targets are multi-label or one-hot, so keep both.
-        one_hot = as_numbers(target > 0.5, scores).sum(axis=-1) == 1
-        return [*read(scores, target), one_hot, *read(output, target.argmax(axis=-1))]
+        weights = weights.reshape((-1,) + (1,) * (terms.ndim - 1))
+        terms = terms * weights
+        class_weights = weights if class_weights is None else class_weights * weights
+    if divisor is None and class_weights is not None:
+        divisor = class_weights.mean()
+        divisor = where(divisor == 0, 1.0, divisor)  # a batch with no weight costs nothing
+    mean = terms.mean() if terms.ndim else terms
+    return mean if divisor is None else mean / divisor.astype(mean.dtype)
 
 
-def _name_of(function: Function) -> str:
-    function = function.func if isinstance(function, partial) else function
-    return getattr(function, "__name__", type(function).__name__)
+def _by_row(values: Tensor, rows: int, is_sum: bool) -> Tensor:
+    if values.ndim:
+        return mean_by_row(values)
+    return (values / rows if is_sum else values).broadcast_to((rows,))
 
 
-def _check_argument_order(function: Function) -> None:
-    if next(iter(inspect.signature(function).parameters), None) == "y_true":
+def _kept(output: Any, target: Any, rows: int, scalars: Scalars) -> list[Tensor]:
+    parts = flatten((output, target))
+    if len(parts) != scalars.parts or not are_rows(parts, rows):
         raise ValueError(
-            f"{_name_of(function)} takes y_true first, but a loss or a metric is called as "
-            "f(output, target): swap its arguments"
+            f"{scalars.whole[0]} is computed from all the outputs at once, but the model returns "
+            "other outputs in train mode than in eval mode: make it return one value a row"
         )
+    return [behind(part)[1] for part in parts]
+
+
+def are_rows(parts: list[Any], rows: int) -> bool:
+    return all(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in parts)
+
+
+def behind(tensor: Tensor) -> tuple[str | None, Tensor]:
+    """The softmax or sigmoid that gave `tensor` and its logits, or else None and `tensor`."""
+    for kind in ("softmax", "sigmoid"):
+        if (logits := logits_of(tensor, kind)) is not None:
+            return kind, logits
+    return None, tensor
+
+
+def flatten(tree: Any) -> list[Any]:
+    """The leaves of nested tuples, lists and dicts."""
+    if isinstance(tree, Mapping):
+        tree = [*tree.values()]
+    if isinstance(tree, tuple | list):
+        return [leaf for branch in tree for leaf in flatten(branch)]
+    return [tree]
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to each leaf, in the order of `flatten`."""
+    if isinstance(tree, Mapping):
+        return {key: mapped(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple | list):
+        branches = [mapped(function, branch) for branch in tree]
+        return getattr(tree, "_make", type(tree))(branches)
+    return function(tree)
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The values alone: no graph, and no remembered logits for a program to keep too."""
+    return wrap(tensor.raw)

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
-from ..autograd.modes import evaluating, setting
 from ..compiler import Jitted
-from ..data.sources import check_columns, column_names, input_sources, surely_finite
-from ..kernels.sparse import SparseRows
-from ..nn import Module
-from ..nn.module import cast
-from ..tensor import Tensor, no_grad
-from .blocks import Block, join
+from ..data import Layout, Reader, join, surely_finite
+from ..nn import Module, Parameter
+from ..tensor import Tensor, evaluating, no_grad, setting
+from .objective import plain
 
 # Enough rows for a matmul to near its peak, and few enough for the activations to stay in cache.
 BATCH_SIZE = 256
 # Compiling costs as much as many eager batches, and a model is often asked only once.
 EAGER_BATCHES = 16
+
+_ONE_INPUT = Layout(None)
 
 Finish = Callable[[Tensor], Tensor]
 
@@ -38,27 +37,29 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     if (
         type(X) is np.ndarray
         and X.ndim > 1
+        and X.dtype.kind == "f"
         and 0 < len(X) <= batch_size
         and (known := _compiled.get(id(model))) is not None
         and surely_finite(X, known[1])
     ):
-        output = known[0]._call((model, known[1], None, X), {})
-        return output._array if isinstance(output, Tensor) else tuple(t._array for t in output)
+        output = known[0](model, known[1], None, _ONE_INPUT, X)
+        return output.raw if isinstance(output, Tensor) else tuple(t.raw for t in output)
     return outputs(model, X, batch_size, None)
 
 
 def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> Any:
     """As `predict`, with `finish` applied to each batch's output inside the compiled pass."""
     dtype = input_dtype(model)
-    check_columns(column_names(X), model.feature_names, "X")
-    sources = input_sources(X, "X", dtype)
-    block = Block(sources, [dtype] * len(sources), None, check_count("batch_size", batch_size))
+    block = Reader(model, dtype).inputs(X).block(check_count("batch_size", batch_size))
     if (known := _compiled.get(id(model))) is None:
         weakref.finalize(model, _compiled.pop, id(model), None)
     forward = Jitted(_forward, patience=EAGER_BATCHES) if known is None else known[0]
     _compiled[id(model)] = forward, dtype
-    args = model, dtype, finish
-    pieces = [part.loop(forward, set()).run(args, None) for part in block.converted()]
+    args = model, None, finish, block.layout
+    pieces = [
+        forward.loop(part.sources, part.dtypes, part.batch_size).run(args, None)
+        for part in block.converted()
+    ]
     if isinstance(pieces[0], tuple):
         return join(pieces)
     return join([(piece,) for piece in pieces])[0]
@@ -68,11 +69,12 @@ def input_dtype(model: Module) -> np.dtype:
     """The dtype that batches are converted to: that of the model's first parameter."""
     if not isinstance(model, Module):
         raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
-    return next((parameter.dtype for parameter in model.parameters()), np.dtype(np.float32))
-
-
-def model_inputs(batch: Sequence[Any], dtype: np.dtype) -> list[Tensor | SparseRows]:
-    return [x if isinstance(x, SparseRows) else cast(x, dtype) for x in batch]
+    learned = (
+        tensor
+        for _, tensor in model.named_tensors()
+        if tensor.requires_grad or isinstance(tensor, Parameter)
+    )
+    return next((tensor.dtype for tensor in learned), np.dtype(np.float32))
 
 
 def forward_rows(model: Module, inputs: Sequence[Any]) -> Any:
@@ -87,14 +89,11 @@ def evaluate_forward(model: Module, inputs: Sequence[Any]) -> Any:
         return forward_rows(model, inputs)
 
 
-def _forward(model: Module, dtype: np.dtype, finish: Finish | None, *batch: Any) -> Any:
-    output = evaluate_forward(model, model_inputs(batch, dtype))
+def _forward(model: Module, dtype: Any, finish: Finish | None, layout: Layout, *batch: Any) -> Any:
+    """With a `dtype`, the batch is one array that has yet to be converted to it."""
+    inputs = layout.unpack(batch)[0] if dtype is None else [Tensor(batch[0], dtype=dtype)]
+    output = evaluate_forward(model, inputs)
     if finish is not None:
         with no_grad():
             output = finish(output)
     return plain(output) if isinstance(output, Tensor) else tuple(map(plain, output))
-
-
-def plain(tensor: Tensor) -> Tensor:
-    """The values alone: no graph, and no remembered logits for a program to keep too."""
-    return Tensor._wrap(tensor._array)

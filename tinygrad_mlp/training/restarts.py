@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..arguments import check_count
-from .callbacks import sign_of
+from ..optim.patience import sign_of
 from .divergence import DivergenceError
 from .trainer import Trainer
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_number
+from ..compiler import take_batch
 from ..data.sources import as_array, check_columns, check_length, column_names, input_sources
 from ..kernels import door
 from ..kernels.storage import Array
@@ -15,7 +16,7 @@ from ..nn import Module
 from ..tensor import Tensor, no_grad
 from .blocks import Block
 from .objective import Objective, Task
-from .prediction import evaluate_forward, model_inputs
+from .prediction import evaluate_forward
 from .targets import checked_target, checked_weights, class_weights, classes_of
 
 _INT64 = np.dtype(np.int64)
@@ -73,7 +74,7 @@ class Checker:
             self.model.feature_names = self.columns
 
     def _forward(self, inputs: list[Any], rows: Array, name: str) -> Any:
-        batch = model_inputs([source[rows] for source in inputs], self.dtype)
+        batch = take_batch(inputs, [self.dtype] * len(inputs), rows)
         try:
             output = evaluate_forward(self.model, batch)
         except ValueError as error:
@@ -93,7 +94,7 @@ class Checker:
         rows = np.unravel_index([target.argmin(), target.argmax()], target.shape)[0]
         with no_grad():
             output = self._forward(inputs, rows, name)
-            self.objective.loss(output, Tensor(target[rows], dtype=_INT64))
+            self.objective.heads[0].loss(output, Tensor(target[rows], dtype=_INT64))
 
 
 def _is_batch(value: Any) -> bool:
@@ -156,7 +157,7 @@ class Samples:
 
     def _strata(self) -> Array | None:
         task = self.objective.task
-        if task in (Task.REGRESSION, Task.UNKNOWN) and not self.objective.class_readers:
+        if task in (Task.REGRESSION, Task.UNKNOWN) and not self.objective.heads[0].class_readers:
             return self.target if self.target_dtype == _INT64 and self.target.ndim == 1 else None
         return classes_of(self.target, self.output_shape)
 

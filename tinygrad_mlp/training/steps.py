@@ -1,35 +1,52 @@
 """The functions that are compiled: all that happens to one batch.
 
 They take what they use as arguments, never the Trainer, whose history changes all the time.
-A batch is the model's inputs, then the target, then the weights if it is `weighted`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from ..nn import Module
+from ..compiler import jit
+from ..data import Layout
+from ..nn import Module, Parameter
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
-from ..tensor import Tensor, no_grad
+from ..state import buffer
+from ..tensor import Tensor, history, no_grad
 from .metrics import Rows
-from .objective import Objective, Penalty
+from .objective import Objective, Penalty, Scalars, flatten
 from .prediction import evaluate_forward, forward_rows
+
+
+class UntrainedError(ValueError):
+    """The loss depends on a Parameter that nothing would train."""
 
 
 def train_step(
     model: Module,
     objective: Objective,
+    scalars: Scalars,
     penalty: Penalty | None,
-    bystanders: list[Tensor],
+    mean_weights: Sequence[Tensor] | None,
+    left_out: list[Tensor],
     optimizer: Optimizer,
     schedule: Schedule | None,
     clip_norm: float | None,
     clip_value: float | None,
-    weighted: bool,
+    layout: Layout,
     *batch: Any,
 ) -> Rows:
-    """`bystanders` are the parameters of the model that the optimizer does not hold."""
-    inputs, target, weights = _unpack(batch, weighted)
-    extra = None if penalty is None else _penalty(penalty, model, _weight(target, weights))
-    loss, rows = objective.measure(forward_rows(model, inputs), target, weights, extra)
+    """`left_out` are the Tensors of the model that get a gradient, and are meant not to learn."""
+    inputs, target, weights = layout.unpack(batch)
+    extra = None if penalty is None else penalty_of(penalty, model, _weight(target, weights))
+    output = forward_rows(model, inputs)
+    loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
+    known = {*map(id, optimizer.parameters), *map(id, left_out)}
+    for node in history(loss):
+        if isinstance(node, Parameter) and id(node) not in known:
+            raise UntrainedError(
+                f"the loss depends on a Parameter of shape {node.shape} that the optimizer does "
+                "not hold: keep it in the model, or freeze it with requires_grad = False"
+            )
     loss.backward()
     if clip_value is not None:
         clip_grad_value_(optimizer.parameters, clip_value)
@@ -40,45 +57,63 @@ def train_step(
         schedule.step()
     # With no gradient left alive, the compiler need not write any to memory.
     optimizer.zero_grad()
-    for parameter in bystanders:
-        parameter.grad = None
+    for tensor in left_out:
+        tensor.grad = None
     return rows
 
 
 def gradient_step(
     model: Module,
     objective: Objective,
+    scalars: Scalars,
     penalty: Penalty | None,
+    mean_weights: Sequence[Tensor] | None,
+    total_rows: int,
     total_weight: float,
-    weighted: bool,
+    layout: Layout,
     *batch: Any,
 ) -> Rows:
     """Add this batch's share to the gradient of the loss over the whole data."""
-    inputs, target, weights = _unpack(batch, weighted)
-    extra = None if penalty is None else _penalty(penalty, model, total_weight)
-    loss, rows = objective.measure(forward_rows(model, inputs), target, weights, extra)
-    (loss * (_weight(target, weights) / total_weight)).backward()
+    inputs, target, weights = layout.unpack(batch)
+    extra = None if penalty is None else penalty_of(penalty, model, total_weight)
+    output = forward_rows(model, inputs)
+    loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
+    (loss * (len(rows[0]) / total_rows)).backward()
     return rows
 
 
-def evaluation_step(model: Module, objective: Objective, weighted: bool, *batch: Any) -> Rows:
-    inputs, target, weights = _unpack(batch, weighted)
+def evaluation_step(
+    model: Module, objective: Objective, scalars: Scalars, layout: Layout, *batch: Any
+) -> Rows:
+    inputs, target, weights = layout.unpack(batch)
     output = evaluate_forward(model, inputs)
     with no_grad():
-        return objective.measure(output, target, weights)[1]
+        return objective.measure(output, target, weights, None, None, scalars)[1]
 
 
-def _unpack(
-    batch: tuple[Any, ...], weighted: bool
-) -> tuple[tuple[Any, ...], Tensor, Tensor | None]:
-    return (batch[:-2], batch[-2], batch[-1]) if weighted else (batch[:-1], batch[-1], None)
+_TRAIN, _GRADIENT, _EVALUATE = jit(train_step), jit(gradient_step), jit(evaluation_step)
 
 
-def _weight(target: Tensor, weights: Tensor | None) -> Tensor | int:
-    return len(target) if weights is None else weights.sum()
+class Steps:
+    """One Trainer's compiled steps. Trainers of one shape share their programs."""
+
+    def __init__(self) -> None:
+        self.train, self.gradient = _TRAIN.sibling(), _GRADIENT.sibling()
+        self.evaluate = _EVALUATE.sibling()
+        self._mean_weights: dict[tuple[int, Any], list[Tensor]] = {}
+
+    def mean_weights(self, count: int, dtype: Any) -> list[Tensor]:
+        """Scalars that last from fit to fit, so that new weights need no new program."""
+        if (count, dtype) not in self._mean_weights:
+            self._mean_weights[count, dtype] = [buffer((), dtype) for _ in range(count)]
+        return self._mean_weights[count, dtype]
 
 
-def _penalty(penalty: Penalty, model: Module, weight: Tensor | float) -> Tensor:
+def _weight(target: Any, weights: Tensor | None) -> Tensor | int:
+    return len(flatten(target)[0]) if weights is None else weights.sum()
+
+
+def penalty_of(penalty: Penalty, model: Module, weight: Tensor | float) -> Tensor:
     value = penalty(model, weight)
     if not isinstance(value, Tensor) or value.ndim:
         raise ValueError(f"penalty must return a Tensor that holds a scalar, not {value!r:.60}")

@@ -31,7 +31,7 @@ def checked_target(y: Array, name: str, objective: Objective, shape: tuple[int, 
     if task is Task.CLASSES and fits:
         return _distributions(y, name)
     if could_be_labels and (
-        task is Task.CLASSES or (task is Task.UNKNOWN and objective.class_readers)
+        task is Task.CLASSES or (task is Task.UNKNOWN and objective.heads[0].class_readers)
     ):
         return _labels(y.reshape(len(y), *shape[:-1]), name, shape[-1])
     if not fits and task is not Task.UNKNOWN:

@@ -1,0 +1,101 @@
+"""What `fit` makes sure of before any weight changes, beyond what a `Reader` does for the data."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sized
+from typing import Any
+
+import numpy as np
+
+from ..arguments import check_choice
+from ..compiler import take_batch
+from ..data import Block, Stream
+from ..tensor import Tensor, history
+from .callbacks import Callback
+from .objective import Penalty, flatten
+from .run import Run
+from .scalars import spread_rows, trial_batch
+from .steps import penalty_of
+
+_SAMPLED_ROWS = 64
+_SAMPLED_BATCHES = 4
+
+
+def checked_callbacks(run: Run, callbacks: Iterable[Callback], validates: bool) -> list[Callback]:
+    callbacks = list(callbacks)
+    for callback in callbacks:
+        if not isinstance(callback, Callback):
+            raise TypeError(f"a callback must be an instance of tm.Callback, not {callback!r}")
+    for watcher in (*callbacks, run.schedule):
+        if (monitor := getattr(watcher, "monitor", None)) is None:
+            continue
+        if monitor.startswith("val_") and not validates:
+            raise ValueError(
+                f"{type(watcher).__name__} monitors {monitor!r}, but there is no validation: "
+                "pass validation_split or validation_data, or monitor 'loss'"
+            )
+        names = run.objective.names + [f"val_{name}" for name in run.objective.names]
+        names += ["lr"] * (run.schedule is not None)
+        check_choice(f"the monitor of {type(watcher).__name__}", monitor, names)
+    return callbacks
+
+
+def check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | None) -> None:
+    """Refuse a Tensor that would get a gradient at each step, but that nothing holds.
+
+    A leaf that the model or the loss makes anew for each batch is no such Tensor.
+    """
+
+    def strangers() -> dict[int, Tensor]:
+        output, target = trial_batch(
+            run.model, block, spread_rows(block, block.batch_size if block.batch_size < 4 else 4)
+        )
+        rows = len(flatten(target)[0])
+        roots = [] if penalty is None else [penalty_of(penalty, run.model, rows)]
+        for head in run.objective.heads:
+            own = head.pick(output), head.pick(target)
+            try:
+                roots.append(own[0] if head.has_terms else head.terms(*own, rows)[0])
+            except Exception:  # it may need train mode or a whole batch, so the step must tell
+                roots += [part for part in flatten(own[0]) if isinstance(part, Tensor)]
+        leaves = [node for root in roots for node in history(root) if node.op is None]
+        return {id(leaf): leaf for leaf in leaves if leaf.tracked and id(leaf) not in known}
+
+    known = {*map(id, run.optimizer.parameters), *map(id, run.left_out)}
+    if (found := strangers()) and (lasting := found.keys() & strangers().keys()):
+        raise ValueError(
+            f"the loss depends on a Tensor of shape {found[min(lasting)].shape} that requires "
+            "gradients, but is not in the model, so it would be neither trained nor saved. Keep it "
+            "in the model as an nn.Parameter or an nn.Buffer, or freeze it."
+        )
+
+
+def checksum_of(*sets: Block | Stream | None) -> int:
+    """A number that tells other data from these, by a sample of their rows.
+
+    An iterable that is not a list can be read only once for each epoch, so just its length counts.
+    """
+    parts: list[Any] = []
+    for data in sets:
+        if isinstance(data, Block):
+            parts += [data.rows, *_sample(data, _SAMPLED_ROWS)]
+        elif data is not None:
+            batches = data.batches
+            count = len(batches) if isinstance(batches, Sized) else 0
+            parts.append(count)
+            for index in range(
+                0, count * isinstance(batches, list | tuple), count // _SAMPLED_BATCHES + 1
+            ):
+                parts += _sample(
+                    data.block(batches[index], index + 1), _SAMPLED_ROWS // _SAMPLED_BATCHES
+                )
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(np.ascontiguousarray(part), checksum)
+    return checksum
+
+
+def _sample(block: Block, rows: int) -> list[Any]:
+    batch = take_batch(block.sources, block.dtypes, spread_rows(block, min(rows, block.rows)))
+    return [part.raw if isinstance(part, Tensor) else part.shape for part in batch]

@@ -1,0 +1,52 @@
+"""The figures of a model's present weights, over a whole set."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+
+from ..data import Block, Stream
+from .run import Run, blank_generator
+from .scalars import treatment_of
+from .tally import Tally
+
+_UNKNOWN_ROWS = 2**16  # a guess, for an iterable that has no length
+
+
+class Evaluation:
+    """It can be repeated. `undisturbed` is as for `Jitted.loop`."""
+
+    def __init__(
+        self, run: Run, data: Block | Stream, prefix: str = "", undisturbed: bool = False
+    ) -> None:
+        self.run, self.data, self.prefix, self.undisturbed = run, data, prefix, undisturbed
+        self.tally: Tally | None = None
+
+    def report(self, logs: dict[str, float]) -> None:
+        run, tally = self.run, self.tally
+        if tally is None or tally.objective is not run.objective:
+            tally = None
+        for block in self.data.converted():
+            if tally is None:
+                tally = self.tally = self._tally_for(block)
+            tally.add(block, (run.model, run.objective, tally.scalars, block.layout))
+        assert tally is not None
+        pieces, tally.pieces = tally.pieces, []
+        tally.report(logs, pieces)
+
+    def _tally_for(self, block: Block) -> Tally:
+        run, data = self.run, self.data
+        sample = data if isinstance(data, Block) else block
+        rows = rows_of(data, block)
+        with blank_generator().as_default():  # a trial must not move the stream of the figures
+            treatment = treatment_of(run.model, run.objective, sample, rows, False, run.by_row)
+        step = run.steps.evaluate
+        return Tally(
+            step, run.objective, treatment, block, self.prefix, undisturbed=self.undisturbed
+        )
+
+
+def rows_of(data: Block | Stream, first: Block) -> int:
+    """About how many rows `data` has, to judge by its `first` block."""
+    if isinstance(data, Block):
+        return data.rows
+    return len(data.batches) * first.rows if isinstance(data.batches, Sized) else _UNKNOWN_ROWS

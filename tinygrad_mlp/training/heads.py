@@ -1,0 +1,191 @@
+"""One output of a model with its loss and metrics, and what those imply about its meaning."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arguments import check_choice
+from ..data import Goal, Task
+from ..kernels.storage import Array
+from ..nn.losses import LOSSES, builtin_name, class_logits, terms_of
+from ..tensor import Tensor, check_logits, logits_of, one_hot
+from .metrics import METRICS, Metric, as_numbers
+
+Function = Callable[..., Any]
+
+_TASKS = {
+    "cross_entropy": Task.CLASSES,
+    "binary_cross_entropy_with_logits": Task.BINARY_LOGITS,
+    "binary_cross_entropy": Task.BINARY_PROBABILITIES,
+}
+
+
+class Head:
+    """`key` picks this output and its target from several. `weight` is its loss's share."""
+
+    def __init__(
+        self,
+        loss: str | Function,
+        metrics: Sequence[str | Function],
+        key: int | str | None = None,
+        weight: float = 1.0,
+    ) -> None:
+        self.key, self.weight = key, weight
+        prefix = "" if key is None else f"{key}_" if isinstance(key, str) else f"output_{key}_"
+        self.loss_name = prefix + "loss"
+        self.loss = loss if callable(loss) else LOSSES[check_choice("loss", loss, LOSSES)]
+        if (builtin := builtin_name(self.loss)) is None:
+            _check_argument_order(self.loss)
+        self.task = Task.UNKNOWN if builtin is None else _TASKS.get(builtin, Task.REGRESSION)
+        options = getattr(self.loss, "keywords", {}) if builtin else {}
+        # Whether the loss is known to be a mean of terms, of which each belongs to one row.
+        self.has_terms = builtin is not None and options.get("reduction") != "sum"
+        self.class_weight = options.get("class_weight") if self.has_terms else None
+        self.from_logits = options.get("from_logits")
+        self.assumes_logits = self.task is Task.CLASSES and self.from_logits is None
+        self._loss_of_logits = partial(self.loss, from_logits=True) if self.assumes_logits else None
+        if options.get("axis") not in (None, -1):
+            raise ValueError("a Trainer takes classes on the last axis: transpose the output")
+
+        self.names: list[str] = []  # of all the metrics, in the order given
+        self.builtin_metrics: dict[str, Metric] = {}
+        self.own_metrics: dict[str, Function] = {}
+        for metric in metrics:
+            if callable(metric):
+                _check_argument_order(metric)
+                self.own_metrics[name := prefix + name_of(metric)] = metric
+            else:
+                name = prefix + check_choice("a metric", metric, METRICS)
+                self.builtin_metrics[name] = METRICS[metric]
+            self.names.append(name)
+        # Precision, recall and F1 need the same numbers from each row, which are kept once.
+        distinct = {metric.rows: metric for metric in self.builtin_metrics.values()}.values()
+        self.class_readers = [metric for metric in distinct if metric.classifies]
+        self.error_readers = [metric for metric in distinct if not metric.classifies]
+
+    def goal(self) -> Goal:
+        classifies, keeps_form = bool(self.class_readers), bool(self.own_metrics)
+        return Goal(self.task, self.loss, classifies, keeps_form=keeps_form)
+
+    def pick(self, values: Any) -> Any:
+        """This head's part of all the outputs, or of all the targets."""
+        return values if self.key is None else values[self.key]
+
+    def terms(self, output: Any, target: Any, rows: int) -> tuple[Tensor, Tensor | None]:
+        """The loss, as a scalar or with a row first, and the class weights that are in it."""
+        loss = self.loss
+        if self._loss_of_logits is not None and logits_of(output, "softmax") is None:
+            loss = self._loss_of_logits  # `check_logits` has looked once, so no step needs to
+        if self.has_terms:
+            return terms_of(loss, output, target)
+        values = loss(output, target)
+        if not isinstance(values, Tensor):
+            raise TypeError(f"a loss must return a Tensor, not a {type(values).__name__}")
+        return one_a_row(values, rows, "a loss"), None
+
+    def class_weights(self, target: Array, are_labels: bool) -> Array:
+        """The mean of each row's class weights, as `terms` gives them."""
+        table = np.asarray(self.class_weight, np.float64)
+        if self.task is Task.CLASSES:
+            weights = table[target] if are_labels else target @ table
+        else:
+            weights = table[0] + target * (table[1] - table[0])
+        return weights.reshape(len(target), -1).mean(axis=1)
+
+    def probabilities(self, output: Tensor) -> Tensor:
+        if (
+            self.task is Task.BINARY_PROBABILITIES
+            or self.from_logits is False
+            or (not self.from_logits and _comes_from_logits(output))
+        ):
+            return output
+        if self.task is Task.REGRESSION:
+            raise ValueError(
+                "a model that is trained on a regression loss, with no final Softmax or Sigmoid, "
+                "gives no probabilities: use tm.predict"
+            )
+        binary = self.task is Task.BINARY_LOGITS or output.shape[1:] in ((), (1,))
+        return output.sigmoid() if binary else output.softmax()
+
+    def check_logits(self, output: Tensor) -> None:
+        """Refuse rows that would go through a softmax, but are plainly probabilities already."""
+        if output.shape[1:] in ((), (1,)) or _comes_from_logits(output):
+            return
+        if self.assumes_logits:
+            class_logits(output)
+        elif self.task is Task.UNKNOWN:
+            check_logits(
+                output,
+                "the outputs are taken for logits, but these rows are probabilities already: use "
+                "tm.predict, or train with partial(nn.cross_entropy, from_logits=False)",
+            )
+
+    def error_columns(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        """What "mae" and its like need. A classifier's errors are those of its probabilities."""
+        if self.task not in (Task.REGRESSION, Task.UNKNOWN):
+            output = self.probabilities(output)
+        if self.task is Task.CLASSES and target.ndim < output.ndim:
+            target = one_hot(target, output.shape[-1], dtype=output.dtype)
+        return [column for metric in self.error_readers for column in metric.rows(output, target)]
+
+    def reads_both_ways(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+        """Whether such targets may be multi-label or one-hot, which only the whole set shows."""
+        return self.task is not Task.CLASSES and dtype.kind == "f" and shape[1:] not in ((), (1,))
+
+    def class_columns(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        """What "accuracy" and its like need.
+
+        If it `reads_both_ways`, that is followed by whether each row has one class, and by what
+        they need if all do.
+        """
+        if target.ndim < output.ndim:
+            return self._read(output, target)
+        if self.task is Task.CLASSES:
+            return self._read(output, target.argmax(axis=-1))
+        scores, threshold = logits_of(output, "sigmoid"), 0.0
+        if scores is None:
+            aims_at_one = self.task in (Task.BINARY_PROBABILITIES, Task.REGRESSION)
+            scores, threshold = output, 0.5 * aims_at_one
+        if not self.reads_both_ways(target.shape, target.dtype):
+            return self._read(scores.reshape(-1, 1), target.reshape(-1, 1), threshold)
+        has_one_class = as_numbers(target > 0.5, scores).sum(axis=-1) == 1
+        if self.task is Task.UNKNOWN:  # a distribution need have no share over a half
+            has_one_class = has_one_class | ((target.sum(axis=-1) - 1).abs() < 1e-3)
+        by_class = self._read(output, target.argmax(axis=-1))
+        return [*self._read(scores, target, threshold), has_one_class, *by_class]
+
+    def _read(self, scores: Tensor, target: Tensor, threshold: float = 0.0) -> list[Tensor]:
+        return [c for metric in self.class_readers for c in metric.rows(scores, target, threshold)]
+
+
+def one_a_row(values: Any, rows: int, what: str) -> Tensor:
+    """The result of a loss or a metric of the user's own, as a Tensor."""
+    values = values if isinstance(values, Tensor) else Tensor(values, dtype=np.float64)
+    if values.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(
+            f"{what} must return a scalar or one value a row, "
+            f"but it returned shape {values.shape} for {rows} rows"
+        )
+    return values
+
+
+def name_of(function: Function) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _comes_from_logits(output: Tensor) -> bool:
+    return logits_of(output, "softmax") is not None or logits_of(output, "sigmoid") is not None
+
+
+def _check_argument_order(function: Function) -> None:
+    if next(iter(inspect.signature(function).parameters), None) == "y_true":
+        raise ValueError(
+            f"{name_of(function)} takes y_true first, but a loss or a metric is called as "
+            "f(output, target): swap its arguments"
+        )

@@ -1,0 +1,309 @@
+"""A run as one object: everything that decides its next step."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..arguments import check_choice, check_count, check_number
+from ..nn import Module
+from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
+from ..pickling import Picklable
+from ..tensor import Generator, Tensor, check_seed, random
+from .heads import Function
+from .history import History
+from .objective import Objective
+from .place import Place
+from .prediction import input_dtype
+from .steps import Steps
+
+_COUNTERS = ("epochs_done", "steps_done")
+# What `_make_transients` makes anew, so that no copy carries it.
+_TRANSIENT = ("objective", "steps", "by_row", "vetted", "_aside", "_keys", "_inherited")
+
+
+class Run(Picklable):
+    """The state of a `Trainer`, which adds the methods that train and evaluate."""
+
+    model: Module
+    optimizer: Any  # an Optimizer or LBFGS. A name is replaced by one when the next fit begins.
+    # scikit-learn's rule: a step's weighted loss is divided by the weights of its own batch.
+    divides_by_batch_weight = False
+    cut_short = False  # True during the extra entry of a fit that ends between two regular ones
+
+    def __init__(
+        self,
+        model: Module,
+        loss: str | Function = "cross_entropy",
+        optimizer: str | Optimizer | LBFGS = "adam",
+        *,
+        metrics: Sequence[str | Function] | None = None,
+        schedule: Schedule | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.model, self.optimizer, self.schedule = model, optimizer, schedule
+        self.clip_norm, self.clip_value = clip_norm, clip_value
+        self._loss, self._metrics = loss, _listed(metrics)
+        self._make_transients()
+        self.start_new(int(random.numpy_generator().integers(2**53)) if seed is None else seed)
+        self.check_settings()
+
+    def start_new(self, seed: int) -> None:
+        """Set the state of a run that has taken no step."""
+        self.generator = blank_generator()  # the default one, while the model trains
+        self.seed = seed
+        self.history = History()
+        self.logs: dict[str, float] = {}  # the entry of the history that the weights belong to
+        self.epochs_done = self.steps_done = 0
+        self.place = Place()
+        self.stop_training = False
+        self._made: Any = None  # the optimizer, if it was built here from a name
+        self._paired: tuple[Any, Any] = (None, None)  # the model and optimizer that were last seen
+        self.left_out: list[Tensor] = []  # what gets a gradient, and is meant not to learn
+        self.data_checksum: int | None = None  # of the data that the memories belong to
+        self.forget()
+
+    def _make_transients(self) -> None:
+        self.objective = Objective(self._loss, self._metrics)
+        self.steps = Steps()
+        self.by_row: set[str] = set()  # the losses and metrics known to give a value for each row
+        self.vetted = False  # whether a trial has shown that nothing is left untrained
+        self._aside = blank_generator()
+        self._keys: dict[int, tuple[str, object]] = {}
+        self._inherited: dict[str, dict[str, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._make_transients()
+
+    @property
+    def loss(self) -> Any:
+        return self.objective.heads[0].loss
+
+    @loss.setter
+    def loss(self, loss: str | Function) -> None:
+        self._aim_at(loss, self._metrics)
+
+    @property
+    def metrics(self) -> tuple[str | Function, ...]:
+        return tuple(self._metrics)
+
+    @metrics.setter
+    def metrics(self, metrics: Sequence[str | Function] | None) -> None:
+        self._aim_at(self._loss, _listed(metrics))
+
+    def _aim_at(self, loss: Any, metrics: Any) -> None:
+        self.objective = Objective(loss, metrics)
+        self._loss, self._metrics, self.by_row, self.vetted = loss, metrics, set(), False
+        self.forget()
+        if isinstance(self.optimizer, LBFGS):
+            self.optimizer.forget()
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        if (seed := check_seed(seed)) != vars(self).get("_seed"):
+            self._seed = seed
+            self.generator.set_state([_key(seed, 0, 0), 0])
+
+    def drawing_for_batch(self, step: int) -> AbstractContextManager[Any]:
+        """Random numbers that follow from `step` alone, for an iterable that makes its batch."""
+        return self._drawing(1, step)
+
+    def drawing_aside(self) -> AbstractContextManager[Any]:
+        """Random numbers for checks and callbacks, which thus never move those of training."""
+        return self._drawing(2, self.steps_done)
+
+    def _drawing(self, purpose: int, number: int) -> AbstractContextManager[Any]:
+        self._aside.set_state((_key(self._seed, purpose, number), 0))
+        return self._aside.as_default()
+
+    def check_settings(self) -> None:
+        """The model, the optimizer, the schedule and the limits may each have been replaced."""
+        input_dtype(self.model)
+        self.clip_norm, self.clip_value = (
+            None if limit is None else check_number(name, limit, ends="()")
+            for name, limit in (("clip_norm", self.clip_norm), ("clip_value", self.clip_value))
+        )
+        if not isinstance(self.optimizer, Optimizer | LBFGS):
+            name = check_choice("optimizer", self.optimizer, OPTIMIZERS)
+            self.optimizer = self._made = OPTIMIZERS[name](self.model.parameters())
+        if (
+            self.schedule is not None
+            and getattr(self.schedule, "optimizer", 0) is not self.optimizer
+        ):
+            raise ValueError("schedule must be an optim.Schedule of the Trainer's own optimizer")
+        if isinstance(self.optimizer, LBFGS) and (self.clip_norm or self.clip_value):
+            raise ValueError("L-BFGS needs true gradients, so they cannot be clipped")
+        self.pair()
+
+    def pair(self) -> None:
+        """See to it that the optimizer holds each of the model's parameters that should learn.
+
+        An optimizer of the user's own may leave some out from the start. It is a mistake if a
+        parameter joins them later, or takes the place of one that the optimizer holds.
+        """
+        model, optimizer = self.model, self.optimizer
+        named = model.named_parameters()
+        own, held = {id(p) for _, p in named}, {*map(id, optimizer.parameters)}
+        is_new = self._paired[0] is not model or self._paired[1] is not optimizer
+        if optimizer is self._made and own != held:
+            optimizer.set_parameters([parameter for _, parameter in named])
+            held, is_new = own, True
+        unheld = {name: p for name, p in named if id(p) not in held}
+        if len(unheld) == len(named):
+            raise ValueError(
+                f"the optimizer holds none of the model's parameters, {_some([*unheld])}: "
+                "build it from model.parameters()"
+            )
+        is_chosen = self._paired[1] is not optimizer and held <= own
+        meant = {
+            id(p) for p in (unheld.values() if is_chosen else self.left_out) if p.requires_grad
+        }
+        if lost := [name for name, p in unheld.items() if p.requires_grad and id(p) not in meant]:
+            raise ValueError(
+                f"the optimizer does not hold {_some(lost)}, which would never learn: set "
+                "trainer.optimizer to a new one over model.parameters(), or freeze them"
+            )
+        if is_new:
+            self._paired, self.vetted = (model, optimizer), False
+            self.forget()
+        left_out = [t for _, t in model.named_tensors() if t.requires_grad and id(t) not in held]
+        if [*map(id, left_out)] != [*map(id, self.left_out)]:
+            self.left_out = left_out
+
+    def memory_of(self, callback: Any) -> dict[str, Any]:
+        """A dict for plain values and arrays, which is saved with the run and outlasts a fit.
+
+        It is empty when a fit begins a new run: one with other data, or another model, loss or
+        optimizer, or with weights that were changed by hand. Ask for it in `on_train_begin` too.
+        """
+        if id(callback) not in self._keys:
+            name = f"{type(callback).__name__} of {getattr(callback, 'monitor', None)}"
+            while name in self.memories:
+                name += " again"
+            self._keys[id(callback)] = name, callback
+            self.memories[name] = self._inherited.pop(name, {})
+        return self.memories.setdefault(self._keys[id(callback)][0], {})
+
+    def has_memory(self, callback: Any) -> bool:
+        return id(callback) in self._keys
+
+    def forget(self) -> None:
+        """Drop what only makes sense if the next fit carries on with the same run."""
+        self.memories: dict[str, dict[str, Any]] = {}
+        self.unlogged: dict[str, Any] = {}  # what the rows since the last regular entry gave
+        self.weights_seen: list[float] = []  # an iterable's rows so far, then each total weight
+        self.model_checksum: int | None = None  # of the weights that the last fit left
+
+    def open_memories(self, data_checksum: int) -> None:
+        """At the start of a fit: offer its callbacks the memories, if it is the same run."""
+        if data_checksum != self.data_checksum:
+            self.forget()
+            if isinstance(self.optimizer, LBFGS) and self.data_checksum is not None:
+                self.optimizer.forget()  # the curvature that it knows is that of another loss
+        elif self.model_checksum not in (None, self.memories and self._weights_checksum()):
+            self.memories = {}
+        self._inherited, self.memories, self._keys = self.memories, {}, {}
+        self.data_checksum, self.model_checksum = data_checksum, None
+
+    def close_memories(self) -> None:
+        self.memories = {name: memory for name, memory in self.memories.items() if memory}
+        self._inherited, self._keys = {}, {}
+        self.model_checksum = self._weights_checksum() if self.memories else None
+
+    def _weights_checksum(self) -> int:
+        checksum = 0
+        for _, tensor in self.model.named_tensors():
+            checksum = zlib.crc32(np.ascontiguousarray(tensor.raw), checksum)
+        return checksum
+
+    def skip_rest_of_epoch(self) -> None:
+        """Let the next fit begin a new epoch, even if the last one ended in the middle of one."""
+        self.place.start_afresh()
+        self.unlogged = {}
+
+    def figures(self) -> dict[str, float]:
+        """The numbers in `logs`, to which a callback may have added anything."""
+        return {str(name): float(x) for name, x in self.logs.items() if isinstance(x, Real)}
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, apart from the model, optimizer and schedule."""
+        return {
+            "loss": self._loss,
+            "metrics": list(self._metrics),
+            "clip_norm": self.clip_norm,
+            "clip_value": self.clip_value,
+            "seed": self.seed,
+        }
+
+    def progress(self) -> dict[str, Any]:
+        """How far training has got, in plain values, lists, dicts and arrays that are no copies."""
+        return {
+            **{name: getattr(self, name) for name in _COUNTERS},
+            **self.history.as_arrays(),
+            "logs": self.figures(),
+            **self.place.as_plain(),
+            "draws": self.generator.get_state()[1],
+            "made_optimizer": self.optimizer is self._made,
+            "memories": self.memories,
+            "unlogged": self.unlogged,
+            "weights_seen": self.weights_seen,
+            "data_checksum": self.data_checksum,
+            "model_checksum": self.model_checksum,
+        }
+
+    def restore(self, progress: dict[str, Any]) -> None:
+        """Go back to what `progress()` gave. If it makes no sense, nothing changes.
+
+        It needs the counters, the logs and the history. Any other part starts afresh if absent.
+        """
+        state: dict[str, Any] = {name: check_count(name, progress[name], 0) for name in _COUNTERS}
+        state |= {
+            "history": History.from_arrays(progress),
+            "logs": {str(name): float(value) for name, value in dict(progress["logs"]).items()},
+            "place": Place.from_plain(progress),
+            "_made": self.optimizer if progress.get("made_optimizer") is True else None,
+            "memories": {
+                str(name): dict(kept) for name, kept in dict(progress.get("memories", {})).items()
+            },
+            "unlogged": dict(progress.get("unlogged", {})),
+            "weights_seen": [check_number("a weight", x) for x in progress.get("weights_seen", [])],
+        }
+        for name in ("data_checksum", "model_checksum"):
+            state[name] = (
+                None if progress.get(name) is None else check_count(name, progress[name], 0)
+            )
+        self.generator.set_state([_key(self.seed, 0, 0), progress.get("draws", 0)])
+        vars(self).update(state)
+
+
+def _listed(metrics: Any) -> list[Any]:
+    return [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics or ())
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+def blank_generator() -> Generator:
+    return Generator.on(Tensor([0, 0], dtype=np.float64))
+
+
+def _key(seed: int, purpose: int, number: int) -> int:
+    """The key of a random stream. The large odd factors keep those of nearby seeds far apart."""
+    mixed = (seed + 1) * 0x9E3779B97F4A7C15 + (3 * number + purpose) * 0xBF58476D1CE4E5B9
+    return mixed % 2**64 >> 11
