@@ -33,6 +33,8 @@ def new_array(data: Any, dtype: DTypeLike | None, floats: DTypeLike = FLOAT32) -
     """A copy of `data`. With no `dtype`, arrays keep theirs and Python floats become `floats`."""
     if type(data) is np.ndarray and data.dtype in _PLAIN and (dtype is None or dtype is data.dtype):
         return door.astype(data, data.dtype)  # the usual batch, which needs none of the rest
+    if hasattr(type(data), "__door_array__"):  # it stands in for an array argument of `tm.jit`
+        data = data.__door_array__()
     if is_sparse(data):
         raise TypeError("a Tensor is dense: use matrix.toarray(), or write `matrix @ tensor`")
     if type(data).__name__ == "MaskedArray":

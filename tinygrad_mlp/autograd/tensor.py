@@ -75,6 +75,14 @@ def long_lived_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
     return wrap(door.constant(padded_zeros(shape, dtype)))
 
 
+def retype(x: Tensor, dtype: DTypeLike) -> None:
+    """Move a long-lived leaf, and its gradient, to a new storage of another float dtype."""
+    if x.dtype != dtype:
+        values, x.raw = x.numpy(), long_lived_zeros(x.shape, dtype).raw
+        door.update(x.raw, "copy", values)
+        x.raw_grad = None if x.raw_grad is None else x.raw_grad.astype(dtype)
+
+
 def _as_operand(x: Any, beside: Sequence[Any]) -> Tensor | float:
     """Scalars become Python numbers, which never widen a result."""
     if isinstance(x, (int, np.integer)):

@@ -54,7 +54,15 @@ from ..autograd.random import (
     randn,
     randn_like,
 )
-from ..autograd.tensor import Tensor, as_float, as_tensor, float_dtype, long_lived_zeros, wrap
+from ..autograd.tensor import (
+    Tensor,
+    as_float,
+    as_tensor,
+    float_dtype,
+    long_lived_zeros,
+    retype,
+    wrap,
+)
 from ..autograd.value import Value
 from .spelling import TensorPackage, refuse_function
 
@@ -126,6 +134,7 @@ __all__ = [
     "recording",
     "remember_logits",
     "remembered_logits",
+    "retype",
     "setting",
     "stack",
     "standardize",
