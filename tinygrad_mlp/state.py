@@ -16,10 +16,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .arguments import check_number
-from .kernels import door
-from .kernels.storage import Array, padded_zeros
+from .kernels.storage import Array
 from .pickling import Picklable
-from .tensor import Tensor, check_range, no_grad, wrap
+from .tensor import Tensor, check_range, long_lived_zeros, no_grad, wrap
 
 S = TypeVar("S", bound="Stateful")
 
@@ -62,14 +61,14 @@ def buffer(
             raise ValueError(f"its description disagrees with the stored tensors: none is {shape}")
         _allowance.set(allowance)
         fill = None
-    array = padded_zeros(shape, dtype)
+    array = long_lived_zeros(shape, dtype).raw
     if callable(fill):
         fill = fill(shape)
         if np.shape(fill) != shape:
             raise ValueError(f"init must return the shape {shape}, not {np.shape(fill)}")
     if fill is not None:
         array[...] = fill
-    return wrap(door.constant(array), object.__new__(kind))
+    return wrap(array, object.__new__(kind))
 
 
 def arguments_of(instance: object) -> dict[str, Any]:

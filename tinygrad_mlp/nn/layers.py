@@ -85,6 +85,9 @@ class Linear(Module):
         product = x @ self.weight
         return product if self.bias is None else product + self.bias
 
+    def _input_width(self) -> int:
+        return int(self.n_in)
+
 
 class Flatten(Module):
     """From (n, ...) to (n, features)."""
@@ -136,12 +139,25 @@ def _new_stream(seed: int | None) -> tuple[int, int]:
     return check_seed(int(random.numpy_generator().integers(2**53)) if seed is None else seed), 0
 
 
-class _Norm(Module):
-    """What both normalisations have: a learned scale and shift for each feature."""
+class PerFeature(Module):
+    """A layer with parameters of its own for each of the `n_features` on its input's last axis."""
 
     n_features = checked(check_count, fixed=True)
-    eps = checked(check_number, 0, math.inf, "()")
     dtype = checked(_check_dtype, fixed=True)
+
+    def _input(self, x: Any) -> Tensor:
+        x = cast(x, self.dtype)
+        _check_width(self, x, self.n_features)
+        return x
+
+    def _input_width(self) -> int:
+        return int(self.n_features)
+
+
+class _Norm(PerFeature):
+    """What both normalisations have: a learned scale and shift for each feature."""
+
+    eps = checked(check_number, 0, math.inf, "()")
 
     def __init__(self, n_features: int, eps: float = 1e-5, dtype: DTypeLike = np.float32) -> None:
         self.n_features, self.eps, self.dtype = n_features, eps, dtype
@@ -153,8 +169,7 @@ class LayerNorm(_Norm):
     """Give each row mean 0 and variance 1 over its last axis, then scale and shift."""
 
     def forward(self, x: Any) -> Tensor:
-        x = cast(x, self.dtype)
-        _check_width(self, x, self.n_features)
+        x = self._input(x)
         return standardize(x, (x.ndim - 1,), self.eps) * self.weight + self.bias
 
 
@@ -187,8 +202,7 @@ class BatchNorm(_Norm):
         self.running_var = buffer((self.n_features,), dtype, 1, Buffer)
 
     def forward(self, x: Any) -> Tensor:
-        x = cast(x, self.dtype)
-        _check_width(self, x, self.n_features)
+        x = self._input(x)
         if x.ndim != 2:
             raise ValueError(f"BatchNorm expects (rows, features), but got the shape {x.shape}")
         rows = x.shape[0]

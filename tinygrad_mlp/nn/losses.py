@@ -29,6 +29,10 @@ from ..tensor import huber as huber_of
 from .module import cast
 
 _LOG_FLOOR = -100.0  # stands in for log(0), as in PyTorch
+_NOT_PROBABILITIES = (
+    "binary_cross_entropy takes probabilities in [0, 1], but got {value}; end the model with a "
+    "Sigmoid, or use binary_cross_entropy_with_logits"
+)
 
 
 def mse(output: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Tensor:
@@ -77,7 +81,7 @@ def cross_entropy(
     logits, via = class_logits(output, from_logits)
     is_plain = class_weight is None and not label_smoothing
     if logits is not None and target.shape != output.shape and is_plain:
-        return _reduce(cross_entropy_rows(logits, target, via), reduction, sample_weight, None)
+        return reduce_loss(cross_entropy_rows(logits, target, via), reduction, sample_weight)
 
     classes = output.shape[-1]
     target = _distribution(output, target)
@@ -89,7 +93,7 @@ def cross_entropy(
         row_weights = target @ class_weight
     log_p = _floored_log(output) if logits is None else log_softmax_rows(logits, via)
     log_p = where((log_p == -math.inf) & (shares == 0), 0.0, log_p)  # 0 * log(0) counts as 0
-    return _reduce(-(shares * log_p).sum(axis=-1), reduction, sample_weight, row_weights)
+    return reduce_loss(-(shares * log_p).sum(axis=-1), reduction, sample_weight, row_weights)
 
 
 def class_logits(
@@ -131,12 +135,7 @@ def binary_cross_entropy_with_logits(
     Targets may be soft, and several outputs make a multi-label loss. If `output` came from a
     sigmoid, the logits behind it are used. `class_weight` is (weight of 0, weight of 1).
     """
-    output = as_float(output)
-    target = match_target(output, target)
-    logits = logits_of(output, "sigmoid")
-    logits, via = (output, None) if logits is None else (logits, output)
-    values = binary_cross_entropy_rows(logits, _smooth(target, label_smoothing, 2), via)
-    return _reduce_binary(values, target, reduction, sample_weight, class_weight)
+    return _binary(output, target, True, reduction, sample_weight, class_weight, label_smoothing)
 
 
 def binary_cross_entropy(
@@ -149,22 +148,7 @@ def binary_cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """As `binary_cross_entropy_with_logits`, for an `output` that holds probabilities."""
-    output = as_float(output)
-    target = match_target(output, target)
-    smooth = _smooth(target, label_smoothing, 2)
-    if (logits := logits_of(output, "sigmoid")) is not None:
-        values = binary_cross_entropy_rows(logits, smooth, output)
-    else:
-        check_range(
-            output,
-            0,
-            1,
-            "binary_cross_entropy takes probabilities in [0, 1], but got {value}; end the model "
-            "with a Sigmoid, or use binary_cross_entropy_with_logits",
-        )
-        log_not_p = maximum((-output).log1p(), _LOG_FLOOR)
-        values = -(smooth * _floored_log(output) + (1 - smooth) * log_not_p)
-    return _reduce_binary(values, target, reduction, sample_weight, class_weight)
+    return _binary(output, target, False, reduction, sample_weight, class_weight, label_smoothing)
 
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -195,8 +179,7 @@ def terms_of(loss: Callable[..., Tensor], output: Any, target: Any) -> tuple[Ten
     if builtin_name(loss) != "cross_entropy":
         return values, _binary_weights(match_target(output, target), class_weight)
     output, target = _classes_last(output, target, options.get("axis"))
-    class_weight = _class_weights(class_weight, output.shape[-1], output)
-    return values, _distribution(output, target) @ class_weight
+    return values, class_weight_rows(output, target, class_weight)
 
 
 def match_target(output: Tensor, target: Any) -> Tensor:
@@ -211,11 +194,6 @@ def match_target(output: Tensor, target: Any) -> Tensor:
     )
 
 
-def reduce_loss(values: Tensor, reduction: str, weights: Any = None) -> Tensor:
-    """Weight each row of `values`, then take the mean or the sum, or leave them as they are."""
-    return _reduce(values, reduction, weights, None)
-
-
 def class_weight_rows(output: Tensor, target: Any, class_weight: Any) -> Tensor:
     """The weight of each row's class, (n,), for labels, distributions or one binary output."""
     if output.shape[1:] in ((), (1,)):
@@ -224,8 +202,13 @@ def class_weight_rows(output: Tensor, target: Any, class_weight: Any) -> Tensor:
     return target @ _class_weights(class_weight, output.shape[-1], output)
 
 
-def _reduce(values: Tensor, reduction: str, sample_weight: Any, applied: Tensor | None) -> Tensor:
-    """`applied` holds the weights that are in `values` already, which a mean must divide by too."""
+def reduce_loss(
+    values: Tensor, reduction: str, sample_weight: Any = None, applied: Tensor | None = None
+) -> Tensor:
+    """Weight each row of `values`, then take the mean or the sum, or leave them as they are.
+
+    `applied` holds the weights that are in `values` already, which a mean must divide by too.
+    """
     weights = applied
     if sample_weight is not None:
         by_row = _weights("sample_weight", sample_weight, values)
@@ -246,13 +229,29 @@ def _reduce(values: Tensor, reduction: str, sample_weight: Any, applied: Tensor 
     return values.sum() / where(total == 0, 1.0, total)  # a batch with no weight costs nothing
 
 
-def _reduce_binary(
-    values: Tensor, target: Tensor, reduction: str, sample_weight: Any, class_weight: Any
+def _binary(
+    output: Any,
+    target: Any,
+    from_logits: bool,
+    reduction: str,
+    sample_weight: Any,
+    class_weight: Any,
+    label_smoothing: float,
 ) -> Tensor:
+    target = match_target(output := as_float(output), target)
+    smooth = _smooth(target, label_smoothing, 2)
+    if (logits := logits_of(output, "sigmoid")) is not None:
+        values = binary_cross_entropy_rows(logits, smooth, via=output)
+    elif from_logits:
+        values = binary_cross_entropy_rows(output, smooth)
+    else:
+        check_range(output, 0, 1, _NOT_PROBABILITIES)
+        log_not_p = maximum((-output).log1p(), _LOG_FLOOR)
+        values = -(smooth * _floored_log(output) + (1 - smooth) * log_not_p)
     if class_weight is None:
-        return _reduce(values, reduction, sample_weight, None)
+        return reduce_loss(values, reduction, sample_weight)
     weights = _binary_weights(target, class_weight)
-    return _reduce(values * weights, reduction, sample_weight, weights)
+    return reduce_loss(values * weights, reduction, sample_weight, weights)
 
 
 def _floored_log(probabilities: Tensor) -> Tensor:
@@ -304,9 +303,8 @@ def _class_target(logits: Tensor, target: Any) -> Tensor:
     if given != rows and given != (*rows, 1):
         raise ValueError(
             f"the output has shape {shape}, so the target must be labels of shape {rows} "
-            f"or distributions of the output's shape, but it has shape {given}"
-            + ". For classes on another axis than the last, pass axis="
-            * (len(shape) > 2)
+            f"or distributions of the output's shape, but it has shape {given}. The classes are "
+            "on the last axis, unless you pass axis="
         )
     if target.dtype.kind == "f":
         raise ValueError(f"class labels must be integers, not {target.dtype}: use .astype(int)")

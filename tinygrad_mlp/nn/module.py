@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from ..state import Stateful, arguments_of, is_built_in, is_used_by
 from ..tensor import Tensor, current_watcher, evaluating
 from .members import Member, attributes_of, by_path, search
+from .summary import summarise
 
 M = TypeVar("M", bound="Module")
 
@@ -165,9 +166,10 @@ class Module(Stateful):
 
         Give the shape of one row of each input. Without any, the first layer's width is used.
         """
-        from .summary import summarise  # it needs the layers, which need this file
-
         return summarise(self, input_shapes)
+
+    def _input_width(self) -> int | None:
+        return None
 
     @recursive_repr()
     def __repr__(self) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..tensor import Tensor, evaluating, layer_watcher, no_grad, setting
-from .layers import BatchNorm, LayerNorm, Linear
-from .module import Module
+
+Module = Any  # its file imports this one
 
 
 class _Table(str):
@@ -19,22 +19,12 @@ class _Table(str):
     __repr__ = str.__str__
 
 
-def input_width(model: Module) -> int | None:
-    """The number of features of the first layer that has one."""
-    for module in model.modules():
-        if isinstance(module, Linear):
-            return module.n_in
-        if isinstance(module, BatchNorm | LayerNorm):
-            return module.n_features
-    return None
-
-
 def blank_inputs(
     model: Module, row_shapes: Sequence[Sequence[int]], rows: int, dtype: DTypeLike
 ) -> list[Tensor]:
     """A batch of zeros for each shape. With no shapes, one batch as wide as the first layer."""
     if not row_shapes:
-        if (width := input_width(model)) is None:
+        if (width := next(filter(None, (m._input_width() for m in model.modules())), 0)) == 0:
             raise ValueError("no layer tells the input's width: give the shape of one row")
         row_shapes = [(width,)]
     for shape in row_shapes:
