@@ -178,7 +178,7 @@ def test_the_target_takes_the_dtype_of_the_output(name):
         (lambda: nn.mse(Z, Z[:, :1]), r"\(7, 3\).*\(7, 1\)"),
         (lambda: nn.mse(Z, Z, reduction="avg"), "'mean', 'sum', 'none', not 'avg'"),
         (lambda: nn.mse(Z, Z, sample_weight=[1, 2, 3]), r"each row.*\(7,\), not \(3,\)"),
-        (lambda: nn.mse(Z, Z, sample_weight=-np.ones(7)), "none negative"),
+        (lambda: nn.mse(Z, Z, sample_weight=-np.ones(7)), "cannot be negative"),
         (lambda: nn.huber(Z, Z, delta=0), "delta"),
         (lambda: nn.cross_entropy(Z, LABELS[:6]), r"\(7, 3\).*\(6,\)"),
         (lambda: nn.cross_entropy(Z, LABELS + 0.5), "must be integers"),
@@ -248,7 +248,7 @@ def test_a_replay_checks_the_weights():
     for _ in range(3):
         assert loss(np.ones(2), np.array([1.0, 2.0])).item() == 3
     assert loss.program is not None
-    with pytest.raises(ValueError, match="none negative, but one is -8"):
+    with pytest.raises(ValueError, match=r"sample_weight\[1\] is -8"):
         loss(np.ones(2), np.array([1.0, -8.0]))
 
 

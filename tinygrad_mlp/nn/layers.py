@@ -48,9 +48,10 @@ def _is_sparse(x: Any) -> bool:
     return not isinstance(x, Tensor) and (isinstance(x, SparseRows) or is_sparse(x))
 
 
-def _check_width(layer: Module, x: Any, width: int) -> None:
+def _check_width(layer: Module, x: Any, width: int) -> Any:
     if x.shape[-1:] != (width,):
         raise ValueError(f"{layer!r} expects {width} features, but its input has shape {x.shape}")
+    return x
 
 
 class Linear(Module):
@@ -79,10 +80,8 @@ class Linear(Module):
         self.bias = new_parameter((self.n_out,), dtype) if bias else None
 
     def forward(self, x: Any) -> Tensor:
-        if not _is_sparse(x):
-            x = cast(x, self.dtype)
-        _check_width(self, x, self.n_in)
-        product = x @ self.weight
+        x = x if _is_sparse(x) else cast(x, self.dtype)
+        product = _check_width(self, x, self.n_in) @ self.weight
         return product if self.bias is None else product + self.bias
 
     def _input_width(self) -> int:
@@ -146,9 +145,7 @@ class PerFeature(Module):
     dtype = checked(_check_dtype, fixed=True)
 
     def _input(self, x: Any) -> Tensor:
-        x = cast(x, self.dtype)
-        _check_width(self, x, self.n_features)
-        return x
+        return _check_width(self, cast(x, self.dtype), self.n_features)
 
     def _input_width(self) -> int:
         return int(self.n_features)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_number
+from ..data import check_weights
 from ..tensor import (
     Tensor,
     as_float,
@@ -325,12 +326,11 @@ def _smooth(target: Tensor, label_smoothing: float, classes: int) -> Tensor:
 
 
 def _weights(name: str, weights: Any, like: Tensor) -> Tensor:
-    rule = f"{name} must list finite numbers, none negative"
     try:
         weights = cast(weights, like.dtype)
     except TypeError:
-        raise ValueError(f"{rule}, not {weights!r:.60}") from None
-    check_range(weights, 0, float(np.finfo(like.dtype).max), rule + ", but one is {value}")
+        raise ValueError(f"{name} must be a list of numbers, not {weights!r:.60}") from None
+    check_weights(weights, name)
     return weights
 
 

@@ -141,21 +141,14 @@ class Optimizer(ParameterHolder):
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """The rate, any other Tensor attribute, and "3.name" for the state of parameter 3."""
-        return [
-            *self._dial_tensors(),
-            *super().named_tensors(),
-            *(
-                (f"{index}.{name}", tensor)
-                for index, state in enumerate(self.state)
-                for name, tensor in state.items()
-            ),
-        ]
-
-    def _dial_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        named = super().named_tensors()
         for name, dial in self._dials.items():
-            yield "rate" if name == "lr" else name, dial.value
+            named.append(("rate" if name == "lr" else name, dial.value))
             if len(dial.tensors) > 1:
-                yield f"{name}_shares", dial.shares
+                named.append((f"{name}_shares", dial.shares))
+        for index, state in enumerate(self.state):
+            named += [(f"{index}.{name}", tensor) for name, tensor in state.items()]
+        return named
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
         left_out = super().load_state_dict(state, strict)
