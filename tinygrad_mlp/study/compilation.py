@@ -35,7 +35,7 @@ class Stages(Report):
 def stages(step: Jitted | Trainer) -> Stages:
     """The program of the last call of a `tm.jit` function, or of a Trainer's last step."""
     if isinstance(step, Trainer):
-        step = step._compiled.train
+        step = step.steps.train
     if not isinstance(step, Jitted):
         raise TypeError(f"stages takes a tm.jit function or a Trainer, not a {type(step).__name__}")
     if step.program is None:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..arguments import check_choice, check_count
+from ..data import Reader
 from ..training import Callback, Trainer
-from ..training.objective import Function, Objective
+from ..training.heads import Function
+from ..training.objective import Objective
 from ..training.prediction import input_dtype
-from ..training.samples import Checker
 from .canvas import legend, literal, one_axes
 from .models import as_module
 from .probe import LayerFlow, measure
@@ -70,7 +71,7 @@ def gradient_flow(model: Any, X: Any, y: Any, loss: str | Function) -> GradientF
     weights, gradients and buffers are left as they were.
     """
     module, objective = as_module(model), Objective(loss, [])
-    samples = Checker(module, objective, input_dtype(module)).samples(X, y)
+    samples = Reader(module, input_dtype(module), objective.goal()).samples(X, y)
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ValueError("the model has no parameter with requires_grad=True, so no gradient flows")
     mean_loss, layers = measure(module, objective, samples)

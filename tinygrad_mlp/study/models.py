@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .. import nn, scalar
+from ..data import Task
 from ..kernels.storage import Array
 from ..tensor import Tensor, logits_of
 from ..training import Trainer, predict
-from ..training.objective import Task
 from ..training.prediction import BATCH_SIZE, outputs
 
 

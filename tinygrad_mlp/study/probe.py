@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.sparse import SparseRows
+from ..data import Samples
 from ..kernels.storage import Array
 from ..nn import Module
 from ..nn.activations import ACTIVATIONS
 from ..tensor import ChainRuleStep, Op, Tensor, enable_grad, no_grad, observer, setting, walk
 from ..training.objective import Objective
-from ..training.samples import Samples
 from .text import sum_of_squares
 
 # Rows go through in batches, so that memory does not grow with the data.
@@ -45,17 +44,14 @@ class LayerFlow:
 
 def measure(model: Module, objective: Objective, data: Samples) -> tuple[float, list[LayerFlow]]:
     """The mean loss over `data`, and the figures of each layer, in the order in which they ran."""
-    probe, rows, mean_loss = _Probe(model), len(data.target), 0.0
+    probe, rows, mean_loss = _Probe(model), len(data), 0.0
     with _buffers_restored(model), enable_grad(), np.errstate(all="ignore"):
-        for batch in np.array_split(np.arange(rows), -(-rows // _BATCH_SIZE)):
-            parts = [source[batch] for source in data.inputs]
-            inputs = [
-                x if isinstance(x, SparseRows) else Tensor(x, dtype=data.dtype) for x in parts
-            ]
+        block = data.block(-(-rows // -(-rows // _BATCH_SIZE)))  # batches of about one size
+        for batch in block.tensors():
+            inputs, target, _ = block.layout.unpack(batch)
             with setting(observer, probe):
                 output = model(*inputs)
-            target = Tensor(data.target[batch], dtype=data.target_dtype)
-            loss = objective.measure(output, target, None)[0] * (len(batch) / rows)
+            loss = objective.measure(output, target, None)[0] * (len(target) / rows)
             with setting(observer, probe):
                 gradients = walk(loss)
             probe.end_batch(gradients)
