@@ -23,6 +23,10 @@ from tinygrad_mlp.estimators.epochs import Epochs
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
+def trainer_of(estimator):
+    return estimator._trainer if isinstance(estimator, Perceptron) else estimator._network.trainer
+
+
 def small(cls=MLPClassifier, **parameters):
     return cls(**{"hidden_layer_sizes": (8, 6), "max_iter": 5, "random_state": 0} | parameters)
 
@@ -206,7 +210,7 @@ def test_repeated_work_compiles_nothing_new(estimator, tables, monkeypatch):
         expected = work()
     monkeypatch.setattr(cache, "capture", None)
     assert_array_equal(work(), expected)
-    assert "matmul" in streamed._trainer._compiled.train.explain()
+    assert "matmul" in trainer_of(streamed).explain()
 
 
 def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, monkeypatch):

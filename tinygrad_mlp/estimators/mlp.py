@@ -326,8 +326,8 @@ class BaseMLP(EngineEstimator):
         trainer = network.trainer
         if trainer is None or trainer.optimizer is not network.optimizer or trainer.loss != loss:
             trainer = network.trainer = Trainer(network.body, loss, network.optimizer, seed=0)
-            trainer.divides_by_batch_weight = True
-        trainer.rows_done = 0  # an epoch that was interrupted is not taken up again
+            trainer.divides_by_batch_weight = self.solver != "lbfgs"  # its batch is all the rows
+        trainer.skip_rest_of_epoch()  # if the last call was interrupted
         return trainer
 
     # Training
@@ -358,8 +358,7 @@ class BaseMLP(EngineEstimator):
         self._network.body.alpha[...] = alpha
         size = sum(parameter.size for parameter in trainer.optimizer.parameters)
         waits = epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
-        if hasattr(trainer, "steps"):
-            trainer.steps.train.patience = _EAGER_STEPS * waits
+        trainer.steps.train.patience = _EAGER_STEPS * waits
         trainer.fit(
             data.X,
             y,

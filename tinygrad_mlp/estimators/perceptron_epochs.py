@@ -51,7 +51,8 @@ class PerceptronEpochs(Callback):
     def on_train_begin(self, trainer: Trainer) -> None:
         self.rule.restart()
         self.criterion.totals[...] = 0.0
-        self.settled_at, trainer.rows_done = trainer.steps_done, 0
+        self.settled_at = trainer.steps_done
+        trainer.skip_rest_of_epoch()
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
         self._settle(trainer)
