@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -67,6 +68,9 @@ class EngineEstimator(Picklable, BaseEstimator):
 
     def _checked_X(self, X: Any, name: str = "X", reset: bool = False) -> Any:
         """`X` as an array or a CSR matrix. `reset` learns the columns."""
+        if reset and type(X) in _READY and X.ndim == 2 and X.shape[1]:
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_, reset = X.shape[1], False
         if not reset and self._is_ready(X):
             return X
         is_sparse_frame = hasattr(X, "sparse")  # pandas has this accessor if every column is sparse
@@ -102,6 +106,11 @@ class EngineEstimator(Picklable, BaseEstimator):
         self._seeded.seed(int(self.random_state))
         return self._seeded
 
+    def _seed(self) -> int:
+        """A seed for the engine, drawn from `random_state`."""
+        state = self.random_state
+        return _first_seed(state) if isinstance(state, Integral) else _draw_seed(state)
+
     @contextmanager
     def _fitting(self, rate_name: str, forget: tuple[str, ...] = ()) -> Iterator[None]:
         """Drop the attributes in `forget`. If the fit fails, every attribute is as it was."""
@@ -118,6 +127,14 @@ class EngineEstimator(Picklable, BaseEstimator):
                     f"data, as StandardScaler does, or lower {rate_name}."
                 ) from error
             raise
+
+
+def _draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+# Making a RandomState takes as long as a small fit.
+_first_seed = functools.lru_cache(maxsize=256)(_draw_seed)
 
 
 def dense(values: Any) -> Any:

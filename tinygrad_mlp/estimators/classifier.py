@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
+from sklearn.utils.multiclass import unique_labels
 
 from ..arguments import check_choice
 from ..kernels.storage import Array
@@ -87,11 +87,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             if not incremental:
                 labels.check_same_classes(unique_labels(y), self.classes_)
             return
-        check_classification_targets(y)
-        if y.ndim == 2 and type_of_target(y) != "multilabel-indicator":
-            raise ValueError("y has several columns, so each must hold only 0 and 1")
+        found = labels.classes_in(y)
         if not incremental:
-            self.classes_ = unique_labels(y)
+            self.classes_ = found
         count = len(self.classes_)
         self.n_outputs_ = count if count > 2 or y.ndim == 2 else 1
         self.out_activation_ = "softmax" if count > 2 and y.ndim == 1 else "logistic"

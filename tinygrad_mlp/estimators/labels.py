@@ -5,10 +5,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import unique_labels
+from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 
 from ..data import checked_weights
 from ..kernels.storage import Array
+
+
+def classes_in(y: Array) -> Array:
+    """The sorted labels of a vector, or the numbers of the columns of a matrix of 0s and 1s."""
+    # scikit-learn's checks take as long as a small fit, and have nothing to say of a few integers.
+    if y.ndim == 1 and y.dtype.kind in "iubU" and 2 * len(classes := np.unique(y)) <= len(y):
+        return classes
+    check_classification_targets(y)
+    if y.ndim == 2 and type_of_target(y) != "multilabel-indicator":
+        raise ValueError("y has several columns, so each must hold only 0 and 1")
+    return unique_labels(y)
+
+
+def check_several(classes: Array) -> None:
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes}: it needs at least two")
 
 
 def encode(y: Array, classes: Array, name: str = "y") -> Array:

@@ -12,17 +12,19 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils.extmath import safe_sparse_dot
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import assert_all_finite
 
 from .. import nn
 from ..arguments import check_choice, check_count, check_number
+from ..data import read_input, surely_finite
+from ..kernels import door
 from ..kernels.storage import Array, expose
-from ..training import Trainer, predict
+from ..optim.patience import Patience
+from ..tensor import enable_grad
+from ..training import DivergenceError, predict
 from . import labels
 from .base import Dataset, EngineEstimator, assign, dense, float_dtype, row_weights
-from .perceptron_epochs import PerceptronEpochs
-from .perceptron_rule import Criterion, Rule, Scaled, Settings
+from .perceptron_rule import Rule, Settings, learn, row_targets
 
 # A sparse feature is in few rows, and the intercept in all. scikit-learn slows it by this much.
 _SPARSE_INTERCEPT_RATE = 0.01
@@ -60,7 +62,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         intercept_: Any = field(init=False)
         _linear: Any = field(init=False)
         _views: Any = field(init=False)
-        _trainer: Any = field(init=False)
+        _rule: Any = field(init=False)
 
     def fit(
         self,
@@ -77,11 +79,10 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         with self._fitting("eta0"):
             self._check_parameters()
             X, y = self._checked_data(X, y, True)
-            check_classification_targets(y)
-            self.classes_ = unique_labels(y)
+            self.classes_ = labels.classes_in(y)
             self._start(X, coef_init, intercept_init)
-            self._train(X, y, sample_weight, self.max_iter)
-        if self.tol is not None and not self._trainer.stop_training:
+            has_stopped = self._train(X, y, sample_weight, self.max_iter)
+        if self.tol is not None and not has_stopped:
             message = f"the loss was still improving after max_iter={self.max_iter} epochs"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -122,7 +123,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         """Keep `coef_` as a sparse matrix, which saves memory after an L1 penalty."""
         self._check_fitted()
         self.coef_ = sparse.csr_matrix(self.coef_)
-        self._linear = self._views = self._trainer = None
+        self._linear = self._views = self._rule = None
         return self
 
     def densify(self) -> Perceptron:
@@ -149,7 +150,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """`coef_` and `intercept_` say it all, and the rest is built again from them."""
-        return {**super().__getstate__(), "_linear": None, "_views": None, "_trainer": None}
+        return {**super().__getstate__(), "_linear": None, "_views": None, "_rule": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -177,12 +178,11 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         if hasattr(self, "feature_names_in_"):
             linear.feature_names = self.feature_names_in_.tolist()
         weight, bias = linear.parameters()
-        self._linear, self._trainer = linear, None
+        self._linear, self._rule = linear, None
         self._views = expose(weight.raw.T), expose(bias.raw)
 
     def _start(self, X: Any, coef: Any, intercept: Any) -> None:
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has only one class, {self.classes_}: it needs at least two")
+        labels.check_several(self.classes_)
         self._build(float_dtype(X))
         self.coef_, self.intercept_ = self._views
         self.t_ = 1.0
@@ -204,42 +204,74 @@ class Perceptron(ClassifierMixin, EngineEstimator):
                 l1_period = max(1 << rows.bit_length(), _L1_LEAST_ROWS)
         return Settings(rate, bias_rate, alpha * l1_share, alpha * (1 - l1_share), l1_period)
 
-    def _train(self, X: Any, y: Array, sample_weight: Any, epochs: int) -> None:
-        linear, settings = self.model_, self._settings(X)
-        codes = labels.encode(y, self.classes_)
+    def _train(self, X: Any, y: Array, sample_weight: Any, epochs: int) -> bool:
+        """Returns whether every class stopped by `tol`. Each stops on its own."""
+        linear, settings, codes = self.model_, self._settings(X), labels.encode(y, self.classes_)
         weights = row_weights(sample_weight, "sample_weight", X, linear.dtype)
         by_class = labels.weights_by_class(self.class_weight, self.classes_, codes, linear.dtype)
-        target = codes[:, None] if weights is None else np.column_stack([codes, weights])
-        data = Dataset(X, target.astype(linear.dtype), weights)
+        sources = [read_input(X, "X", linear.dtype).source, row_targets(codes, weights, by_class)]
+        rows, validation = self._split(Dataset(X, codes, weights))
+        if self._rule is None or self._rule.settings != settings:
+            self._rule = Rule(linear, settings)
+        self._rule.restart()
+        loop = learn.loop(sources, [linear.dtype] * 2, 1, collect=False, undisturbed=True)
 
-        is_binary = linear.n_out == 1
-        if self._trainer is None or self._trainer.optimizer.settings != settings:
-            model = Scaled(linear, settings.decay < 1)
-            criterion = Criterion(np.arange(is_binary, len(self.classes_)), linear.dtype)
-            self._trainer = Trainer(model, criterion, Rule(model, settings), seed=0)
+        seed, epoch = self._seed(), 0
+        learning = {c: Patience(1, self.tol or 0, creeping=True) for c in range(linear.n_out)}
+        stopped = {}  # the weights and the bias of a column, as they were when it stopped
+        while learning and epoch < epochs:
+            if self.shuffle:
+                door.shuffle(rows, seed, epoch)
+            self._run_epoch(loop, rows)
+            epoch += 1
+            for column, cost in enumerate(self._costs(epoch, len(rows), validation)):
+                if self.tol is not None and column in learning:
+                    learning[column].offer(cost)
+                    if learning[column].stalled >= self.n_iter_no_change:
+                        del learning[column]
+                        stopped[column] = self.coef_[column].copy(), self.intercept_[column]
+        for column, (coef, intercept) in stopped.items():
+            self.coef_[column], self.intercept_[column] = coef, intercept
+        if not surely_finite(linear.weight.raw, linear.dtype):
+            raise DivergenceError(f"training diverged in epoch {epoch}: a weight overflowed")
+        self.n_iter_, self.t_ = epoch, self.t_ + epoch * len(codes)
+        return not learning
 
-        rows, validation = np.arange(len(codes)), None
-        if self.early_stopping:
-            rows, held = train_test_split(
-                rows,
-                test_size=self.validation_fraction,
-                random_state=self.random_state,
-                stratify=labels.strata(codes, self.classes_),
-            )
-            rows.sort()
-            validation = data.held_out(held)
-        seed = self._generator().randint(2**31 - 1)
-        trainer = self._trainer
-        trainer.loss.weigh(by_class[int(is_binary) :], by_class[0] if is_binary else 1)
-        each = PerceptronEpochs(self, trainer, rows, validation, seed)
-        trainer.fit(
-            X,
-            data.target,
-            epochs=epochs * each.stretches,
-            batch_size=1,
-            row_order=each.row_order,
-            callbacks=[each],
-            verbose=False,
+    def _split(self, data: Dataset) -> tuple[Array, Dataset | None]:
+        rows = np.arange(len(data.target))
+        if not self.early_stopping:
+            return rows, None
+        rows, held = train_test_split(
+            rows,
+            test_size=self.validation_fraction,
+            random_state=self.random_state,
+            stratify=labels.strata(data.target, self.classes_),
         )
-        self.n_iter_ = each.epochs
-        self.t_ += each.epochs * len(codes)
+        return np.sort(rows), data.held_out(held)
+
+    @enable_grad()
+    def _run_epoch(self, loop: Any, rows: Array) -> None:
+        """Go over `rows` in stretches that are short enough for the penalties to wait."""
+        rule, period = self._rule, self._rule.settings.period
+        if period in (1, np.inf):  # the step applies the penalties, or there are none
+            loop.run((rule,), rows)
+            return
+        for stretch in np.split(rows, range(int(period), len(rows), int(period))):
+            try:
+                loop.run((rule,), stretch)
+            finally:  # after Ctrl-C too, the stored weights must be the true ones
+                rule.apply_penalties(len(stretch))
+
+    def _costs(self, epoch: int, rows: int, validation: Dataset | None) -> list[float]:
+        """For each column, its loss or else minus its validation accuracy."""
+        costs = self._rule.mean_losses(rows)
+        if not np.isfinite(costs).all():
+            raise DivergenceError(f"training diverged in epoch {epoch}: the loss overflowed")
+        if validation is not None:
+            is_own = validation.target[:, None] == np.arange(len(self.classes_))[-len(costs) :]
+            right = (predict(self._linear, validation.X) > 0) == is_own
+            costs = -np.average(right, axis=0, weights=validation.weights)
+        if self.verbose:
+            name = "loss" if validation is None else "validation score"
+            print(f"Epoch {epoch}, mean {name} = {abs(costs.mean()):.6f}")
+        return costs.tolist()

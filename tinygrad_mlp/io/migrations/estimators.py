@@ -27,3 +27,9 @@ def _mlp(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
         network.recipe = state["learning_rate_init"], *recipe
         state["_weight_seen"] = 0.0, 0
     return state
+
+
+@upgrades("estimators.Perceptron")
+def _perceptron(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
+    state["_rule"] = state.pop("_trainer")  # it was never pickled, so it is None
+    return state
