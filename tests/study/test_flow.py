@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -190,3 +193,39 @@ def test_two_networks_share_a_plot():
     assert list(ax.lines[1].get_ydata()) == [layer.signal for layer in flows[1].layers]
     with pytest.raises(ValueError, match="figure must be one of"):
         flows[0].plot("loss")
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        partial(nn.cross_entropy, class_weight=[1, 9]),
+        lambda output, target: nn.cross_entropy(output, target).sqrt(),
+    ],
+)
+def test_the_figures_are_those_of_all_the_rows_at_once(loss):
+    order = np.argsort(Y)
+    model = nn.MLP([6, 5, 2], dtype=np.float64)
+    flow = study.gradient_flow(model, X[order], Y[order], loss)
+    whole = loss(model(X), Y)
+    assert flow.loss == pytest.approx(whole.item())
+    (gradient,) = tm.grad(whole, [model[0].weight])
+    assert flow.layers[0].weight_gradient == pytest.approx(gradient.norm().item())
+
+
+class Noisy(nn.MLP):
+    def forward(self, x):
+        return super().forward(x + tm.randn_like(x))
+
+
+def test_a_recorder_changes_no_random_number_and_is_not_changed_by_a_cut():
+    def train(callbacks, *steps):
+        tm.manual_seed(0)
+        trainer = tm.Trainer(Noisy([6, 5, 2]))
+        for count in steps:
+            trainer.fit(X, Y, batch_size=100, max_steps=count, callbacks=callbacks, verbose=False)
+        return trainer.model[0].weight.tolist()
+
+    whole, cut = study.GradientFlowRecorder(X, Y), study.GradientFlowRecorder(X, Y)
+    assert train([], 21) == train([whole], 21) == train([cut], 10, 11)
+    assert whole.steps == cut.steps == [0, 7, 14, 21]
+    assert whole.flows == cut.flows == pickle.loads(pickle.dumps(cut)).flows

@@ -4,6 +4,8 @@ from xml.etree import ElementTree
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 
@@ -132,3 +134,18 @@ def test_hostile_names_stay_text(hostile, spelled_out):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_boundary_is_drawn_from_any_frame(frame):
+    points = frame({"height": [0.0, 0, 1, 1], "width": [0.0, 1, 0, 1]})
+    trainer = tm.Trainer(nn.MLP([2, 4, 2]))
+    trainer.fit(points, [0, 1, 1, 0], verbose=False)
+    ax = study.plot_decision_boundary(trainer, points, [0, 1, 1, 0])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("height", "width")
+
+
+def test_probabilities_that_no_sigmoid_made_are_cut_at_a_half():
+    trainer = tm.Trainer(linear([[0.5], [0]], [0.25]), "binary_cross_entropy")
+    labels = study.models.predicted_labels(trainer, np.eye(2), np.array([1, 0]), None)
+    assert labels.tolist() == [1, 0]

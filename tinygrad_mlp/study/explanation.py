@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..nn import Module
+from ..pickling import Picklable
 from ..tensor import ChainRuleStep, Node, Op, Tensor, Value, history, observer, setting, walk
 from .models import as_module
 from .naming import expression, operands_of, unique_names, with_names
@@ -17,7 +18,7 @@ from .text import Numbers, Report, equation, indented
 
 
 @dataclass(frozen=True, eq=False)
-class ForwardStep:
+class ForwardStep(Picklable):
     """A node of the graph. Numbers are floats, or NumPy arrays if they have axes."""
 
     name: str
@@ -32,7 +33,7 @@ class ForwardStep:
 
 
 @dataclass(frozen=True, eq=False)
-class BackwardStep:
+class BackwardStep(Picklable):
     """One use of the chain rule: from `node` back to its input `parent`."""
 
     node: str

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..arguments import check_choice, check_count
 from ..data import Reader
+from ..tensor import Generator
 from ..training import Callback, Trainer
 from ..training.heads import Function
 from ..training.objective import Objective
@@ -71,10 +72,13 @@ def gradient_flow(model: Any, X: Any, y: Any, loss: str | Function) -> GradientF
     weights, gradients and buffers are left as they were.
     """
     module, objective = as_module(model), Objective(loss, [])
-    samples = Reader(module, input_dtype(module), objective.goal()).samples(X, y)
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise ValueError("the model has no parameter with requires_grad=True, so no gradient flows")
-    mean_loss, layers = measure(module, objective, samples)
+    with Generator(0).as_default():  # a forward pass must not use up the user's random numbers
+        samples = Reader(module, input_dtype(module), objective.goal()).samples(X, y)
+        if not any(parameter.requires_grad for parameter in module.parameters()):
+            raise ValueError(
+                "the model has no parameter with requires_grad=True, so no gradient flows"
+            )
+        mean_loss, layers = measure(module, objective, samples)
     if all(layer.signal is None for layer in layers):
         raise ValueError("the loss depends on no product with a weight matrix of the model")
     return GradientFlow(layers, mean_loss, *_diagnose(layers, mean_loss))
@@ -130,11 +134,11 @@ class GradientFlowRecorder(Callback):
         self.steps: list[int] = []
 
     def on_train_begin(self, trainer: Trainer) -> None:
-        if self.steps[-1:] != [trainer.steps_done]:
+        if not self.steps or trainer.steps_done < self.steps[-1]:  # a run that is new to it
             self._record(trainer)
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:
-        if len(trainer.history.step) % self.every == 0:
+        if not trainer.cut_short and len(trainer.history.step) % self.every == 0:
             self._record(trainer)
 
     def plot(self, figure: str = "signal", *, ax: Any = None) -> Any:

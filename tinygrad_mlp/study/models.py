@@ -35,7 +35,7 @@ def _copy_of(layer: scalar.Layer) -> list[nn.Module]:
 
 def true_labels(y: Any, rows: int) -> Array:
     """One label for each row, from labels, a column of them, or one-hot rows."""
-    y = y.numpy() if isinstance(y, Tensor) else np.asarray(y)
+    y = np.asarray(y.detach() if isinstance(y, Tensor) else y)
     if y.ndim not in (1, 2) or len(y) != rows:
         raise ValueError(f"y must hold a label for each of {rows} rows, but has shape {y.shape}")
     return y if y.ndim == 1 else y[:, 0] if y.shape[1] == 1 else y.argmax(axis=1)

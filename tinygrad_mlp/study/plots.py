@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_count
-from ..data.sources import as_array, column_names
+from ..data import as_array, column_names
 from ..kernels.storage import Array
 from ..nn import Linear
 from ..nn.activations import ACTIVATIONS
@@ -68,7 +68,7 @@ def plot_decision_boundary(
     """The points of two features, over the class that `model` gives to each place in the plane.
 
     A single output is cut at `threshold`. By default that is 0.5 after a sigmoid, or for a Trainer
-    that regresses on 0 and 1, and otherwise 0.
+    whose outputs aim at 0 and 1, and otherwise 0.
     """
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.inspection import DecisionBoundaryDisplay
@@ -90,7 +90,7 @@ def plot_decision_boundary(
             return self
 
         def predict(self, grid: Any) -> Array:
-            grid = type(X)(grid, columns=X.columns) if hasattr(X, "iloc") else grid
+            grid = grid if columns is None else _frame_like(X, grid)
             matches = predicted_labels(model, grid, labels, threshold)[:, None] == classes
             return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
@@ -110,6 +110,15 @@ def plot_decision_boundary(
     across, up = map(literal, columns or ("x1", "x2"))
     ax.set(xlabel=across, ylabel=up)
     return ax
+
+
+def _frame_like(frame: Any, rows: Array) -> Any:
+    """`rows` as a frame of the same library, with the same columns."""
+    import narwhals.stable.v2 as nw
+
+    found = nw.from_native(frame)
+    columns = dict(zip(found.columns, rows.T, strict=True))
+    return nw.from_dict(columns, backend=found.implementation).to_native()
 
 
 def plot_network(model: Any, *, ax: Any = None) -> Any:

@@ -10,11 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Samples
+from ..data import Samples, Task
 from ..kernels.storage import Array
 from ..nn import Module
 from ..nn.activations import ACTIVATIONS
-from ..tensor import ChainRuleStep, Op, Tensor, enable_grad, no_grad, observer, setting, walk
+from ..pickling import Picklable
+from ..tensor import (
+    ChainRuleStep,
+    Op,
+    Tensor,
+    enable_grad,
+    no_grad,
+    observer,
+    setting,
+    walk,
+)
 from ..training.objective import Objective
 from .text import sum_of_squares
 
@@ -29,7 +39,7 @@ _SATURATION = {"sigmoid": (0.5, 0.49), "tanh": (0.0, 0.98)}
 
 
 @dataclass(frozen=True)
-class LayerFlow:
+class LayerFlow(Picklable):
     """One weight matrix and the activation after it. A figure that does not apply is None."""
 
     name: str
@@ -45,13 +55,17 @@ class LayerFlow:
 def measure(model: Module, objective: Objective, data: Samples) -> tuple[float, list[LayerFlow]]:
     """The mean loss over `data`, and the figures of each layer, in the order in which they ran."""
     probe, rows, mean_loss = _Probe(model), len(data), 0.0
+    # A loss of one's own need not be a mean over rows, so it sees them all at once.
+    is_own = any(head.task is Task.UNKNOWN for head in objective.heads)
+    block = data.block(math.ceil(rows / (1 if is_own else math.ceil(rows / _BATCH_SIZE))))
+    mean_weights = [Tensor(np.float64(total / rows)) for total in objective.total_weights(block)]
     with _buffers_restored(model), enable_grad(), np.errstate(all="ignore"):
-        block = data.block(-(-rows // -(-rows // _BATCH_SIZE)))  # batches of about one size
         for batch in block.tensors():
             inputs, target, _ = block.layout.unpack(batch)
             with setting(observer, probe):
                 output = model(*inputs)
-            loss = objective.measure(output, target, None)[0] * (len(target) / rows)
+            loss = objective.measure(output, target, None, mean_weights=mean_weights)[0]
+            loss = loss * (len(batch[-1]) / rows)
             with setting(observer, probe):
                 gradients = walk(loss)
             probe.end_batch(gradients)

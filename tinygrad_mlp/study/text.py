@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.storage import Array
+from ..pickling import Picklable
 
 Numbers = float | Array
 
@@ -104,7 +105,7 @@ def _beside(left: list[str], right: list[str], gap: str) -> list[str]:
     return table(list(zip_longest(left, right, fillvalue="")), "<<", gap)
 
 
-class Report:
+class Report(Picklable):
     """A prompt or a notebook shows it as its text."""
 
     def __repr__(self) -> str:
