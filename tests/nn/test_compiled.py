@@ -37,6 +37,9 @@ RECIPES = [
     {"schedule": partial(optim.ExponentialLR, gamma=0.9), "method": optim.Adam},
     {"schedule": partial(optim.InverseTimeLR, decay=0.5, power=0.5)},
     {"schedule": partial(optim.CosineAnnealingLR, T_max=5, warmup=2)},
+    {"schedule": partial(optim.OneCycleLR, max_lr=0.1, total_steps=5)},
+    {"schedule": partial(optim.ProgressSchedule, total_steps=5, lr=np.cos)},
+    {"mlp": {"activation": lambda x: x * x.sin()}},
 ]
 
 
@@ -88,7 +91,7 @@ def test_compiled_steps_equal_eager_ones(recipe):
     compiled = tm.jit(step)
     for _ in range(7):
         assert compiled(*batch).item() == eager(*batch).item()
-    assert "matmul" in compiled.explain()
+    assert compiled.captures <= 2 and "matmul" in compiled.explain()
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_equal(a.state_dict(), b.state_dict())
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_mlp as tm
@@ -12,6 +13,8 @@ LAYERS = {
     "ReLU": ((), ()),
     "LeakyReLU": ((0.2,), (0.2,)),
     "ELU": ((0.7,), (0.7,)),
+    "SELU": ((), ()),
+    "Mish": ((), ()),
     "GELU": ((), ()),
     "SiLU": ((), ()),
     "Softplus": ((), ()),
@@ -185,3 +188,34 @@ def test_batch_norm_has_the_derivatives_of_its_formula_to_the_second_order():
         tm.hessian(lambda x, f=f: (f(x) * mix).sin().sum(), x) for f in (layer, by_formula)
     )
     np.testing.assert_allclose(ours.numpy(), expected.numpy(), atol=1e-12)
+
+
+def test_mish_is_accurate_far_from_zero():
+    x = tm.Tensor([-80.0, -20.0, -1e-3, 19.9, 20.1, 100.0, 1e30], requires_grad=True)
+    (y := nn.Mish()(x)).sum().backward()
+    wide = x.numpy().astype(np.float64)
+    gate = np.tanh(np.logaddexp(0, wide))
+    assert_allclose(y.numpy(), wide * gate, rtol=1e-6)
+    slope = gate + wide * (1 - gate**2) * scipy.special.expit(wide)
+    assert_allclose(x.grad.numpy(), slope, rtol=1e-5)
+
+
+def test_a_function_is_a_layer():
+    x = np.linspace(-1, 1, 6).reshape(3, 2)
+    model = nn.MLP([2, 3, 1], np.sin, lambda z: 2 * z, dtype=np.float64)
+    first, second = model[0].weight.numpy(), model[2].weight.numpy()
+    assert_allclose(model(x).numpy(), 2 * np.sin(x @ first) @ second)
+    model[-1] = tm.Tensor.exp
+    assert_allclose(
+        nn.Sequential(abs, model)(-abs(x)).numpy(), np.exp(np.sin(abs(x) @ first) @ second)
+    )
+
+
+def test_dropout_follows_p_with_no_new_compilation():
+    layer = nn.Dropout(0.0)
+    compiled, ones = tm.jit(lambda x: layer(x)), np.ones((100, 100), np.float32)
+    for layer.p in (0.0, 0.5, 0.0, 0.9):
+        y = compiled(ones).numpy()
+        assert (y == 0).mean() == pytest.approx(layer.p, abs=0.025)
+        assert y.max() == pytest.approx(1 / (1 - layer.p))
+    assert compiled.captures == 1 and compiled.program is not None

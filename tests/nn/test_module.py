@@ -149,3 +149,39 @@ def test_repr_shows_layers_and_settings():
         "  (1): Dropout(p=0.25)\n"
         ")"
     )
+
+
+def test_loading_without_strict_takes_what_both_sides_have():
+    source, model = nn.MLP([2, 3, 4], norm=[None]), nn.MLP([2, 3, 3, 1])
+    state = {name: array for name, array in source.state_dict().items() if name[0] == "0"}
+    left_out = model.load_state_dict(state | {"other": np.ones(1)}, strict=False)
+    assert left_out.missing_keys == ["2.weight", "2.bias", "4.weight", "4.bias"]
+    assert left_out.unexpected_keys == ["other"]
+    np.testing.assert_equal(model[0].state_dict(), source[0].state_dict())
+    with pytest.raises(ValueError, match=r"'2.weight' should be \(3, 3\)"):
+        model.load_state_dict(source.state_dict(), strict=False)
+    with pytest.raises(ValueError, match="none of the names"):
+        model.load_state_dict({"body.0.bias": np.ones(3)}, strict=False)
+
+
+@pytest.mark.parametrize("dtypes", [(np.float32, np.float64), (np.float64, np.float32)])
+def test_a_run_goes_on_in_another_dtype(dtypes, tmp_path):
+    X, y = np.random.default_rng(0).normal(size=(32, 2)), np.arange(32) % 2
+    model = nn.MLP([2, 3, 2], norm="batch", dropout=0.5, dtype=dtypes[0])
+    model[0].bias.requires_grad = False
+    trainer = tm.Trainer(model, optimizer=optim.Adam(model.parameters()))
+    trainer.fit(X, y, epochs=3, verbose=False)
+    before, outputs = model.state_dict(), tm.predict(model, X)
+    assert model.astype(dtypes[1]) is model
+    for name, array in model.state_dict().items():
+        assert array.dtype == (np.float64 if "random" in name else dtypes[1])
+        np.testing.assert_equal(array, before[name].astype(array.dtype))
+    assert not model[0].bias.requires_grad
+    assert tm.predict(model, X).dtype == dtypes[1]
+    np.testing.assert_allclose(tm.predict(model, X), outputs, atol=1e-5)
+    tm.save(trainer, tmp_path / "run")
+    loaded = tm.load(tmp_path / "run")
+    for each in (trainer, loaded):
+        each.fit(X, y, epochs=3, verbose=False)
+    np.testing.assert_equal(loaded.model.state_dict(), model.state_dict())
+    assert (model[0].weight.numpy() != before["0.weight"].astype(dtypes[1])).all()

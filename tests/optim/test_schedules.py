@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -37,6 +39,17 @@ SCHEDULES = [
     ),
     (lambda o: optim.CosineAnnealingLR(o, 11), lambda s, o: s.CosineAnnealingLR(o, 11)),
     (lambda o: optim.CosineAnnealingLR(o, 11, 0.01, warmup=3), warm_cosine),
+    *(
+        (
+            lambda o, share=share: optim.OneCycleLR(o, 2.0, 12, pct_start=share),
+            lambda s, o, share=share: s.OneCycleLR(o, 2, 12, pct_start=share, cycle_momentum=False),
+        )
+        for share in (0.0, 0.3, 0.5)
+    ),
+    (
+        lambda o: optim.ProgressSchedule(o, 12, lambda t: math.sin(9 * t) ** 2 * (t != 0.5)),
+        lambda s, o: s.LambdaLR(o, lambda t: math.sin(9 * t / 12) ** 2 * (t != 6)),
+    ),
 ]
 
 
@@ -166,3 +179,31 @@ def test_patience_by_hand(creeping, bests, stalls):
 def test_a_setting_that_cannot_be_applied_is_refused(schedule, name, value):
     with pytest.raises((AttributeError, ValueError), match=name):
         setattr(schedule, name, value)
+
+
+def test_progress_carries_on_from_a_rate_set_by_hand_and_stays_at_its_end():
+    schedule = optim.ProgressSchedule(sgd(), 4, lambda t: 2 - t)
+    assert rates(schedule, 2) == [1, 0.875]
+    schedule.optimizer.lr = 6
+    assert rates(schedule, 5) == [6, 5, 4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "give a function"),
+        ({"lr": 0.1}, "lr must be a function"),
+        ({"lr": lambda t: 0.5 - t}, r"lr\(0.75\) must be a number"),
+        ({"weight_decay": abs}, "there is none"),
+        ({"dropout": abs}, "model="),
+        ({"dropout": abs, "model": nn.Linear(1, 1)}, "there is none"),
+        (
+            {"lr": abs, "dropout": lambda t: 3 * t, "model": nn.Dropout()},
+            "at its highest, .* not 1.5",
+        ),
+    ],
+)
+def test_a_bad_function_of_the_progress_changes_nothing(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        optim.ProgressSchedule(optimizer := sgd(), 4, **options)
+    assert optimizer.lr == 0.5

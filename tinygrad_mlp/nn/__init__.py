@@ -5,10 +5,14 @@ from .activations import (
     ACTIVATIONS,
     ELU,
     GELU,
+    SELU,
+    Blend,
     Exp,
     Identity,
+    Lambda,
     LeakyReLU,
     LogSoftmax,
+    Mish,
     ReLU,
     Sigmoid,
     SiLU,
@@ -17,6 +21,7 @@ from .activations import (
     Tanh,
 )
 from .containers import MLP, Sequential
+from .embeddings import Embedding, PeriodicEmbedding, Scale
 from .layers import BatchNorm, Dropout, Flatten, LayerNorm, Linear
 from .losses import (
     binary_cross_entropy,
@@ -32,27 +37,37 @@ from .perceptron import Perceptron
 # The layers that `cls(**arguments_of(layer))` builds again, so that a file need hold no code.
 LAYERS: dict[str, type[Module]] = {
     layer.__name__: layer
-    for layer in (Linear, Perceptron, Flatten, Dropout, BatchNorm, LayerNorm, *ACTIVATIONS.values())
+    for layer in (
+        *(Linear, Perceptron, Flatten, Dropout, BatchNorm, LayerNorm),
+        *(Embedding, PeriodicEmbedding, Scale, Blend, *ACTIVATIONS.values()),
+    )
 }
 
 __all__ = [
     "ELU",
     "GELU",
     "MLP",
+    "SELU",
     "BatchNorm",
+    "Blend",
     "Buffer",
     "Dropout",
+    "Embedding",
     "Exp",
     "Flatten",
     "Identity",
+    "Lambda",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
+    "Mish",
     "Module",
     "Parameter",
     "Perceptron",
+    "PeriodicEmbedding",
     "ReLU",
+    "Scale",
     "Sequential",
     "SiLU",
     "Sigmoid",

@@ -1,11 +1,16 @@
 """A layer for each activation of the engine."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from ..arguments import check_count, check_number
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arguments import check_choice, check_count, check_number
 from ..state import checked
-from ..tensor import Tensor, as_tensor
+from ..tensor import Tensor, as_float, as_tensor
+from .layers import PerFeature, new_parameter
 from .module import Module
 
 
@@ -43,6 +48,24 @@ class ELU(Module):
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).elu(self.alpha)
+
+
+class SELU(Module):
+    """ELU with the two constants that keep activations at mean 0 and variance 1"""
+
+    def forward(self, x: Any) -> Tensor:
+        return 1.0507009873554805 * as_tensor(x).elu(1.6732632423543772)
+
+
+class Mish(Module):
+    """x * tanh(softplus(x))"""
+
+    def forward(self, x: Any) -> Tensor:
+        # With e = exp(x), the tanh is n / (n + 2) for n = e (e + 2). Above 20 it rounds to 1.
+        x = as_float(x)
+        e = x.clip(max=20.0).exp()
+        n = e * (e + 2)
+        return x * (n / (n + 2))
 
 
 class GELU(Module):
@@ -114,6 +137,8 @@ ACTIVATIONS: dict[str, type[Module]] = {
     "relu": ReLU,
     "leaky_relu": LeakyReLU,
     "elu": ELU,
+    "selu": SELU,
+    "mish": Mish,
     "gelu": GELU,
     "silu": SiLU,
     "softplus": Softplus,
@@ -123,3 +148,32 @@ ACTIVATIONS: dict[str, type[Module]] = {
     "softmax": Softmax,
     "log_softmax": LogSoftmax,
 }
+
+
+class Lambda(Module):
+    """Any function of Tensors as a layer. Sequential and MLP wrap a function in one themselves."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, type) or not callable(function):
+            raise TypeError(
+                "layers must be Module instances or functions, as separate arguments, such as "
+                f"Sequential(Linear(2, 3), ReLU()), not {function!r:.80}"
+            )
+        self.function = function
+
+    def forward(self, x: Any) -> Any:
+        return self.function(as_tensor(x) if isinstance(x, np.ndarray) else x)
+
+
+class Blend(PerFeature):
+    """x + a * (f(x) - x), for the named activation f. Each feature learns its own a, from 1."""
+
+    activation = checked(check_choice, ACTIVATIONS)
+
+    def __init__(self, activation: str, n_features: int, dtype: DTypeLike = np.float32) -> None:
+        self.activation, self.n_features, self.dtype = activation, n_features, dtype
+        self.weight = new_parameter((self.n_features,), dtype, 1)
+
+    def forward(self, x: Any) -> Tensor:
+        x = self._input(x)
+        return x + self.weight * (ACTIVATIONS[self.activation]().forward(x) - x)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count
-from .activations import ACTIVATIONS
+from .activations import ACTIVATIONS, Lambda
 from .init import Initialiser
 from .layers import BatchNorm, Dropout, LayerNorm, Linear
 from .module import Module
 
-Activation = str | Module | None
+Layer = Module | Callable[[Any], Any]
+Activation = str | Layer | None
 
 _NORMS = {"batch": BatchNorm, "layer": LayerNorm}
 
@@ -24,14 +25,8 @@ _NORMS = {"batch": BatchNorm, "layer": LayerNorm}
 class Sequential(Module):
     """Layers applied one after another. It can be indexed, sliced and iterated over."""
 
-    def __init__(self, *layers: Module) -> None:
-        for index, layer in enumerate(layers):
-            if not isinstance(layer, Module):
-                raise TypeError(
-                    "Sequential takes Module instances as separate arguments, such as "
-                    f"Sequential(Linear(2, 3), ReLU()), but argument {index} is {layer!r}"
-                )
-        self.layers = list(layers)
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = [_as_module(layer) for layer in layers]
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
@@ -66,10 +61,11 @@ class Sequential(Module):
             part.feature_names = self.feature_names
         return part
 
-    def __setitem__(self, index: int, layer: Module) -> None:
-        if not isinstance(layer, Module):
-            raise TypeError(f"a Sequential holds Module instances, not {layer!r:.60}")
-        self.layers[operator.index(index)] = layer
+    def __setitem__(self, index: int, layer: Layer) -> None:
+        """The new layer takes the mode of the whole, so a model in eval mode stays in it."""
+        layer = self.layers[operator.index(index)] = _as_module(layer)
+        if not self.train_mode:
+            layer.eval()
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         # The layers come first, so that their paths are "0.weight" and not "layers.0.weight".
@@ -81,7 +77,7 @@ class MLP(Sequential):
 
     Each hidden layer is Linear, then its `norm` ("batch" or "layer"), `activation` and `dropout`.
     Each of those three is one value for all hidden layers, or a list with one for each. An
-    activation is a name, a Module (each layer gets a copy) or None.
+    activation is a name, a Module (each layer gets a copy), a function or None.
     """
 
     def __init__(
@@ -118,6 +114,10 @@ class MLP(Sequential):
         super().__init__(*layers, *_activation_layers(output_activation))
 
 
+def _as_module(layer: Layer) -> Module:
+    return layer if isinstance(layer, Module) else Lambda(layer)
+
+
 def _for_each_layer(name: str, option: Any, hidden: int) -> list[Any]:
     if not isinstance(option, list | tuple | np.ndarray):
         return [option] * hidden
@@ -133,4 +133,6 @@ def _activation_layers(activation: Activation) -> list[Module]:
         return []
     if isinstance(activation, Module):
         return [copy.deepcopy(activation)]
+    if callable(activation):
+        return [Lambda(activation)]
     return [ACTIVATIONS[check_choice("activation", activation, ACTIVATIONS)]()]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..arguments import check_choice
 from ..kernels.storage import Array
 from ..tensor import random
 
@@ -49,6 +50,11 @@ def orthogonal(shape: Shape) -> Array:
     return q if shape[0] >= shape[1] else q.T
 
 
+def normal(shape: Shape) -> Array:
+    """Variance 1, for the vectors of an Embedding."""
+    return _normal(shape, 1)
+
+
 def zeros(shape: Shape) -> Array:
     return np.zeros(shape)
 
@@ -70,5 +76,10 @@ INITIALISERS: dict[str, Initialiser] = {
     "lecun_uniform": lecun_uniform,
     "lecun_normal": lecun_normal,
     "orthogonal": orthogonal,
+    "normal": normal,
     "zeros": zeros,
 }
+
+
+def initialiser(init: str | Initialiser) -> Initialiser:
+    return init if callable(init) else INITIALISERS[check_choice("init", init, INITIALISERS)]

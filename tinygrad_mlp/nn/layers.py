@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arguments import check_choice, check_count, check_float_dtype, check_number
+from ..arguments import check_count, check_float_dtype, check_number
 from ..kernels.sparse import SparseRows, is_sparse
-from ..state import buffer, checked, deep_copy, is_loading, reseed_copy
+from ..state import Dial, buffer, checked, deep_copy, is_loading, reseed_copy
 from ..tensor import (
     Generator,
     Tensor,
@@ -24,7 +24,7 @@ from ..tensor import (
     standardize,
     where,
 )
-from .init import INITIALISERS, Initialiser
+from .init import Initialiser, initialiser
 from .module import Buffer, Module, Parameter, cast
 
 
@@ -34,7 +34,7 @@ def new_parameter(shape: tuple[int, ...], dtype: DTypeLike, fill: Any = None) ->
     return parameter
 
 
-def _check_dtype(name: str, dtype: DTypeLike) -> np.dtype[Any]:
+def check_dtype(name: str, dtype: DTypeLike) -> np.dtype[Any]:
     return check_float_dtype(dtype)
 
 
@@ -62,7 +62,7 @@ class Linear(Module):
 
     n_in = checked(check_count, fixed=True)
     n_out = checked(check_count, fixed=True)
-    dtype = checked(_check_dtype, fixed=True)
+    dtype = checked(check_dtype, fixed=True)
     bias = checked(_check_bias)
 
     def __init__(
@@ -74,9 +74,7 @@ class Linear(Module):
         init: str | Initialiser = "glorot_uniform",
     ) -> None:
         self.n_in, self.n_out, self.dtype = n_in, n_out, dtype
-        if not callable(init):
-            init = INITIALISERS[check_choice("init", init, INITIALISERS)]
-        self.weight = new_parameter((self.n_in, self.n_out), dtype, init)
+        self.weight = new_parameter((self.n_in, self.n_out), dtype, initialiser(init))
         self.bias = new_parameter((self.n_out,), dtype) if bias else None
 
     def forward(self, x: Any) -> Tensor:
@@ -108,18 +106,27 @@ class Dropout(Module):
     model. A deep copy gets a new stream, unless an optimizer is copied with it.
     """
 
-    p = checked(check_number, 0, 1)
-
     def __init__(self, p: float = 0.5, *, seed: int | None = None) -> None:
-        self.p = p
+        self.probability = Dial("the dropout probability", [p], below=1)
         self.random_state = buffer((2,), np.float64, lambda _: _new_stream(seed), Buffer)
+
+    @property
+    def p(self) -> float:
+        """It can be set at any step, with no new compilation."""
+        return float(self.probability.value.item())
+
+    @p.setter
+    def p(self, value: float | Tensor) -> None:
+        self.probability.set(value)
 
     def forward(self, x: Any) -> Tensor:
         x = as_tensor(x)
-        if not self.training or self.p == 0:
+        if not self.training:
             return x
-        chance = rand(x.shape, dtype=float_dtype(x), generator=Generator.on(self.random_state))
-        return x * where(chance < self.p, 0, Tensor(1 / (1 - self.p), dtype=chance.dtype))
+        dtype = float_dtype(x)
+        p = self.probability.tensors[0][dtype]
+        chance = rand(x.shape, dtype=dtype, generator=Generator.on(self.random_state))
+        return x * where(chance < p, 0.0, 1 / (1 - p))
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Dropout:
         twin = deep_copy(self, memo)
@@ -142,7 +149,7 @@ class PerFeature(Module):
     """A layer with parameters of its own for each of the `n_features` on its input's last axis."""
 
     n_features = checked(check_count, fixed=True)
-    dtype = checked(_check_dtype, fixed=True)
+    dtype = checked(check_dtype, fixed=True)
 
     def _input(self, x: Any) -> Tensor:
         return _check_width(self, cast(x, self.dtype), self.n_features)

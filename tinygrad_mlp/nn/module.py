@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
+from ..arguments import check_float_dtype
 from ..state import Stateful, arguments_of, is_built_in, is_used_by
-from ..tensor import Tensor, current_watcher, evaluating
+from ..tensor import Generator, Tensor, current_watcher, evaluating, retype
 from .members import Member, attributes_of, by_path, search
 from .summary import summarise
 
@@ -22,6 +23,7 @@ _FOREIGN_NAMES = (
     *("activation", "affine", "dim", "elementwise_affine", "epsilon", "in_features", "kernel"),
     *("moving_mean", "moving_variance", "num_features", "out_features", "padding_idx", "rate"),
     *("track_running_stats", "units", "use_bias", "weights", "alpha", "beta", "gamma", "p"),
+    *("embedding_dim", "embeddings", "max_norm", "num_embeddings", "sparse"),
 )
 
 
@@ -135,6 +137,18 @@ class Module(Stateful):
         """Freeze every parameter, or let it learn again."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
+        return self
+
+    def astype(self: M, dtype: DTypeLike) -> M:
+        """Convert every float Tensor, in place. The states of random streams stay as they are."""
+        dtype = check_float_dtype(dtype)
+        for _, value, holder, key, _ in list(self._search()):
+            if isinstance(value, Module) and hasattr(type(value), "dtype"):
+                value.__dict__["dtype"] = dtype  # a setting that is otherwise fixed
+            elif isinstance(value, Tensor) and value.is_leaf and value.dtype.kind == "f":
+                is_stream = isinstance(holder, Generator) or key == "random_state"
+                if value.dtype != dtype and not is_stream:
+                    retype(value, dtype)
         return self
 
     @property

@@ -82,5 +82,8 @@ def _output_shapes(model: Module, input_shapes: Sequence[Sequence[int]]) -> dict
         shapes.setdefault(id(module), describe(output))
 
     with no_grad(), setting(evaluating, True), setting(layer_watcher, note):
-        model(*blank_inputs(model, input_shapes, rows, np.float32))
+        try:
+            model(*blank_inputs(model, input_shapes, rows, np.float32))
+        except (TypeError, IndexError):  # it looks codes up
+            model(*blank_inputs(model, input_shapes, rows, np.int64))
     return shapes

@@ -6,6 +6,7 @@ from .clipping import clip_grad_norm_, clip_grad_value_
 from .lbfgs import LBFGS
 from .methods import SGD, Adam, AdamW, RMSprop, zeros_for
 from .optimizer import Optimizer
+from .progress import OneCycleLR, ProgressSchedule
 from .schedules import (
     CosineAnnealingLR,
     ExponentialLR,
@@ -25,7 +26,10 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer | LBFGS]] = {
 
 SCHEDULES: dict[str, type[Schedule]] = {
     schedule.__name__: schedule
-    for schedule in (StepLR, ExponentialLR, InverseTimeLR, CosineAnnealingLR, ReduceLROnPlateau)
+    for schedule in (
+        *(StepLR, ExponentialLR, InverseTimeLR, CosineAnnealingLR, ReduceLROnPlateau),
+        *(OneCycleLR, ProgressSchedule),
+    )
 }
 
 __all__ = [
@@ -36,7 +40,9 @@ __all__ = [
     "CosineAnnealingLR",
     "ExponentialLR",
     "InverseTimeLR",
+    "OneCycleLR",
     "Optimizer",
+    "ProgressSchedule",
     "RMSprop",
     "ReduceLROnPlateau",
     "Schedule",

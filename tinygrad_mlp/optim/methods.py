@@ -36,15 +36,15 @@ class _Decaying(Optimizer):
 
     @property
     def weight_decay(self) -> float:
-        return float(self._dials["weight_decay"].value.item())
+        return float(self.dials["weight_decay"].value.item())
 
     @weight_decay.setter
     def weight_decay(self, value: float | Tensor) -> None:
-        self._dials["weight_decay"].set(value)
+        self.dials["weight_decay"].set(value)
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
         """The gradient with the decay added, as an L2 penalty would add it."""
-        if self._dials["weight_decay"].was_always_zero:
+        if self.dials["weight_decay"].was_always_zero:
             return g
         return self._setting_for(w, "weight_decay") * w + g
 
@@ -162,7 +162,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
-        if not self._dials["weight_decay"].was_always_zero:
+        if not self.dials["weight_decay"].was_always_zero:
             w *= 1 - lr * self._setting_for(w, "weight_decay")
         return g
 

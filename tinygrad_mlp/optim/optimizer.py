@@ -79,12 +79,13 @@ class Optimizer(ParameterHolder):
         """`by_group` has any further settings in which groups may differ, with their defaults."""
         defaults = {"lr": lr, **by_group}
         groups = _checked_groups(params, defaults)
-        self._dials = {
+        self.dials = {
             name: Dial(name, [group.get(name, default) for group in groups])
             for name, default in defaults.items()
         }
         self.parameters = [parameter for group in groups for parameter in group["params"]]
         self._group_of = {p: i for i, group in enumerate(groups) if i for p in group["params"]}
+        self._dtypes = [parameter.dtype for parameter in self.parameters]
         self.state = [self.init_state(parameter) for parameter in self.parameters]
 
     def init_state(self, parameter: Tensor) -> State:
@@ -100,6 +101,7 @@ class Optimizer(ParameterHolder):
         _replayed_updates(self)
 
     def _update_all(self) -> None:
+        self._follow_dtypes()
         with no_grad():
             for w, state in zip(self.parameters, self.state, strict=True):
                 if w.requires_grad and (g := w.grad) is not None:
@@ -107,7 +109,7 @@ class Optimizer(ParameterHolder):
 
     def _setting_for(self, parameter: Tensor, name: str) -> Tensor:
         """The value that the parameter's group has, as a 0-d Tensor of the parameter's dtype."""
-        return self._dials[name].tensors[self._group_of.get(parameter, 0)][parameter.dtype]
+        return self.dials[name].tensors[self._group_of.get(parameter, 0)][parameter.dtype]
 
     @property
     def lr(self) -> float:
@@ -116,16 +118,16 @@ class Optimizer(ParameterHolder):
 
     @lr.setter
     def lr(self, value: float | Tensor) -> None:
-        self._dials["lr"].set(value)
+        self.dials["lr"].set(value)
 
     @property
     def rate(self) -> Tensor:
         """`lr` as a float64 Tensor, for a schedule to read."""
-        return self._dials["lr"].value
+        return self.dials["lr"].value
 
     @property
     def param_groups(self) -> tuple[Group, ...]:
-        return tuple(Group(self, index) for index in range(len(self._dials["lr"].tensors)))
+        return tuple(Group(self, index) for index in range(len(self.dials["lr"].tensors)))
 
     def set_parameters(self, params: Iterable[Tensor]) -> None:
         """Move these from now on. Those that stay keep their state, and new ones join group 0."""
@@ -137,12 +139,19 @@ class Optimizer(ParameterHolder):
                 for name in state.keys() & old.get(parameter, {}).keys():
                     state[name][...] = old[parameter][name]
         self.parameters, self.state = parameters, states
+        self._dtypes = [parameter.dtype for parameter in parameters]
         self._group_of = {p: self._group_of[p] for p in parameters if p in self._group_of}
+
+    def _follow_dtypes(self) -> None:
+        """After `Module.astype`, convert the state too."""
+        if self._dtypes != [parameter.dtype for parameter in self.parameters]:
+            self.set_parameters(self.parameters)
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """The rate, any other Tensor attribute, and "3.name" for the state of parameter 3."""
+        self._follow_dtypes()
         named = super().named_tensors()
-        for name, dial in self._dials.items():
+        for name, dial in self.dials.items():
             named.append(("rate" if name == "lr" else name, dial.value))
             if len(dial.tensors) > 1:
                 named.append((f"{name}_shares", dial.shares))
@@ -152,7 +161,7 @@ class Optimizer(ParameterHolder):
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
         left_out = super().load_state_dict(state, strict)
-        for dial in self._dials.values():
+        for dial in self.dials.values():
             dial.set(float(dial.value.item()))
         return left_out
 
@@ -180,15 +189,15 @@ class Group(Mapping[str, Any]):
         self._dial(name).set_each(values)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(["params", *self._optimizer._dials])
+        return iter(["params", *self._optimizer.dials])
 
     def __len__(self) -> int:
-        return 1 + len(self._optimizer._dials)
+        return 1 + len(self._optimizer.dials)
 
     def _dial(self, name: str) -> Dial:
-        if name not in self._optimizer._dials:
-            raise KeyError(_no_group_setting(name, self._optimizer._dials))
-        return self._optimizer._dials[name]
+        if name not in self._optimizer.dials:
+            raise KeyError(_no_group_setting(name, self._optimizer.dials))
+        return self._optimizer.dials[name]
 
 
 def _checked_groups(params: Any, settings: Iterable[str]) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...nn import Module, Parameter
+from ...nn import Dropout, Module, Parameter
 from ...nn.members import search
 from ...optim import LBFGS, SGD, Adam, Optimizer, RMSprop, zeros_for
 from ...pickling import upgrades
@@ -26,7 +26,8 @@ def _optimizer(blank: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
     dials = {"lr": Dial("lr", [state.pop("rate").item()])}
     if isinstance(blank, SGD | Adam | RMSprop):
         dials["weight_decay"] = Dial("weight_decay", [state.pop("weight_decay")])
-    return state | {"_dials": dials, "_group_of": {}}
+    dtypes = [parameter.dtype for parameter in state["parameters"]]
+    return state | {"dials": dials, "_group_of": {}, "_dtypes": dtypes}
 
 
 @upgrades("optim._WithMomentum")
@@ -53,3 +54,10 @@ def _adam(blank: Adam, state: dict[str, Any]) -> dict[str, Any]:
 def _lbfgs(blank: LBFGS, state: dict[str, Any]) -> dict[str, Any]:
     """It had no memory."""
     return vars(LBFGS(state["parameters"], history_size=state["history_size"])) | state
+
+
+@upgrades("nn.Dropout")
+def _dropout(blank: Module, state: dict[str, Any]) -> dict[str, Any]:
+    """Its probability was a plain number."""
+    state["probability"] = Dropout(state.pop("p"), seed=0).probability
+    return state
