@@ -8,19 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import take_batch
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..tensor import Tensor
 from .arrays import rows_per_block
 from .layout import Layout, count_of
 from .sources import Deferred
-
-
-def take_batch(sources: Sequence[Any], dtypes: Sequence[Any], rows: Any) -> list[Any]:
-    return [
-        source[rows] if isinstance(source, SparseRows) else Tensor(source[rows], dtype=dtype)
-        for source, dtype in zip(sources, dtypes, strict=True)
-    ]
 
 
 @dataclass(eq=False)

@@ -13,20 +13,18 @@ from ..kernels.storage import Array
 from ..tensor import Tensor, enable_grad, evaluating, grad, no_grad, setting
 from .arrays import INT64, Place, check_length, first_non_finite, not_finite
 from .batches import batches
-from .blocks import Block, take_batch
+from .blocks import Block
 from .frames import check_columns
 from .layout import Grouping, Layout, count_of, grouped, parts_of
 from .samples import Samples
-from .sources import Deferred, as_array, check_not_flat, read_inputs
+from .sources import as_array, check_not_flat, index_dtype, read_inputs
 from .targets import Goal, Task, checked_target
+from .trial import input_dtypes, try_extreme_codes, try_own_losses
 from .weights import checked_weights
 
 Goals = Goal | tuple[Goal, ...] | dict[str, Goal]
 
-_FIRST_ROW = np.zeros(2, np.int64)  # twice, in case the model squeezes its output
 _ANY_GOAL = Goal(Task.UNKNOWN)
-# What a model raises when it is given floats where it needs integers, or the other way round.
-_MISFITS = (ValueError, TypeError, IndexError)
 
 
 class Reader:
@@ -44,7 +42,7 @@ class Reader:
     def inputs(self, X: Any) -> Samples:
         """`X` alone, for a prediction."""
         samples = self._read(X, "X")
-        if any(map(_whole_dtype, samples.sources)):
+        if any(map(index_dtype, samples.sources)):
             self._try(samples, "X")
         return samples
 
@@ -65,7 +63,7 @@ class Reader:
             check_length(samples.weights, prefix + "sample_weight", len(samples), X_name)
 
         output = self._try(samples, X_name)
-        self._try_extreme_codes(samples, X_name)
+        try_extreme_codes(self.model, samples, X_name)
         outputs = _matched(output, grouping)
         if outputs is None and (goals[0] is not self.goal or goals[0].task is not Task.UNKNOWN):
             raise ValueError(
@@ -82,7 +80,7 @@ class Reader:
             samples.dtypes.append(INT64 if is_labels else self.dtype)
             samples.aims.append((goal, shape))
         samples.layout = Layout(samples.layout.inputs, grouping)
-        self._try_losses(samples, [*parts], X_name)
+        try_own_losses(self.model, samples, [*parts], isinstance(self.goal, Goal))
         return samples
 
     def batches(self, data: Any, name: str, class_weight: Any = None) -> Block | Stream:
@@ -143,133 +141,19 @@ class Reader:
         check_columns(columns, self.columns, name)
         self.columns = self.columns or columns
         sources = [found.source for found in inputs]
-        if grouping is None and not _whole_dtype(sources[0]):
+        if grouping is None and not index_dtype(sources[0]):
             check_not_flat(sources[0], name)
         return Samples(sources, [found.dtype for found in inputs], Layout(grouping), self.dtype)
 
     def _try(self, samples: Samples, name: str) -> Any:
         """Settle the dtypes of the inputs, and return the model's output for two rows."""
-        shapes = [(source.shape[1:], _whole_dtype(source) is None) for source in samples.sources]
+        shapes = [(source.shape[1:], index_dtype(source) is None) for source in samples.sources]
         key = (samples.layout.inputs, *shapes, *samples.dtypes)
         if key not in self._trials:
-            self._trials[key] = self._floats_where_possible(samples, name)
+            self._trials[key] = input_dtypes(self.model, samples, name)
         dtypes, output = self._trials[key]
         samples.dtypes = list(dtypes)
         return output
-
-    def _floats_where_possible(self, samples: Samples, name: str) -> tuple[list[np.dtype], Any]:
-        """Integers reach the model as floats, unless it refuses those, as a table of rows does."""
-
-        def run(dtypes: list[np.dtype]) -> Any:
-            return self._forward(replace(samples, dtypes=dtypes), _FIRST_ROW, name)
-
-        floats = samples.dtypes
-        dtypes = [
-            _whole_dtype(s) or dtype for s, dtype in zip(samples.sources, floats, strict=True)
-        ]
-        is_alone = samples.layout.inputs is None
-        try:
-            output = run(floats)
-        except _MISFITS:
-            if dtypes == floats:
-                raise
-        else:
-            if is_alone:
-                check_not_flat(samples.sources[0], name)
-            return floats, output
-        try:
-            output = run(dtypes)
-        except ValueError:
-            if is_alone and not samples.sources[0].shape[1:]:
-                check_not_flat(samples.sources[0], name)
-            raise
-        for index in range(0 if is_alone else len(dtypes)):
-            if (fewer := [*dtypes[:index], floats[index], *dtypes[index + 1 :]]) != dtypes:
-                try:
-                    output, dtypes = run(fewer), fewer
-                except _MISFITS:
-                    continue
-        return dtypes, output
-
-    def _forward(self, samples: Samples, rows: Array, name: str) -> Any:
-        count = count_of(samples.layout.inputs)
-        sources = samples.sources[:count]
-        batch = take_batch(sources, samples.dtypes[:count], rows)
-        try:
-            with setting(evaluating, True), no_grad():
-                output = self.model(*Layout(samples.layout.inputs).unpack(batch)[0])
-        except ValueError as error:
-            shapes = ", ".join(str(source.shape) for source in sources)
-            raise ValueError(
-                f"{name}, of shape {shapes}, does not fit the model: {error}"
-            ) from error
-        if isinstance(output, Tensor) and output.shape[:1] != rows.shape:
-            raise ValueError(
-                f"the model must return a row for each row of {name}, "
-                f"but it returned the shape {output.shape} for {len(rows)} rows"
-            )
-        return output
-
-    def _try_extreme_codes(self, samples: Samples, name: str) -> None:
-        """Only the model knows which codes it takes, so show it the extremes of each column."""
-        for source, dtype in zip(samples.sources, samples.dtypes, strict=True):
-            if dtype.kind != "i":
-                continue
-            whole = Block([source], [dtype], Layout(None), 1)
-            start = 0
-            for piece in whole.converted():
-                codes = piece.sources[0].reshape(piece.rows, -1)
-                rows = start + np.unique([codes.argmin(axis=0), codes.argmax(axis=0)])
-                self._forward(samples, np.append(rows, rows[0]), name)
-                start += piece.rows
-
-    def _try_losses(self, samples: Samples, names: list[str], X_name: str) -> None:
-        """Only the user's own loss knows if it takes gaps, and which labels, so show it those."""
-        first = count_of(samples.layout.inputs)
-        for index, (target, (goal, _)) in enumerate(
-            zip(samples.targets, samples.aims, strict=True)
-        ):
-            if goal.task is not Task.UNKNOWN or goal.loss is None:
-                continue
-            if samples.dtypes[first + index] == INT64:
-                rows = np.unravel_index([target.argmin(), target.argmax()], target.shape)[0]
-                with no_grad():
-                    goal.loss(*self._loss_arguments(samples, index, rows, X_name))
-            elif goal.allows_gaps and (gap := first_non_finite(target, self.dtype)) is not None:
-                known = np.unravel_index(np.isnan(target).argmin(), target.shape)[0]
-                arguments = self._loss_arguments(samples, index, np.array([gap[0], known]), X_name)
-                if not _stays_finite(goal.loss, *arguments):
-                    error = not_finite(Place(names[index])(gap), np.nan, self.dtype)
-                    raise ValueError(
-                        f"{error} Or make the loss skip them: it and its gradient must stay finite."
-                    )
-                samples.has_gaps = True
-
-    def _loss_arguments(
-        self, samples: Samples, index: int, rows: Array, name: str
-    ) -> tuple[Any, Any]:
-        """The output and the target of `rows`, as the loss of target `index` gets them."""
-        output, layout = self._forward(samples, rows, name), samples.layout
-        target = layout.unpack(take_batch(samples.sources, samples.dtypes, rows))[1]
-        if isinstance(self.goal, Goal):
-            return output, target
-        key = layout.targets[index] if isinstance(layout.targets, tuple) else index
-        return output[key], target[key]
-
-
-def _stays_finite(loss: Any, output: Any, target: Any) -> bool:
-    parts, grouping = parts_of(output, "output")
-    leaves = [Tensor(part.numpy(), requires_grad=True) for part in parts.values()]
-    with enable_grad():
-        total = loss(grouped(leaves, grouping), target).sum()
-        return all(np.isfinite(found.numpy()).all() for found in (total, *grad(total, leaves)))
-
-
-def _whole_dtype(source: Any) -> np.dtype | None:
-    """The dtype in which a source of integers or booleans can be used as an index."""
-    if not isinstance(source, np.ndarray | Deferred) or source.dtype.kind == "f":
-        return None
-    return source.dtype if source.dtype.kind == "b" else INT64
 
 
 def _argument_order(model: Any, keys: tuple[str, ...]) -> list[str] | None:

@@ -12,6 +12,7 @@ from ..kernels import door
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
 from .arrays import (
+    INT64,
     Place,
     check_length,
     exact_dtype,
@@ -84,6 +85,13 @@ def read_inputs(parts: dict[str, Any], dtype: np.dtype) -> list[Input]:
     for found, name in zip(inputs, parts, strict=True):
         check_length(found.source, name, len(inputs[0].source), next(iter(parts)))
     return inputs
+
+
+def index_dtype(source: Source) -> np.dtype | None:
+    """The dtype in which a source of integers or booleans can be used as an index."""
+    if not isinstance(source, np.ndarray | Deferred) or source.dtype.kind == "f":
+        return None
+    return source.dtype if source.dtype.kind == "b" else INT64
 
 
 def check_not_flat(source: Source, name: str) -> None:

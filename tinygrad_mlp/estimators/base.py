@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array, check_random_state, check_X_y
+from sklearn.utils import check_array, check_random_state, check_X_y, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from ..data import as_array, check_length, checked_weights, is_frame, unmasked
+from ..data import as_array, check_length, checked_weights, is_frame, read_input, unmasked
 from ..kernels.storage import Array
 from ..pickling import Picklable
 from ..tensor import Tensor, no_grad
@@ -43,6 +43,7 @@ class Dataset(NamedTuple):
 
 class EngineEstimator(Picklable, BaseEstimator):
     random_state: Any
+    _takes_several_outputs = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_seeded"}
@@ -82,15 +83,29 @@ class EngineEstimator(Picklable, BaseEstimator):
         # scikit-learn passes dates as they are, and the objects of a list too.
         return X if X.dtype.kind in "fiub" else as_array(X, name, _FLOAT64)
 
-    def _checked_data(
-        self, X: Any, y: Any, reset: bool, name: str = "X", **y_rules: bool
-    ) -> tuple[Any, Any]:
-        """`X` as `_checked_X` gives it, and `y` as an array of that length."""
+    def _checked_data(self, X: Any, y: Any, reset: bool, name: str = "X") -> tuple[Any, Array]:
+        """`X` as `_checked_X` gives it, and `y` as a dense array. One column becomes a vector."""
         X = self._checked_X(X, name, reset)
         plain_y = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "fiubU"
         if plain_y and not (reset and y.dtype.kind == "f"):  # NaN must not become a class
             return X, y
-        return check_X_y(X, unmasked(y), estimator=self, **_X_RULES, **y_rules)
+        rules = {"multi_output": self._takes_several_outputs, "y_numeric": is_regressor(self)}
+        y = dense(check_X_y(X, unmasked(y), estimator=self, **_X_RULES, **rules)[1])
+        return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+    def _target(self, y: Array, name: str, dtype: np.dtype) -> Array:
+        """`y` as the loss takes it."""
+        raise NotImplementedError
+
+    def _validation_set(self, X: Any, y: Any, weights: Any, dtype: np.dtype) -> Dataset | None:
+        if X is None and y is None and weights is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("a validation set needs both X_val and y_val")
+        X, y = self._checked_data(X, y, False, "X_val")
+        read_input(X, "X_val", dtype)  # a NaN must be found before any weight changes
+        weights = row_weights(weights, "sample_weight_val", X, dtype)
+        return Dataset(X, self._target(y, "y_val", dtype), weights)
 
     def _check_flags(self, *names: str) -> None:
         for name in names:
@@ -123,7 +138,7 @@ class EngineEstimator(Picklable, BaseEstimator):
             self.__dict__ = before
             if isinstance(error, DivergenceError):
                 raise ValueError(
-                    f"{str(error).partition('. ')[0]}. To avoid non-finite weights, scale the "
+                    f"{first_sentence(error)}. To avoid non-finite weights, scale the "
                     f"data, as StandardScaler does, or lower {rate_name}."
                 ) from error
             raise
@@ -135,6 +150,18 @@ def _draw_seed(random_state: Any) -> int:
 
 # Making a RandomState takes as long as a small fit.
 _first_seed = functools.lru_cache(maxsize=256)(_draw_seed)
+
+
+def first_sentence(error: Exception) -> str:
+    return str(error).partition(". ")[0]
+
+
+def number_targets(y: Array, outputs: int, name: str, dtype: np.dtype) -> Array:
+    """`y` as a matrix with a column for each output."""
+    target = as_array(y, name, dtype).astype(dtype, copy=False).reshape(len(y), -1)
+    if target.shape[1] != outputs:
+        raise ValueError(f"{name} must have {outputs} outputs, not {target.shape[1]}")
+    return target
 
 
 def dense(values: Any) -> Any:

@@ -95,14 +95,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.out_activation_ = "softmax" if count > 2 and y.ndim == 1 else "logistic"
 
     def _target(self, y: Array, name: str, dtype: np.dtype) -> Array:
-        shape = (len(y), self.n_outputs_) if self._is_multilabel else (len(y),)
-        if y.shape != shape:
-            raise ValueError(f"{name} must have the shape {shape}, not {y.shape}")
-        if self._is_multilabel:
-            if not np.isin(y, (-1, 0, 1)).all():
-                raise ValueError(f"{name} has several columns, so each must hold only 0 and 1")
-            return y > 0
-        codes = labels.encode(y, self.classes_, name)
+        codes = labels.class_targets(y, self.classes_, self._is_multilabel, name)
         return codes if self.n_outputs_ > 1 else codes.astype(dtype)[:, None]
 
     def _loss(self) -> formulas.Loss:

@@ -27,6 +27,18 @@ def check_several(classes: Array) -> None:
         raise ValueError(f"y has only one class, {classes}: it needs at least two")
 
 
+def class_targets(y: Array, classes: Array, is_multilabel: bool, name: str) -> Array:
+    """The position of each row's class, or else a boolean for each of its labels."""
+    shape = (len(y), len(classes)) if is_multilabel else (len(y),)
+    if y.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, not {y.shape}")
+    if not is_multilabel:
+        return encode(y, classes, name)
+    if not np.isin(y, (-1, 0, 1)).all():
+        raise ValueError(f"{name} has several columns, so each must hold only 0 and 1")
+    return y > 0
+
+
 def encode(y: Array, classes: Array, name: str = "y") -> Array:
     """The position of each label among the sorted `classes`."""
     try:

@@ -1,4 +1,4 @@
-"""What MLPClassifier and MLPRegressor share: their parameters, and how those set up a Trainer."""
+"""What MLPClassifier and MLPRegressor share: their parameters, attributes and checks."""
 
 from __future__ import annotations
 
@@ -20,19 +20,13 @@ from ..data import read_input
 from ..kernels.storage import Array
 from ..training import DivergenceError, Trainer, predict
 from . import formulas
-from .base import Dataset, EngineEstimator, dense, float_dtype, row_weights
-from .epochs import Epochs
+from .base import Dataset, EngineEstimator, float_dtype, row_weights
 from .network import ACTIVATIONS, Architecture, Network
+from .solvers import SOLVERS, descend, search
 
-# The parameters that each solver's optimizer is built with, apart from the rate.
-_SOLVERS = {
-    "adam": ("beta_1", "beta_2", "epsilon"),
-    "sgd": ("momentum", "nesterovs_momentum"),
-    "lbfgs": ("max_iter", "max_fun", "tol"),
-}
 _CHOICES = {
     "activation": tuple(ACTIVATIONS),
-    "solver": tuple(_SOLVERS),
+    "solver": tuple(SOLVERS),
     "learning_rate": ("constant", "invscaling", "adaptive"),
     "stop_on": ("score", "loss"),
 }
@@ -63,17 +57,12 @@ _LAST_FIT = (
 )
 _CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
 
-_AUTO_BATCH_SIZE = 200
-# A step of a model this small runs eagerly in a small part of the time that compiling takes. So a
-# short fit compiles only for a size of batch that recurs: those of a stream may never.
-_MAX_EAGER_WEIGHTS, _EAGER_STEPS = 2**17, 8
-_LBFGS_TOLERANCE_CHANGE = 1e7 * float(np.finfo(np.float64).eps)  # SciPy's default
-
 
 def _weight_list(name: str, doc: str) -> Any:
     def read(mlp: BaseMLP) -> list[Array]:
         network = mlp._fitted_network()
-        network.follow_layers()
+        if network.has_new_layers():
+            network.apply_edits()
         return network.weights[name]
 
     def write(mlp: BaseMLP, arrays: Any) -> None:
@@ -116,8 +105,6 @@ class BaseMLP(EngineEstimator):
     stop_on: str = "score"
     progress_bar: bool = False
 
-    _y_rules: ClassVar[dict[str, bool]] = {"multi_output": True}
-
     coefs_ = _weight_list("coefs_", "The (inputs, outputs) weight matrix of each layer.")
     intercepts_ = _weight_list("intercepts_", "The bias vector of each layer.")
 
@@ -153,12 +140,16 @@ class BaseMLP(EngineEstimator):
         """
         with self._all_or_nothing(() if self.warm_start else _LAST_FIT):
             data, generator = self._prepare(X, y, sample_weight, incremental=False)
-            validation = self._validation(X_val, y_val, sample_weight_val, data)
+            validation = self._validation_set(X_val, y_val, sample_weight_val, self._network.dtype)
+            if validation is not None:
+                if self.solver == "lbfgs":
+                    raise ValueError('X_val is scored after each epoch, and "lbfgs" has none')
+                validation = self._class_weighted(validation, data)
             self._network.optimizer, self._weight_seen = None, (0.0, 0)
             if self.solver == "lbfgs":
-                complaint = self._search(data)
+                complaint = search(self, data)
             else:
-                complaint = self._descend(data, validation, generator, self.max_iter)
+                complaint = descend(self, data, validation, generator, self.max_iter)
         if complaint is not None:
             warnings.warn(complaint, stacklevel=2)
         return self
@@ -177,20 +168,12 @@ class BaseMLP(EngineEstimator):
         """Set `n_outputs_` and `out_activation_` if they are new, or check `y` against them."""
         raise NotImplementedError
 
-    def _target(self, y: Any, name: str, dtype: np.dtype) -> Array:
-        """`y` as the loss takes it."""
-        raise NotImplementedError
-
     def _loss(self) -> formulas.Loss:
         raise NotImplementedError
 
     def _score(self, output: Array, data: Dataset) -> float:
         """What `score` would give, from the values before the output activation."""
         raise NotImplementedError
-
-    @property
-    def _has_class_weights(self) -> bool:
-        return getattr(self, "class_weight", None) is not None
 
     def _class_weighted(self, data: Dataset, training: Dataset) -> Dataset:
         """`data` with any weights that follow from the classes of `training`."""
@@ -208,7 +191,7 @@ class BaseMLP(EngineEstimator):
     @contextmanager
     def _all_or_nothing(self, forget: tuple[str, ...] = ()) -> Iterator[None]:
         """As `_fitting`. A fit that goes on from the last also puts back its weights and curves."""
-        network = getattr(self, "_network", None)
+        network: Any = getattr(self, "_network", None)
         goes_on = network is not None and "_network" not in forget
         if goes_on:
             network.apply_edits()
@@ -217,11 +200,11 @@ class BaseMLP(EngineEstimator):
         try:
             with self._fitting("learning_rate_init", forget):
                 yield
-        except Exception as error:
+        except BaseException as error:
             if network is not None and self.activation != network.architecture.activation:
                 # It was meant for this fit, so it must not reach the model of the last one.
                 network.activations = self.activation, network.activations[1]
-            if goes_on and isinstance(error.__cause__, DivergenceError):
+            if goes_on and isinstance(error.__cause__ or error, DivergenceError | KeyboardInterrupt):
                 network.model.load_state_dict(state)
                 network.optimizer = None
                 for curve, length in curves:
@@ -258,8 +241,8 @@ class BaseMLP(EngineEstimator):
     ) -> tuple[Dataset, np.random.RandomState]:
         """Check the parameters and the data, and build the network if there is none."""
         architecture, is_new = self._architecture(), not self.__sklearn_is_fitted__()
-        X, y = self._checked_data(X, y, is_new, **self._y_rules)
-        self._learn_outputs(y := _dense_targets(y), incremental)
+        X, y = self._checked_data(X, y, is_new)
+        self._learn_outputs(y, incremental)
         dtype = float_dtype(X) if is_new else self._network.dtype
         weights = row_weights(sample_weight, "sample_weight", X, dtype)
         data = Dataset(X, self._target(y, "y", dtype), weights)
@@ -271,6 +254,7 @@ class BaseMLP(EngineEstimator):
                 self._network.model.feature_names = self.feature_names_in_.tolist()
             self.n_layers_, self.t_ = len(architecture.hidden_layer_sizes) + 2, 0
             self._weight_seen = 0.0, 0  # the sum of the rows' weights so far, and their number
+            self._stalled = 0  # the epochs in a row that gained less than `tol`
         elif architecture != self._network.architecture:
             raise ValueError(
                 f"training can only go on with the same layers, {self._network.architecture}, "
@@ -284,160 +268,11 @@ class BaseMLP(EngineEstimator):
         self.model_  # noqa: B018 (it applies the user's edits)
         return self._class_weighted(data, data), generator
 
-    def _validation(self, X: Any, y: Any, weights: Any, training: Dataset) -> Dataset | None:
-        if X is None and y is None and weights is None:
-            return None
-        if X is None or y is None:
-            raise ValueError("a validation set needs both X_val and y_val")
-        if self.solver == "lbfgs":
-            raise ValueError('X_val is scored after each epoch, and solver="lbfgs" has none')
-        dtype = self._network.dtype
-        X, y = self._checked_data(X, y, False, "X_val", **self._y_rules)
-        read_input(X, "X_val", dtype)  # a NaN must be found before any weight changes
-        weights = row_weights(weights, "sample_weight_val", X, dtype)
-        return self._class_weighted(
-            Dataset(X, self._target(_dense_targets(y), "y_val", dtype), weights), training
-        )
-
-    def _new_optimizer(self) -> optim.Optimizer | optim.LBFGS:
-        parameters, rate = self._network.body.parameters(), self.learning_rate_init
-        if self.solver == "adam":
-            return formulas.Adam(parameters, rate, (self.beta_1, self.beta_2), self.epsilon)
-        if self.solver == "sgd":
-            nesterov = self.nesterovs_momentum and self.momentum > 0
-            return formulas.Momentum(parameters, rate, self.momentum, nesterov)
-        return optim.LBFGS(
-            parameters,
-            max_iter=self.max_iter,
-            max_eval=self.max_fun,
-            tolerance_grad=self.tol,
-            tolerance_change=_LBFGS_TOLERANCE_CHANGE,
-        )
-
-    def _trainer(self, loss: formulas.Loss) -> Trainer:
-        """The last Trainer, with its optimizer, as far as they still do the right thing."""
-        network = self._network
-        recipe = self.solver, *[getattr(self, name) for name in _SOLVERS[self.solver]]
-        if network.optimizer is None or recipe != network.recipe[1:]:
-            network.optimizer = self._new_optimizer()
-        elif self.learning_rate_init != network.recipe[0]:
-            network.optimizer.lr = self.learning_rate_init
-        network.recipe = self.learning_rate_init, *recipe
-        trainer = network.trainer
-        if trainer is None or trainer.optimizer is not network.optimizer or trainer.loss != loss:
-            trainer = network.trainer = Trainer(network.body, loss, network.optimizer, seed=0)
-            trainer.divides_by_batch_weight = self.solver != "lbfgs"  # its batch is all the rows
-        trainer.skip_rest_of_epoch()  # if the last call was interrupted
-        return trainer
-
-    # Training
-
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         if self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False")
         data, generator = self._prepare(X, y, sample_weight, incremental=True)
-        complaint = self._descend(data, None, generator, 1)
+        complaint = descend(self, data, None, generator, 1)
         if complaint is not None and not isinstance(complaint, ConvergenceWarning):
             warnings.warn(complaint, stacklevel=3)
 
-    def _train(
-        self, data: Dataset, rows: Array | slice, epochs: int, batch_size: int, **options: Any
-    ) -> Trainer:
-        """Fit the training `rows` of `data`, which `row_order` must give if they are not all."""
-        loss, alpha, y, weights = self._loss(), float(self.alpha), data.target, data.weights
-        if self._has_class_weights:
-            # Dividing by each batch's own weight, as for sample_weight, would undo class weights.
-            total, count = self._weight_seen
-            total, count = total + float(weights[rows].sum()), count + len(weights[rows])
-            if not total:
-                raise ValueError("class_weight gives every training row a weight of zero")
-            self._weight_seen, mean = (total, count), total / count
-            loss, alpha = formulas.Weighted(loss), alpha / mean
-            y, weights = (y, weights / mean), None
-        trainer = self._trainer(loss)
-        self._network.body.alpha[...] = alpha
-        size = sum(parameter.size for parameter in trainer.optimizer.parameters)
-        waits = epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
-        trainer.steps.train.patience = _EAGER_STEPS * waits
-        trainer.fit(
-            data.X,
-            y,
-            epochs=epochs,
-            batch_size=batch_size,
-            sample_weight=weights,
-            penalty=formulas.l2_penalty if self.alpha else None,
-            verbose=self.progress_bar,
-            **options,
-        )
-        return trainer
-
-    def _descend(
-        self,
-        data: Dataset,
-        validation: Dataset | None,
-        generator: np.random.RandomState,
-        epochs: int,
-    ) -> Warning | None:
-        """Run SGD or Adam. Returns a warning if it did not end by its own rule."""
-        rows = np.arange(len(data.target))
-        if self.early_stopping and validation is None:
-            rows, held = train_test_split(
-                rows,
-                test_size=self.validation_fraction,
-                random_state=generator,
-                stratify=self._strata(data.target),
-            )
-            validation = data.held_out(held)
-        if validation is not None and len(validation.target) < 2:
-            raise ValueError(
-                "the validation set has only 1 sample, too few to score: give it more rows, "
-                "or raise validation_fraction"
-            )
-        batch_size = _AUTO_BATCH_SIZE if self.batch_size == "auto" else int(self.batch_size)
-        if self.batch_size != "auto" and batch_size > len(rows):
-            message = f"batch_size is {batch_size}, so it is clipped to the {len(rows)} rows"
-            warnings.warn(message, stacklevel=3)
-        batch_size = min(batch_size, len(rows))
-
-        weights = None if self._has_class_weights else data.weights
-        each = Epochs(self, rows, batch_size, weights, validation, generator)
-        try:
-            options = {"row_order": each.row_order, "callbacks": [each]}
-            trainer = self._train(data, rows, epochs, batch_size, **options)
-        except KeyboardInterrupt:
-            return UserWarning("training was interrupted: the estimator keeps what it has learned")
-        except DivergenceError as error:
-            if not self.early_stopping:
-                raise
-            each.record_divergence()
-            self._network.optimizer = None
-            return ConvergenceWarning(
-                f"{str(error).partition('. ')[0]}. The estimator keeps its best weights from "
-                "before that: scale the data, or lower learning_rate_init"
-            )
-        if trainer.stop_training:
-            return None
-        return ConvergenceWarning(f"the loss was still improving after max_iter={epochs} epochs")
-
-    def _search(self, data: Dataset) -> Warning | None:
-        """Run L-BFGS. Returns a warning if it did not converge."""
-        # The Trainer chooses batches that only bound the memory, but batch norm would feel them.
-        batch_size = len(data.target) if self.batch_norm else 1
-        result = self._train(data, slice(None), 1, batch_size).optimizer.result
-        self._network.optimizer = self._network.trainer = None  # its memory is many times the model
-        self.n_iter_, self.loss_ = min(result.nit, self.max_iter), float(result.fun)
-        outcome = f"after {self.n_iter_} iterations, with the loss {self.loss_:.8f}"
-        if self.verbose:
-            print(f"lbfgs ended {outcome}")
-        if result.success:
-            return None
-        return ConvergenceWarning(
-            f"lbfgs had not converged {outcome} ({result.message}): scale the data, "
-            "or raise max_iter"
-        )
-
-
-def _dense_targets(y: Any) -> Array:
-    """`y` as a dense array. A single column becomes a vector, with scikit-learn's warning."""
-    y = dense(y)
-    return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y

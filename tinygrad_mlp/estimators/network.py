@@ -15,7 +15,7 @@ from ..pickling import Picklable
 from ..training import Trainer
 from .base import assign
 
-ACTIVATIONS = {"logistic": nn.Sigmoid, **nn.activations.ACTIVATIONS}
+ACTIVATIONS: dict[str, Any] = {"logistic": nn.Sigmoid, **nn.activations.ACTIVATIONS}
 
 
 class Architecture(NamedTuple):
@@ -49,7 +49,7 @@ class Network(Picklable):
         dtype: np.dtype,
         generator: np.random.RandomState,
     ) -> None:
-        self.architecture, self.dtype, self.out_activation = architecture, dtype, out_activation
+        self.architecture, self.out_activation = architecture, out_activation
         self.activations = architecture.activation, out_activation  # as the estimator last asked
         self.model = nn.MLP(
             [n_in, *architecture.hidden_layer_sizes, n_out],
@@ -103,13 +103,14 @@ class Network(Picklable):
                 for index, parameter in enumerate(self._parameters[name]):
                     assign(parameter, given[index], f"{name}[{index}]")
                 given[:] = own
-        if self.model.layers != self._layers:
+        if self.has_new_layers():
             self._take_layers()
+            self.optimizer = None
 
-    def follow_layers(self) -> None:
-        """Keep `weights` true to the layers, and leave edits of the lists until the next use."""
-        if self.model.layers != self._layers:
-            self.apply_edits()
+    def has_new_layers(self) -> bool:
+        """Whether a layer, or the memory of a weight, has been replaced."""
+        found = [x.raw for layer in self._dense for x in (layer.weight, layer.bias)]
+        return self.model.layers != self._layers or not all(map(operator.is_, found, self._memory))
 
     def _linears(self) -> list[Any]:
         return [layer for layer in self.model if isinstance(layer, nn.Linear)]
@@ -117,6 +118,8 @@ class Network(Picklable):
     def _take_layers(self) -> None:
         """Work out all that follows from the model's layers."""
         self._layers, linears = [*self.model], self._linears()
+        self._dense, self.dtype = linears, linears[0].weight.dtype
+        self._memory = [x.raw for layer in linears for x in (layer.weight, layer.bias)]
         self._parameters = {
             "coefs_": [layer.weight for layer in linears],
             "intercepts_": [layer.bias for layer in linears],
@@ -130,12 +133,10 @@ class Network(Picklable):
         if any(isinstance(layer, nn.Dropout | nn.BatchNorm) for layer in self.body):
             self.body.eval()  # so that the Trainer turns training on while it fits
         self.trainer: Trainer | None = None
-        if self.optimizer and {*self.optimizer.parameters} != {*self.body.parameters()}:
-            self.optimizer = None
 
     def __getstate__(self) -> dict[str, Any]:
         self.apply_edits()
-        kept = ("dtype", "out_activation", "activations", "model", "optimizer", "recipe")
+        kept = ("out_activation", "activations", "model", "optimizer", "recipe")
         return {"architecture": tuple(self.architecture)} | {n: getattr(self, n) for n in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

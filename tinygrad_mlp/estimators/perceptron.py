@@ -57,6 +57,8 @@ class Perceptron(ClassifierMixin, EngineEstimator):
     class_weight: Any = None
     warm_start: bool = False
 
+    _takes_several_outputs = False
+
     if TYPE_CHECKING:  # at run time these would become fields
         coef_: Any = field(init=False)
         intercept_: Any = field(init=False)

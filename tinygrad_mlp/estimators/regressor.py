@@ -15,7 +15,7 @@ from ..data import as_array
 from ..kernels.storage import Array
 from ..training import predict
 from . import formulas
-from .base import Dataset
+from .base import Dataset, number_targets
 from .mlp import BaseMLP, has_epochs
 
 
@@ -35,8 +35,6 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     activation: str = "relu"
     _: KW_ONLY
     huber_delta: float = 1.0
-
-    _y_rules: ClassVar[dict[str, bool]] = {"multi_output": True, "y_numeric": True}
 
     @available_if(has_epochs)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> MLPRegressor:
@@ -58,9 +56,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             raise ValueError('training cannot go on after a change to or from loss="poisson"')
 
     def _target(self, y: Array, name: str, dtype: np.dtype) -> Array:
-        target = as_array(y, name, dtype).astype(dtype, copy=False).reshape(len(y), -1)
-        if target.shape[1] != self.n_outputs_:
-            raise ValueError(f"{name} must have {self.n_outputs_} outputs, not {target.shape[1]}")
+        target = number_targets(y, self.n_outputs_, name, dtype)
         if self.loss == "poisson" and target.min() < 0:
             raise ValueError(f'{name} holds {target.min()}, but loss="poisson" takes no negatives')
         return target

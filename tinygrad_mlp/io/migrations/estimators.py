@@ -10,7 +10,7 @@ _OUT_ACTIVATIONS = {"Softmax": "softmax", "Sigmoid": "logistic", "Exp": "exp"}
 @upgrades("estimators.Network")
 def _network(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     out = _OUT_ACTIVATIONS.get(type(state["model"][-1]).__name__, "identity")
-    return {name: state[name] for name in ("architecture", "dtype", "model")} | {
+    return {name: state[name] for name in ("architecture", "model")} | {
         "out_activation": out,
         "activations": (state["architecture"].activation, out),
         "optimizer": None,
