@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 from ..compiler import take_batch
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
-from ..tensor import Tensor
 from .arrays import rows_per_block
 from .layout import Layout, count_of
 from .sources import Deferred

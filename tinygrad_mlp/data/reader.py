@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..kernels.storage import Array
-from ..tensor import Tensor, enable_grad, evaluating, grad, no_grad, setting
-from .arrays import INT64, Place, check_length, first_non_finite, not_finite
+from ..tensor import Tensor
+from .arrays import INT64, check_length
 from .batches import batches
 from .blocks import Block
 from .frames import check_columns

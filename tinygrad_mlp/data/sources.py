@@ -18,14 +18,12 @@ from .arrays import (
     exact_dtype,
     finite_array,
     first_non_finite,
-    first_where,
     not_finite,
     ragged,
     row_blocks,
     rows_per_block,
-    surely_finite,
 )
-from .frames import Frame, check_columns, side_by_side
+from .frames import Frame, side_by_side
 from .layout import parts_of
 
 # Rows are slow to gather from the columns that a frame keeps, so up to this size they are copied.
@@ -182,12 +180,3 @@ def _read_frame(frame: Frame, name: str, dtype: np.dtype) -> Input:
         return Input(source, common, frame.names)
     extremes = np.array([(column.min(), column.max()) for column in columns], common)
     return Input(source, exact_dtype(extremes, dtype), frame.names)
-
-
-def input_sources(X: Any, name: str, dtype: np.dtype) -> list[Source]:
-    sources = [found.source for found in read_inputs(parts_of(X, name)[0], dtype)]
-    check_not_flat(sources[0], name)
-    return sources
-
-
-__all__ = ["check_columns", "first_where", "surely_finite"]

@@ -71,7 +71,10 @@ def input_dtypes(model: Any, samples: Samples, name: str) -> tuple[list[np.dtype
         check_has_rows()
         raise
     for index in range(len(dtypes)):
-        if (fewer := [*dtypes[:index], floats[index], *dtypes[index + 1 :]]) not in (dtypes, floats):
+        if (fewer := [*dtypes[:index], floats[index], *dtypes[index + 1 :]]) not in (
+            dtypes,
+            floats,
+        ):
             with suppress(*_MISFITS):
                 output, dtypes = run(fewer), fewer
     return dtypes, output

@@ -70,7 +70,7 @@ class EngineEstimator(Picklable, BaseEstimator):
     def _checked_X(self, X: Any, name: str = "X", reset: bool = False) -> Any:
         """`X` as an array or a CSR matrix. `reset` learns the columns."""
         if reset and type(X) in _READY and X.ndim == 2 and X.shape[1]:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_, reset = X.shape[1], False
         if not reset and self._is_ready(X):
             return X
@@ -124,7 +124,7 @@ class EngineEstimator(Picklable, BaseEstimator):
     def _seed(self) -> int:
         """A seed for the engine, drawn from `random_state`."""
         state = self.random_state
-        return _first_seed(state) if isinstance(state, Integral) else _draw_seed(state)
+        return _first_seed(int(state)) if isinstance(state, Integral) else _draw_seed(state)
 
     @contextmanager
     def _fitting(self, rate_name: str, forget: tuple[str, ...] = ()) -> Iterator[None]:

@@ -7,18 +7,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import train_test_split
-from sklearn.utils import column_or_1d
 
-from .. import nn, optim
+from .. import nn
 from ..arguments import check_choice, check_count, check_number
-from ..data import read_input
 from ..kernels.storage import Array
-from ..training import DivergenceError, Trainer, predict
+from ..training import DivergenceError, predict
 from . import formulas
 from .base import Dataset, EngineEstimator, float_dtype, row_weights
 from .network import ACTIVATIONS, Architecture, Network
@@ -204,7 +201,9 @@ class BaseMLP(EngineEstimator):
             if network is not None and self.activation != network.architecture.activation:
                 # It was meant for this fit, so it must not reach the model of the last one.
                 network.activations = self.activation, network.activations[1]
-            if goes_on and isinstance(error.__cause__ or error, DivergenceError | KeyboardInterrupt):
+            if goes_on and isinstance(
+                error.__cause__ or error, DivergenceError | KeyboardInterrupt
+            ):
                 network.model.load_state_dict(state)
                 network.optimizer = None
                 for curve, length in curves:
@@ -275,4 +274,3 @@ class BaseMLP(EngineEstimator):
         complaint = descend(self, data, None, generator, 1)
         if complaint is not None and not isinstance(complaint, ConvergenceWarning):
             warnings.warn(complaint, stacklevel=3)
-

@@ -211,7 +211,8 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         linear, settings, codes = self.model_, self._settings(X), labels.encode(y, self.classes_)
         weights = row_weights(sample_weight, "sample_weight", X, linear.dtype)
         by_class = labels.weights_by_class(self.class_weight, self.classes_, codes, linear.dtype)
-        sources = [read_input(X, "X", linear.dtype).source, row_targets(codes, weights, by_class)]
+        features: Any = read_input(X, "X", linear.dtype).source
+        sources = [features, row_targets(codes, weights, by_class)]
         rows, validation = self._split(Dataset(X, codes, weights))
         if self._rule is None or self._rule.settings != settings:
             self._rule = Rule(linear, settings)

@@ -98,7 +98,9 @@ class Rule:
         return slope * (shortfall >= 0)
 
     def descend(self) -> None:
-        weight, bias, rate = self.weight, self.bias, self.settings.rate
+        weight, bias = self.weight, self.bias
+        assert weight.grad is not None and bias.grad is not None
+        rate: Any = self.settings.rate
         if self.scale is not None:
             # The gradient has one factor of the old scale. The step must be over the new one.
             decayed = self.scale * self.settings.decay

@@ -33,7 +33,7 @@ def descend(
     data: Dataset,
     validation: Dataset | None,
     generator: np.random.RandomState,
-    epochs: int
+    epochs: int,
 ) -> Warning | None:
     """Run SGD or Adam. Returns a warning if it did not end by its own rule."""
     rows = np.arange(len(data.target))
@@ -91,8 +91,7 @@ def search(mlp: Any, data: Dataset) -> Warning | None:
     if result.success:
         return None
     return ConvergenceWarning(
-        f"lbfgs had not converged {outcome} ({result.message}): scale the data, "
-        "or raise max_iter"
+        f"lbfgs had not converged {outcome} ({result.message}): scale the data, or raise max_iter"
     )
 
 
