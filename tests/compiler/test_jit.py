@@ -6,6 +6,9 @@ import pickle
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +17,8 @@ from numpy.testing import assert_array_equal
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
 from tinygrad_mlp.compiler import Jitted, cache
+
+pytestmark = pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 4)).astype(np.float32)
@@ -30,18 +35,23 @@ def values(result):
     return result
 
 
-def as_eager(scenario, most_captures=None):
-    """Run `scenario(jit)` with and without compilation. Both must return the same bits."""
+def as_eager(scenario, most_captures=None, eager_because=None):
+    """Run `scenario(jit)` with and without compilation. Both must return the same bits.
+
+    Calls must have been replayed, with no fallback, unless the test expects one `eager_because`.
+    """
     made = []
 
     def jit(function):
-        made.append(tm.jit(function))
+        made.append(tm.jit(function, strict=eager_because is None))
         return made[-1]
 
     tm.manual_seed(0)
-    compiled = values(scenario(jit))
+    with pytest.warns(tm.EagerWarning, match=eager_because) if eager_because else nullcontext():
+        compiled = values(scenario(jit))
     tm.manual_seed(0)
     assert compiled == values(scenario(lambda function: function))
+    assert eager_because or made[-1].replays, "nothing was replayed"
     if most_captures is not None:
         assert 0 < made[-1].captures <= most_captures, made[-1].explain()
     return made[-1]
@@ -148,7 +158,7 @@ def test_a_compiled_update_between_forward_and_backward_is_an_error():
         step(*batch)
     loss = model(X).sum()
     step(*batches()[0])
-    assert step.captures == 2
+    assert step.replays == 3
     with pytest.raises(RuntimeError, match="changed in place"):
         loss.backward()
 
@@ -203,7 +213,7 @@ def test_a_large_gradient_that_nobody_keeps_is_not_copied():
     addresses, blockers = [], []
     for batch in batches():
         step(*batch)
-        addresses.append(model[0].weight.grad._array.ctypes.data)
+        addresses.append(model[0].weight.grad.raw.ctypes.data)
         blockers.append(np.empty((4, 5000), np.float32))  # takes the place that a copy would free
     assert len(set(addresses[2:])) == 1
 
@@ -258,7 +268,7 @@ def test_a_result_that_still_needs_a_backward_pass_keeps_its_graph(finish):
             f(tm.Tensor(x)).backward()
         return w.grad
 
-    assert "still needs a backward pass" in as_eager(scenario).explain()
+    as_eager(scenario, eager_because="still needs a backward pass")
 
 
 def test_other_results_carry_no_graph_and_say_so():
@@ -277,7 +287,7 @@ def test_a_backward_pass_goes_on_into_the_graph_of_an_argument():
             f(w * k)
         return w.grad
 
-    assert "earlier graph" in as_eager(scenario).explain()
+    as_eager(scenario, eager_because="earlier graph")
 
 
 def test_probabilities_remember_their_logits_going_in_and_coming_out():
@@ -287,7 +297,7 @@ def test_probabilities_remember_their_logits_going_in_and_coming_out():
         plain = loss(tm.Tensor([0.5, 0.25]))
         return plain, [loss(squash(tm.Tensor([k, 40.0]))) for k in (0.0, -120.0, 3.0)]
 
-    as_eager(scenario)
+    as_eager(scenario, eager_because="needs the logits")
 
 
 # Results
@@ -421,7 +431,7 @@ def test_an_array_argument_may_have_any_dtype(dtype):
         arrays = [abs(x * 3).astype(dtype) for x, _ in batches()[:3]]
         return [f(x) for x in arrays + arrays]
 
-    as_eager(scenario)
+    as_eager(scenario, eager_because="Python objects" if dtype is object else None)
 
 
 def test_the_columns_of_one_table_are_inputs():
@@ -443,21 +453,49 @@ def test_views_of_an_array_argument_compile():
 TABLE = np.arange(5.0)
 
 
+def on_arrays(use):
+    def scenario(jit):
+        f, arrays = jit(use), [np.arange(4).reshape(2, 2) // (3 - k) + k // 2 for k in range(3)]
+        return [f(x) for x in arrays], arrays
+
+    return scenario
+
+
 @pytest.mark.parametrize(
     "use",
     [
+        lambda x: tm.ones(2) * (1 - x),
+        lambda x: tm.Tensor(0.99 * (1 - (x > 1))),
         lambda x: tm.Tensor(x / 255),
-        lambda x: tm.Tensor(x.astype(float)),
-        lambda x: tm.Tensor(np.float32(x)),
-        lambda x: tm.Tensor(x[[0, 1]]),
+        lambda x: tm.Tensor(x.astype(np.float32) / 255 - TABLE[:2]),
+        lambda x: tm.Tensor(np.log1p(x) ** 2 + x % 2),
+        lambda x: tm.Tensor(x[[1, 0]]),
         lambda x: tm.Tensor(x.T.reshape(-1)),
+        lambda x: tm.Tensor(x.T.sum(axis=0)),
+        lambda x: tm.Tensor(np.concatenate([x, -x], axis=1).clip(-1, 2)),
+        lambda x: tm.Tensor(np.where(x > 1, x, 0.5).ravel()),
+        lambda x: tm.Tensor(x - x.mean(axis=0) + x @ x),
+        lambda x: tm.Tensor(x) if isinstance(x, np.ndarray) else None,
+    ],
+)
+def test_numpys_arithmetic_on_an_argument_is_replayed_with_numpys_bits(use):
+    as_eager(on_arrays(use), most_captures=1)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: tm.Tensor(np.float32(x)),
         lambda x: tm.Tensor(x.tolist()),
-        lambda x: tm.Tensor([x, x]),
+        lambda x: tm.Tensor(x[x > 0]),
+        lambda x: tm.Tensor(np.where(x)[0]),
+        lambda x: tm.Tensor((x.T * 2).sum(axis=0)),
         lambda x: tm.ones(1) * x[0, 0],
         lambda x: tm.ones(1) * x.max(),
         lambda x: tm.ones(1) * np.max(x),
         lambda x: tm.ones(1) * np.asarray(x).sum(),
         lambda x: tm.ones(1) * TABLE[x].sum(),
+        lambda x: tm.ones(1) * TABLE[:2].dot(x).sum(),
         lambda x: tm.ones(1) * sum(sum(row) for row in x),
         lambda x: tm.ones(1) * (2 if x[0, :1] else 3),
         lambda x: tm.ones(1) * (4 in x),
@@ -465,14 +503,81 @@ TABLE = np.arange(5.0)
         lambda x: x,
         lambda x: x.fill(1),
         lambda x: x.__setitem__(0, 1),
+        lambda x: (tm.Tensor(x), x.__iadd__(1), tm.Tensor(x))[::2],
+        lambda x: (np.add(x, 1, x), x.clip(0, 2, x))[:0],
+        lambda x: x.clip(0, 1, x).shape,
     ],
 )
-def test_numpys_own_work_on_an_argument_is_never_frozen(use):
-    def scenario(jit):
-        f, arrays = jit(use), [np.arange(4).reshape(2, 2) // (3 - k) + k // 2 for k in range(3)]
-        return [f(x) for x in arrays], arrays
+def test_numpys_other_work_on_an_argument_is_never_frozen(use):
+    assert as_eager(on_arrays(use), eager_because="array").program is None
 
-    assert as_eager(scenario).program is None
+
+@dataclass(frozen=True)
+class FrozenBatch:
+    x: object
+    y: object
+
+
+class PlainBatch:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+
+BATCHES = {
+    "dict": (dict, lambda b: (b["x"], b["y"])),
+    "list": (lambda x, y: [x, y], lambda b: b),
+    "nested": (lambda x, y: {"in": [x], "out": (y,)}, lambda b: (*b["in"], *b["out"])),
+    "named tuple": (namedtuple("Batch", "x y"), lambda b: (b.x, b.y)),
+    "dataclass": (FrozenBatch, lambda b: (b.x, b.y)),
+    "namespace": (SimpleNamespace, lambda b: (b.x, b.y)),
+    "plain class": (PlainBatch, lambda b: (b.x, b.y)),
+}
+
+
+@pytest.mark.parametrize("convert", [np.asarray, tm.Tensor])
+@pytest.mark.parametrize("kind", BATCHES)
+def test_a_batch_compiles_in_any_container_and_is_left_as_it_was(kind, convert):
+    pack, unpack = BATCHES[kind]
+
+    def scenario(jit):
+        _, _, step = training(lambda function: function)
+        f = jit(lambda batch: step(*unpack(batch)))
+        given = [(convert(x), convert(y)) for x, y in batches()]
+        packed = [pack(x=x, y=y) for x, y in given]
+        losses = [f(batch) for batch in packed]
+        assert all(a is b for a, b in zip(unpack(packed[0]), given[0], strict=True))
+        return losses
+
+    as_eager(scenario, most_captures=1)
+
+
+def test_the_columns_of_one_tensor_compile():
+    def scenario(jit):
+        f = jit(lambda x, y: (x.sum(axis=0) * y).mean() + x.T @ y)
+        return [f(b[:, :3], b[:, 3:]) for b in [tm.Tensor(x) for x, _ in batches()]]
+
+    as_eager(scenario, most_captures=1)
+
+
+def test_data_that_eager_code_refuses_is_refused_by_a_replay():
+    f = tm.jit(lambda x, w: nn.mse(x, tm.zeros(2), sample_weight=w), strict=True)
+    for convert in (np.array, tm.Tensor):
+        for _ in range(2):
+            assert f(tm.ones(2), convert([1.0, 3.0])).item() == 1
+        captures = f.captures
+        with pytest.raises(ValueError, match="negative"):
+            f(tm.ones(2), convert([-1.0, 3.0]))
+        assert f.captures == captures
+
+
+def test_an_array_that_numpy_changes_between_two_ops_is_not_frozen():
+    def twice(x):
+        a = np.zeros(2)
+        before = x + a
+        a += 1
+        return before, x + a
+
+    as_eager(lambda jit: [*map(jit(twice), [tm.ones(2)] * 3)], eager_because="changes a NumPy")
 
 
 def test_a_list_argument_that_is_changed_is_changed():
@@ -495,13 +600,54 @@ class Net(nn.Module):
         return self.layer(x).detach()
 
 
-def test_a_method_is_compiled_for_each_instance():
+def test_a_method_serves_each_instance():
     nets, before = [Net() for _ in range(12)], Net.score.captures
     for net in nets * 3:
         assert values(net.score(X)) == values(net.layer(X))
-    assert Net.score.captures - before == 12
+    assert Net.score.captures - before <= 1
     assert "matmul" in nets[0].score.explain()
     assert (Net.score.__name__, nets[0].score.__doc__) == ("score", "Its outputs.")
+
+
+@pytest.mark.parametrize(
+    "widths", [[5000] * 12, [8] * 40, range(1, 41)], ids=["wide", "alike", "all"]
+)
+def test_many_models_go_through_one_function(widths):
+    def scenario(jit):
+        @jit
+        def step(model, optimizer, x, y):
+            optimizer.zero_grad()
+            nn.cross_entropy(model(x) + tm.rand(3), y).backward()
+            optimizer.step()
+
+        models = [nn.MLP([4, width, 3], dropout=0.1) for width in widths]
+        pairs = [(model, optim.Adam(model.parameters())) for model in models]
+        for batch in batches()[:3]:
+            for pair in pairs:
+                step(*pair, *batch)
+        return [(model.parameters(), grads(model)) for model in models]
+
+    as_eager(scenario, most_captures=len(set(widths)))
+
+
+def test_a_model_that_shares_weights_is_not_like_one_that_does_not():
+    def scenario(jit):
+        f = jit(lambda model, x: (model(x).sum().backward(), model[0].weight.grad * 1)[1])
+        models = [nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for _ in range(4)]
+        for model in models[1::2]:
+            model[1].weight = model[0].weight
+        return [f(model, X) for model in models]
+
+    as_eager(scenario, most_captures=2)
+
+
+def test_a_sibling_shares_programs_but_not_reasons():
+    first = tm.jit(lambda x: x + 1)
+    first(tm.ones(2))
+    second = first.sibling()
+    assert "not been called" in second.explain()
+    assert second(tm.ones(2)).tolist() == [2, 2]
+    assert (second.captures, second.replays, first.replays) == (0, 1, 0)
 
 
 def test_an_inner_jit_becomes_part_of_the_outer_one():
@@ -537,7 +683,7 @@ def test_a_dropped_model_is_freed_at_once():
         net = Net()
         for _ in range(3):
             f(net, X), net.score(X)
-        watched = weakref.ref(net), weakref.ref(net.layer.weight._array.base)
+        watched = weakref.ref(net), weakref.ref(net.layer.weight.raw.base)
         del net
         assert [ref() is None for ref in watched] == [True, True]
     finally:
@@ -555,8 +701,9 @@ def test_threads_can_share_one_jitted():
 
 def test_a_value_that_always_changes_is_not_captured_forever():
     f = tm.jit(lambda x, k: x * k)
-    assert [f(tm.Tensor(1.0), k).item() for k in range(500)] == list(range(500))
-    assert f.captures < 20
+    with pytest.warns(tm.EagerWarning, match="k changes too often.*as a Tensor") as caught:
+        assert [f(tm.Tensor(1.0), k).item() for k in range(500)] == list(range(500))
+    assert f.captures < 20 and len(caught) == 1
     assert "k changes too often" in f.explain()
     for _ in range(cache.LONGEST_WAIT):  # once it settles, it is compiled after all
         f(tm.Tensor(1.0), -1)
@@ -575,7 +722,7 @@ def test_the_cache_is_bounded_and_too_many_shapes_are_not_captured_forever():
     for size in [*range(1, 41)] * 20:
         assert f(tm.zeros(size)).sum().item() == size
         programs.update(filter(None, [f._cache.latest]))
-        assert len(programs) <= cache.MAX_SIGNATURES
+        assert len(programs) <= cache.MAX_REPLAYS_OF_A_MODEL + cache.MAX_BUDGETS
     assert f.captures < 400
 
 
@@ -647,4 +794,4 @@ def test_each_result_is_a_packed_copy(shape, dtype):
     assert jitted.program is not None
     for x, result in zip(inputs, results, strict=True):
         np.testing.assert_array_equal(result.numpy(), np.asarray(x + 1, dtype), strict=True)
-        assert result._array.flags.c_contiguous
+        assert result.raw.flags.c_contiguous

@@ -12,6 +12,8 @@ import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
 from tinygrad_mlp.kernels.sparse import SparseRows
 
+pytestmark = pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
+
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 4, size=(50, 6)).astype(np.float32)
 Y = RNG.integers(3, size=50)

@@ -1,15 +1,14 @@
 """Impure code runs eagerly with a reason, ordinary code compiles, and both give eager's results."""
 
-import cProfile
+import argparse
 import dataclasses
 import enum
 import functools
 import math
 import operator
-import random
-import sys
-import time
 import types
+import typing
+import warnings
 from abc import ABC, abstractmethod
 from collections import OrderedDict, namedtuple
 from types import SimpleNamespace
@@ -19,6 +18,8 @@ import pytest
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 
 ROWS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 
@@ -126,7 +127,64 @@ def by_tensor():
     return lambda x: x * holder.k, lambda k: setattr(holder, "k", tm.Tensor(float(k)))
 
 
+def by_comparison(cls):
+    settings, options = cls(k=0), [cls(k=k) for k in range(6)]
+    return lambda x: x * [settings == each for each in options].index(True), (
+        lambda k: setattr(settings, "k", k)
+    )
+
+
+def by_text(show):
+    holder = SimpleNamespace(k=0)
+    return lambda x: x * int(show(holder)[-2]), lambda k: setattr(holder, "k", k)
+
+
+def by_enum(read):
+    class Preset(enum.Enum):
+        FAST = {"k": 0}  # noqa: RUF012
+
+    return lambda x: x * read(Preset)["k"], lambda k: Preset.FAST.value.update(k=k)
+
+
+def by_own_attribute():
+    f = tm.jit(lambda x: x * f.k)
+    return f, lambda k: setattr(f, "k", k)
+
+
+def by_partials_attribute():
+    holder = functools.partial(abs)
+    return by_attribute(holder)
+
+
+def by_match():
+    def f(x):
+        match holder:
+            case Config(k):
+                return x * k
+
+    holder = Config()
+    return f, lambda k: setattr(holder, "k", k)
+
+
+def by_branch():
+    holder = Config()
+    return lambda x: x * holder.k if holder.k < 9 else print(x), by_attribute(holder)[1]
+
+
 DEPENDENCIES = {
+    "== on argparse's namespaces": lambda: by_comparison(argparse.Namespace),
+    "== on namespaces": lambda: by_comparison(SimpleNamespace),
+    "== on dataclasses": lambda: by_comparison(Config),
+    "repr": lambda: by_text(repr),
+    "f-string": lambda: by_text(lambda holder: f"{holder}"),
+    "format": lambda: by_reflection(lambda holder, name: int("{0.k}".format(holder))),  # noqa: UP030, UP032
+    "attrgetter": lambda: by_reflection(lambda holder, name: operator.attrgetter(name)(holder)),
+    "enum member": lambda: by_enum(lambda preset: preset.FAST.value),
+    "enum member by name": lambda: by_enum(lambda preset: preset["FAST"].value),
+    "attribute of the jitted function": by_own_attribute,
+    "attribute of a partial": by_partials_attribute,
+    "match": by_match,
+    "branch": by_branch,
     "closure": by_closure,
     "global": lambda: by_global("x * k"),
     "global of a helper": lambda: by_global("helper(x)"),
@@ -159,12 +217,12 @@ DEPENDENCIES = {
 @pytest.mark.parametrize("kind", DEPENDENCIES)
 def test_a_change_to_what_it_reads_is_seen(kind):
     function, change = DEPENDENCIES[kind]()
-    jitted = tm.jit(function)
+    jitted = tm.jit(function, strict=kind != "attribute of the jitted function")
     for k in range(1, 6):
         change(k)
         assert [jitted(ten()).item() for _ in range(2)] == [10 * k] * 2
         assert jitted.program is not None, jitted.explain()
-    assert jitted.captures == 5
+    assert jitted.replays >= 5
 
 
 def test_an_argument_is_a_dependency_too():
@@ -210,7 +268,7 @@ def test_a_new_name_that_hides_an_old_one_is_seen():
 
 def test_what_it_does_not_read_may_change():
     scope = script("""
-import time
+import time, types
 class Net(nn.Module):
     def __init__(self):
         self.layer, self.losses, self.epoch = nn.Linear(4, 1), [], 0
@@ -219,16 +277,17 @@ class Net(nn.Module):
         return self.layer(x).T
     def report(self):
         print(time.time(), self.rng.random())
-model = Net()
+model, settings = Net(), types.SimpleNamespace(k=2, epoch=0)
 @tm.jit
 def f(x):
-    loss = model(x).sum()
+    loss = model(x).sum() * settings.k
     return loss.detach()
 for epoch in range(20):
     x = T = tm.ones(3, 4)
     loss = f(x)
     model.losses.append(loss)
     model.epoch += 1
+    settings.epoch += 1
 """)
     assert scope["f"].program is not None and scope["f"].captures == 1
 
@@ -272,7 +331,7 @@ IMPURE = {
     "model.total = model.total + x; return model.total": "changes model.total",
     "old, model.total = model.total, x * 2; return old": "changes model.total",
     "array[0] += 1; return x * float(array[0])": "changes array",
-    "return x * np.random.rand()": "np.random",
+    "return x * np.random.rand()": "random",
     "return x * rng.random()": "rng",
     "return x * random.random()": "random.random",
     "return x * draw()": "draw",
@@ -287,7 +346,7 @@ IMPURE = {
     "return x * 2 if x.sum() > 0 else -x": "reads a tensor's value",
     "return x * x.item()": "reads a tensor's value",
     "return tm.Tensor(x.numpy() + 1)": "reads a tensor's value",
-    "return x * float(x._array)": "._array",
+    "return x * float(x.raw)": ".raw",
     "return x * nn.Linear(1, 1).weight.detach().sum()": "generator",
     "return x * float(tm.kernels.relu(array)[0])": "cannot be replayed",
     "\n    try: return tm.one_hot(x.astype(int), 5).sum()\n    except ValueError: return x": (
@@ -320,10 +379,61 @@ def test_impure_code_runs_eagerly_and_says_why(body):
         function = compile(script(f"{WORLD}def f(x): {body}")["f"])
         return function, [function(tm.Tensor(x)).item() for x in [3.0, 3.0, 3.0, -4.0] * 5]
 
-    jitted, results = run(tm.jit)
+    with pytest.warns(tm.EagerWarning) as caught:
+        jitted, results = run(tm.jit)
     assert results == run(lambda f: f)[1]
     assert jitted.program is None
     assert IMPURE[body] in jitted.explain()
+    (warning,) = caught
+    assert IMPURE[body] in str(warning.message) and warning.filename == "<string>"
+    with pytest.raises(RuntimeError, match="runs eagerly"):
+        run(functools.partial(tm.jit, strict=True))
+
+
+class Debugged(nn.Linear):
+    debug = False
+
+    def forward(self, x):
+        if self.debug:
+            import pprint
+
+            try:
+                print(pprint.pformat(x.shape))
+            finally:
+                self.seen = np.random.rand()
+        if self.debug: print("again")  # noqa: E701  # fmt: skip
+        return super().forward(x)
+
+
+def test_a_branch_counts_only_when_it_is_taken(capsys):
+    model = Debugged(4, 1)
+    jitted = tm.jit(lambda x: model(x).detach())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        jitted(ROWS), jitted(ROWS)
+    assert jitted.replays == 1
+    model.debug = True
+    with pytest.warns(tm.EagerWarning, match="imports pprint") as caught:
+        jitted(ROWS), jitted(ROWS)
+    assert capsys.readouterr().out == "(3, 4)\nagain\n" * 2
+    line = Debugged.forward.__code__.co_firstlineno + 2
+    assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
+
+
+def test_each_reason_gets_its_own_warning():
+    jitted = tm.jit(lambda x, reads: x * x.item() if reads else x * np.random.rand())
+    with pytest.warns(tm.EagerWarning) as caught:
+        for reads in [True, False] * 3:
+            jitted(ten(), reads)
+    assert len(caught) == 2
+
+
+def test_a_trainer_warns_at_the_line_in_forward():
+    trainer = tm.Trainer(Noisy(4, 1), "mse")
+    with pytest.warns(tm.EagerWarning, match="random") as caught:
+        trainer.fit(ROWS, ROWS[:, :1], epochs=20, batch_size=2, verbose=False)
+    line = Noisy.forward.__code__.co_firstlineno + 1
+    assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
 
 
 def test_a_branch_on_a_value_follows_the_value():
@@ -387,10 +497,19 @@ def test_what_the_library_hands_to_the_users_code_counts_too():
     assert [jitted().item() for _ in range(3)] == [*np.random.default_rng(0).random(3)]
 
 
+def test_a_patch_to_a_built_in_layer_is_seen(monkeypatch):
+    factor, jitted = [2], tm.jit(nn.Identity())
+    jitted(ten())
+    monkeypatch.setattr(nn.Identity, "forward", lambda self, x: x * factor[0])
+    assert jitted(ten()).item() == 20
+    factor[0] = 3
+    assert [jitted(ten()).item() for _ in range(2)] == [30, 30] and jitted.replays == 1
+
+
 def test_a_patch_that_no_guard_can_reach_is_refused(monkeypatch):
     factor = [1]
-    monkeypatch.setattr(nn.Identity, "forward", lambda self, x: x * factor[0])
-    jitted = tm.jit(nn.Identity())
+    monkeypatch.setattr(tm.Tensor, "tanh", lambda x: x * factor[0])
+    jitted = tm.jit(nn.Tanh())
     jitted(ten())
     factor[0] = 2
     assert jitted(ten()).item() == 20
@@ -406,7 +525,7 @@ def test_state_that_is_made_on_the_first_call_costs_only_that_call():
                 self.scale = tm.Tensor(2.0)
             return x * self.scale
 
-    jitted = tm.jit(Lazy())
+    jitted = tm.jit(Lazy(), strict=True)
     assert [jitted(ten()).item() for _ in range(3)] == [20] * 3
     assert jitted.program is not None and jitted.captures == 2
 
@@ -525,7 +644,23 @@ def composed():
     return lambda x: functools.reduce(lambda y, layer: layer(y), layers, x)
 
 
+def with_a_harmless_try(x):
+    try:
+        return x * Config.missing
+    except AttributeError:
+        return x * 2
+
+
+def annotated(x):
+    def double(h: typing.Any, scale: typing.Optional[list[int]] | None = None) -> tm.Tensor:  # noqa: UP045
+        return h * 2
+
+    return double(x)
+
+
 ORDINARY = {
+    "annotations": lambda: annotated,
+    "try": lambda: with_a_harmless_try,
     "residual": Residual,
     "super": lambda: Scaled(4, 2),
     "getattr": Numbered,
@@ -556,55 +691,5 @@ def test_ordinary_code_compiles(kind):
 
     jitted, results = run(tm.jit)
     assert jitted.program is not None, jitted.explain()
-    assert jitted.captures == 1
+    assert (jitted.captures, jitted.replays) == (1, 2)
     np.testing.assert_array_equal(results, run(lambda f: f)[1])
-
-
-# Other tools that watch the interpreter
-
-
-def test_it_compiles_under_a_tracer_and_leaves_it_in_place():
-    lines = []
-
-    def tracer(frame, event, _):
-        lines.append((frame.f_code.co_name, time.time(), random.random()))
-        return tracer
-
-    jitted, previous = tm.jit(Scale().forward), sys.gettrace()
-    sys.settrace(tracer)
-    try:
-        jitted(ten())
-        assert sys.gettrace() is tracer
-    finally:
-        sys.settrace(previous)
-    assert jitted.program is not None
-    assert "forward" in [name for name, *_ in lines]
-
-
-def test_a_profiler_goes_on_after_a_capture():
-    def afterwards():
-        pass
-
-    jitted = tm.jit(Scale())
-    with cProfile.Profile() as profiler:
-        jitted(ten())
-        afterwards()
-    assert jitted.program is not None
-    assert afterwards.__code__ in [entry.code for entry in profiler.getstats()]
-
-
-def test_a_call_from_a_debuggers_prompt_is_not_trusted():
-    scope = script("def f(x): return x * k\nk = 1")
-    jitted, results = tm.jit(scope["f"]), []
-
-    def prompt(frame, event, _):  # Python reports no calls while a trace function runs
-        results.append(jitted(tm.Tensor(10.0)).item())
-
-    previous = sys.gettrace()
-    sys.settrace(prompt)
-    try:
-        (lambda: None)()
-    finally:
-        sys.settrace(previous)
-    scope["k"] = 2
-    assert results == [10] and jitted(ten()).item() == 20

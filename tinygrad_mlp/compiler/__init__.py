@@ -1,9 +1,9 @@
 """Turns a function of Tensors into a flat program of kernel calls. Start reading at `jit.py`."""
 
 from .backend.program import PASSES, Program
-from .batches import BatchLoop, checked_order, take_batch
 from .fallback import EagerWarning
 from .jit import Jitted, jit
+from .loop import BatchLoop, checked_order, take_batch
 
 __all__ = [
     "PASSES",

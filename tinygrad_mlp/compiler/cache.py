@@ -1,86 +1,114 @@
-"""The replays of one function: a bounded store, which also decides when to capture again."""
+"""The replays of one function: which one fits a call, and when to capture another."""
 
 from __future__ import annotations
 
+import itertools
 import os
-import weakref
+import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, modes
 from ..kernels import door
 from ..kernels.sparse import SparseRows
-from .purity import known
-from .replay import Replay, capture
+from ..tensor import Tensor, evaluating, layer_watcher, observer, recording
+from .arrays import is_record
+from .backend.program import Runner
+from .fallback import EagerError, EagerWarning, Refusal, author_of
+from .purity import located
+from .replay import Operands, Replay, capture
 
-MAX_SIGNATURES = 32
-MAX_REPLAYS = 8  # for each signature
-FREE_CAPTURES = 8  # of one signature, before it has to pay for them
-REPLAYS_PER_CAPTURE = 8  # which pay for one
-LONGEST_WAIT = 1024  # calls between two tries at a signature that never pays
+# A signature is the shapes of a call's arguments, and the modes. Its models are the other objects.
+MAX_REPLAYS = 128
+MAX_REPLAYS_OF_A_MODEL = 32
+MAX_REPLAYS_OF_A_SIGNATURE = 8  # for one model
+MAX_BUDGETS = 32
+FREE_CAPTURES = 8  # of one signature and model, before replays have to earn more
+REPLAYS_PER_CAPTURE = 8  # which earn one
+LONGEST_WAIT = 1024  # calls between two tries at a signature that never earns any
 
-_ARRAYS, _SEQUENCES = (Tensor, np.ndarray), (list, tuple)
+_ARRAYS = (Tensor, np.ndarray)
+_ticks = itertools.count(1)
 
 
-class Shelf:
-    """The replays for one signature: the shapes of the arguments, and the modes."""
+class Replays:
+    """A bounded store. `all` is only ever replaced whole, so threads need no lock."""
 
-    def __init__(self, debt: float) -> None:
-        self.replays: tuple[Replay, ...] = ()  # replaced whole, so other threads need no lock
-        self.debt = debt  # captures that replays have not paid for
-        self.waited = 0  # calls with no replay, since the last capture
-        self.obstacle: str | None = None  # why the last capture failed
-        self.difference = "its signature"  # what failed the last guard
+    all: tuple[Replay, ...] = ()
+
+    def add(self, new: Replay) -> None:
+        new.last_found = next(_ticks)
+        kept = sorted([new, *self.all], key=lambda replay: -replay.last_found)
+        own = [replay for replay in kept if replay.models == new.models]
+        same = [replay for replay in own if replay.signature == new.signature]
+        dropped = {*own[MAX_REPLAYS_OF_A_MODEL:], *same[MAX_REPLAYS_OF_A_SIGNATURE:]}
+        self.all = tuple([replay for replay in kept if replay not in dropped][:MAX_REPLAYS])
+
+
+@dataclass
+class Budget:
+    """Keeps calls that differ every time from being captured every time."""
+
+    spent: float  # captures that replays have not earned back
+    waited: int = 0  # calls with no replay, since the last capture
+    last: Replay | Refusal | None = None  # what that capture gave
+    counted: int = 0  # how many runs of that replay have been set against `spent`
 
     def settle(self) -> float:
-        for replay in self.replays:
-            self.debt = max(self.debt - replay.replays / REPLAYS_PER_CAPTURE, 0)
-            replay.replays = 0
-        return self.debt
+        if isinstance(self.last, Replay):
+            earned = (self.last.runs - self.counted) / REPLAYS_PER_CAPTURE
+            self.spent, self.counted = max(self.spent - earned, 0), self.last.runs
+        return self.spent
 
-    def is_worth_capturing(self) -> bool:
+    def allows_capture(self) -> bool:
         """Once the free captures are spent, each further one waits twice as long as the last."""
-        overdraft = self.settle() + 1 - FREE_CAPTURES
-        if self.waited < min(2**overdraft, LONGEST_WAIT):
-            return False
-        self.debt = min(self.debt + 1, FREE_CAPTURES + LONGEST_WAIT.bit_length())
-        self.waited = 0
-        return True
+        return self.waited >= min(2 ** (self.settle() + 1 - FREE_CAPTURES), LONGEST_WAIT)
 
-    def keep(self, replays: Sequence[Replay]) -> None:
-        self.settle()
-        self.replays = tuple(replays)
+    def spend(self, outcome: Replay | Refusal) -> None:
+        self.spent = min(self.spent + 1, FREE_CAPTURES + LONGEST_WAIT.bit_length())
+        self.waited, self.last, self.counted = 0, outcome, 0
 
 
 class Cache:
-    def __init__(self, patience: int) -> None:
-        self.patience = patience
-        self.captures = 0
+    def __init__(
+        self, name: str, replays: Replays, patience: int, strict: bool, warn: bool
+    ) -> None:
+        self.name, self.replays = name, replays
+        self.patience, self.strict, self.warn = patience, strict, warn
+        self.captures = self.runs = 0
         self.latest: Replay | None = None  # what the last call used or made
         self.reason = "it has not been called yet"  # why there is no `latest`
-        self._loops: dict[Hashable, weakref.ref[Replay]] = {}  # the last, by the batches' layout
-        self._shelves: dict[Hashable, Shelf] = {}  # the least recently used first
+        self._budgets: dict[Hashable, Budget] = {}  # the least recently used first
+        self._warned: set[str] = set()
+
+    def must_run_eagerly(self) -> bool:
+        if door.recorder.get() is not None:  # the capture of an outer call sees this one too
+            return True
+        if os.environ.get("TINYGRAD_MLP_JIT") == "0":
+            self._note_eager("TINYGRAD_MLP_JIT is 0")
+        elif observer.get() is not None or layer_watcher.get() is not None:
+            self._note_eager("it is being watched, as by detect_anomaly or summary")
+        else:
+            return False
+        return True
 
     def find(
         self, purpose: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Shelf, Replay | None, Any]:
-        """The shelf for a call, the Replay on it that fits, if any, and what its guard gave."""
-        shelf = self._shelf(_signature(purpose, args, kwargs))
-        for replay in shelf.replays:
-            verdict = replay.guard(purpose, function, args, kwargs)
-            if type(verdict) is tuple:
-                self.latest = replay
-                return shelf, replay, verdict
-            if replay is shelf.replays[0]:
-                shelf.difference = verdict
-        return shelf, None, None
+    ) -> tuple[Replay, Runner, Operands] | None:
+        """The Replay that fits a call, a runner that it must be given back, and its operands."""
+        signature = _signature(purpose, args, kwargs)
+        for replay in self.replays.all:
+            if replay.signature == signature:
+                operands = replay.guard(purpose, function, args, kwargs)
+                if type(operands) is tuple and (runner := replay.take_runner(operands)):
+                    self.latest, replay.last_found = replay, next(_ticks)
+                    return replay, runner, operands
+        return None
 
     def run_for_real(
         self,
-        shelf: Shelf,
         purpose: str,
         function: Callable[..., Any],
         args: tuple[Any, ...],
@@ -88,83 +116,86 @@ class Cache:
         batch: Sequence[Any] = (),
     ) -> Any:
         """Run a call that has no Replay, and capture it if that seems worth the time."""
-        shelf.waited += 1
-        if shelf.waited <= self.patience and not shelf.obstacle:
-            self.note_eager("it has not been called often enough to be worth compiling")
+        signature, models = _signature(purpose, args, kwargs), _models(args, kwargs)
+        budget = self._budget((signature, models))
+        budget.waited += 1
+        if budget.waited <= self.patience and not isinstance(budget.last, Refusal):
+            self._note_eager("it has not been called often enough to be worth compiling")
             return function(*args, **kwargs)
-        if not shelf.is_worth_capturing():
-            self.note_eager(shelf.obstacle or f"{shelf.difference} changes too often")
+        if not budget.allows_capture():
+            self._fall_back(_why_not(budget.last, purpose, function, args, kwargs))
             return function(*args, **kwargs)
-        self.note_eager("its last call raised an exception")
+        self._note_eager("its last call raised an exception")
         self.captures += 1
         result, outcome = capture(purpose, function, args, kwargs, batch)
-        if isinstance(outcome, str):
-            shelf.obstacle = outcome
-            self.note_eager(outcome)
+        is_first = not isinstance(budget.last, Refusal)
+        budget.spend(outcome)
+        if isinstance(outcome, Replay):
+            outcome.signature, outcome.models, self.latest = signature, models, outcome
+            self.replays.add(outcome)
+        elif outcome.may_pass and is_first:
+            self._note_eager(str(outcome))
         else:
-            shelf.obstacle, self.latest = None, outcome
-            shelf.keep([outcome, *shelf.replays][:MAX_REPLAYS])
-            # A program holds its weights, so it must go when their Tensors do.
-            drop = partial(_drop, weakref.ref(self), weakref.ref(shelf), id(outcome))
-            outcome.state = [
-                weakref.ref(x, drop) for ref in outcome.state if (x := ref()) is not None
-            ]
+            self._fall_back(outcome)
         return result
 
-    def must_run_eagerly(self) -> bool:
-        if door.recorder.get() is not None:  # the capture of an outer call sees this one too
-            return True
-        if os.environ.get("TINYGRAD_MLP_JIT") == "0":
-            self.note_eager("TINYGRAD_MLP_JIT is 0")
-        elif modes.observer.get() is not None or modes.layer_watcher.get() is not None:
-            self.note_eager("it is being watched, as by detect_anomaly or summary")
-        else:
-            return False
-        return True
-
-    def remember_loop(self, layout: Hashable, replay: Replay) -> None:
-        if len(self._loops) >= MAX_SIGNATURES:
-            self._loops = {}
-        self._loops[layout] = weakref.ref(replay)
-
-    def recall_loop(self, layout: Hashable) -> Replay | None:
-        remembered = self._loops.get(layout)
-        return remembered() if remembered else None
-
-    def note_eager(self, reason: str) -> None:
+    def _note_eager(self, reason: str) -> None:
         self.latest, self.reason = None, reason
 
-    def _shelf(self, signature: Hashable) -> Shelf:
-        shelf = self._shelves.pop(signature, None)
-        if shelf is None:
-            oldest = [*self._shelves][: 1 - MAX_SIGNATURES]
-            evicted = filter(None, [self._shelves.pop(key, None) for key in oldest])
-            # The debt is passed on, so that a cycle of too many shapes is not captured forever.
-            shelf = Shelf(max((each.settle() for each in evicted), default=0))
-        self._shelves[signature] = shelf
-        return shelf
+    def _fall_back(self, refusal: Refusal) -> None:
+        self._note_eager(str(refusal))
+        message = f"{self.name} runs eagerly: {self.reason}"
+        if self.strict:
+            raise EagerError(message)
+        if self.warn and refusal.reason not in self._warned:
+            self._warned.add(refusal.reason)
+            warnings.warn_explicit(message, EagerWarning, *(refusal.line or (__file__, 0)))
+
+    def _budget(self, key: Hashable) -> Budget:
+        budget = self._budgets.pop(key, None)
+        if budget is None:
+            oldest = [*self._budgets][: 1 - MAX_BUDGETS]
+            evicted = filter(None, [self._budgets.pop(each, None) for each in oldest])
+            # What they spent is passed on, so that a cycle of many shapes is not captured forever.
+            budget = Budget(max((each.settle() for each in evicted), default=0))
+        self._budgets[key] = budget
+        return budget
 
 
-def _drop(cache_ref: weakref.ref[Cache], shelf_ref: weakref.ref[Shelf], key: int, _: Any) -> None:
-    if (shelf := shelf_ref()) is not None:
-        shelf.difference = "a Tensor that it uses, but is not given as a contiguous argument,"
-        shelf.keep([replay for replay in shelf.replays if id(replay) != key])
-    if (cache := cache_ref()) is not None and id(cache.latest) == key:
-        cache.note_eager("a Tensor that its program used is gone")
+def _why_not(last: Replay | Refusal | None, *call: Any) -> Refusal:
+    if isinstance(last, Refusal):
+        return last
+    if last is None:
+        return located(Refusal("the shapes of its arguments change too often"), {})
+    if type(path := last.guard(*call)) is not str:
+        return located(Refusal("the shapes or the layout of its Tensors change too often"), {})
+    advice = "a number that changes at each call should be passed as a Tensor, or kept in one"
+    return located(Refusal(f"{path} changes too often; {advice}", path), last.lines)
 
 
 def _signature(purpose: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    """It only sorts replays onto shelves. Their guards decide."""
-    shapes = map(_outline, (*args, *kwargs.values()))
-    return purpose, modes.recording.get(), modes.evaluating.get(), *shapes
+    """It only spares a call most of the guards, which have the last word."""
+    return purpose, recording.get(), evaluating.get(), *map(_outline, (*args, *kwargs.values()))
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any, depth: int = 2) -> Hashable:
     if isinstance(value, _ARRAYS):
         return value.shape, value.dtype
     if isinstance(value, SparseRows):
         return value.shape
-    if isinstance(value, _SEQUENCES):
-        return tuple(x.shape for x in value[:8] if isinstance(x, _ARRAYS))
-    is_object = known.author_of(type(value).__module__) != "python"
-    return id(value) if is_object else None  # each model has a shelf of its own
+    if isinstance(value, dict):
+        value = [*itertools.islice(value.values(), 8)]
+    elif hasattr(type(value), "__dataclass_fields__"):
+        value = [getattr(value, name, None) for name in value.__dataclass_fields__]
+    if depth and isinstance(value, list | tuple):
+        return tuple(filter(None, [_outline(item, depth - 1) for item in value[:8]]))
+    return None
+
+
+def _models(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    return tuple(
+        id(value)
+        for value in (*args, *kwargs.values())
+        if author_of(type(value).__module__) != "python"
+        and not (isinstance(value, Tensor | SparseRows | tuple) or is_record(value))
+    )

@@ -1,5 +1,43 @@
-"""What a user is told when a call runs eagerly."""
+"""Why a call runs eagerly, and the line of the user's code that is the cause."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Literal
+
+LIBRARY = __name__.partition(".")[0]
+_PYTHON = sys.stdlib_module_names | {"numpy", "scipy"}
+
+Line = tuple[str, int]  # a file and a line number
 
 
 class EagerWarning(UserWarning):
     """A function that was meant to be compiled runs eagerly: rightly, but slowly."""
+
+
+class EagerError(EagerWarning, RuntimeError):
+    """What `strict=True` raises in place of the warning."""
+
+
+class Refusal(Exception):
+    """A call cannot be replayed.
+
+    `path` names the object at fault. A refusal `may_pass` if the call only set something up.
+    """
+
+    def __init__(self, reason: str, path: str = "", may_pass: bool = False) -> None:
+        self.reason, self.path, self.may_pass = reason, path, may_pass
+        self.line: Line | None = None
+
+    def __str__(self) -> str:
+        return self.reason if self.line is None else "{} ({}:{})".format(self.reason, *self.line)
+
+
+@functools.lru_cache(maxsize=1024)
+def author_of(module: str | None) -> Literal["library", "python", "user"]:
+    """Who wrote the module of this name. "python" is the standard library, NumPy and SciPy."""
+    package = str(module).partition(".")[0]
+    if package in _PYTHON or package.startswith("namedtuple_"):  # where a `__new__` is generated
+        return "python"
+    return "library" if package == LIBRARY else "user"

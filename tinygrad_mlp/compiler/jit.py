@@ -1,9 +1,10 @@
 """`jit`: run a function once for real, and replay its kernel calls for as long as that is the same.
 
-purity.py   may this call be replayed, and under which guards?
-tape.py     the kernel calls that it made
-replay.py   their program, with the results and the `.grad`s that it leaves
+tape.py     runs the call, and notes its kernel calls and what it does to Tensors
+purity/     may this call be replayed, and under which guard?
+replay.py   its program, with the results and the `.grad`s that it leaves
 cache.py    which replay fits a call, and when to capture another
+loop.py     a whole pass over batches, in one native call
 """
 
 from __future__ import annotations
@@ -12,67 +13,66 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
 from ..kernels.storage import Array
 from .backend.program import Feed, Profile, Program
-from .batches import BatchLoop, checked_order
-from .cache import Cache
-from .purity import known
-from .replay import CALL, Replay
+from .cache import Cache, Replays
+from .loop import BatchLoop, checked_order
+from .purity import WRAPPERS
+from .replay import CALL
 
 
-def jit(function: Callable[..., Any]) -> Jitted:
+@overload
+def jit(function: Callable[..., Any], strict: bool = False) -> Jitted: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Any = ..., strict: bool = False) -> Any:
     """Compile a function or a method. It gives what it would give eagerly, only sooner.
 
-    Its results are copies, with no graph. What cannot be compiled runs eagerly, and `.explain()`
-    says why.
+    Its results are copies, with no graph. What cannot be compiled runs eagerly, with one
+    `EagerWarning` for each reason. With `strict`, that is a RuntimeError instead.
     """
+    if function is ...:
+        return functools.partial(jit, strict=strict)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    return function if isinstance(function, Jitted) else Jitted(function)
+    if isinstance(function, Jitted) and (function.strict or not strict):
+        return function
+    return Jitted(function, strict=strict)
 
 
 class Jitted:
     """What `jit` returns. With `patience`, that many calls run eagerly before each capture."""
 
     def __init__(
-        self, function: Callable[..., Any], patience: int = 0, *, warn: bool = True
+        self,
+        function: Callable[..., Any],
+        patience: int = 0,
+        strict: bool = False,
+        warn: bool = True,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._bound: tuple[Any, ...] = ()  # a method's `self`
-        self._cache = Cache(patience)
-
-    def sibling(self) -> Jitted:
-        """Another Jitted of this function, with its own `explain()`."""
-        return Jitted(self._function, self.patience)
-
-    @property
-    def patience(self) -> int:
-        return self._cache.patience
-
-    @patience.setter
-    def patience(self, calls: int) -> None:
-        self._cache.patience = calls
+        name = getattr(function, "__name__", type(function).__name__)
+        self._cache = Cache(name, Replays(), patience, strict, warn)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self._bound + args, kwargs)
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function, cache = self._function, self._cache
+        function, cache, args = self._function, self._cache, self._bound + args
         if (replay := cache.latest) is not None:
-            verdict = replay.guard(CALL, function, args, kwargs)
-            if type(verdict) is tuple:
-                return replay.run(verdict[0], verdict[1])
+            operands = replay.guard(CALL, function, args, kwargs)
+            if type(operands) is tuple and (runner := replay.take_runner(operands)):
+                cache.runs += 1
+                return replay.run(runner, operands)
         if cache.must_run_eagerly():
             return function(*args, **kwargs)
-        shelf, replay, verdict = cache.find(CALL, function, args, kwargs)
-        if replay is not None:
-            return replay.run(*verdict)
-        return cache.run_for_real(shelf, CALL, function, args, kwargs)
+        if (found := cache.find(CALL, function, args, kwargs)) is None:
+            return cache.run_for_real(CALL, function, args, kwargs)
+        cache.runs += 1
+        return found[0].run(found[1], found[2])
 
     def over_batches(
         self,
@@ -92,9 +92,9 @@ class Jitted:
         of Tensors, with a row for each of the batch's, and they come back joined, as NumPy arrays.
         `on_progress(steps_done)` is called between two steps, every 50 ms or so, and at the end.
         """
-        loop = self._loop(sources, dtypes, batch_size, collect, on_progress, set())
+        loop = self.loop(sources, dtypes, batch_size, collect, on_progress)
         order = None if order is None else checked_order(order, loop.length, "order")
-        result = loop.run((*self._bound, *args), order)
+        result = loop.run(tuple(args), order)
         if on_progress is not None and (rows := loop.length if order is None else len(order)):
             on_progress(-(-rows // loop.batch_size))
         return result
@@ -109,22 +109,16 @@ class Jitted:
         undisturbed: bool = False,
     ) -> BatchLoop:
         """As `over_batches`, for a caller that makes many passes over the same sources."""
-        loop = self._loop(sources, dtypes, batch_size, collect, on_progress, set())
-        loop.always_checks = True
-        return loop
-
-    def _loop(
-        self,
-        sources: Sequence[Feed],
-        dtypes: Sequence[DTypeLike],
-        batch_size: int,
-        collect: bool,
-        on_progress: Callable[[int], None] | None,
-        checked: set[Replay],
-    ) -> BatchLoop:
-        """For a caller that makes many passes over the same sources."""
         batches = sources, dtypes, batch_size
-        return BatchLoop(self._cache, self._function, *batches, collect, on_progress, checked)
+        call = self._cache, self._function, self._bound
+        return BatchLoop(*call, *batches, collect, on_progress, undisturbed)
+
+    def sibling(self) -> Jitted:
+        """A Jitted that shares these programs, and has its own `explain()`, counts and warnings."""
+        cache = self._cache
+        sibling = Jitted(self._function, cache.patience, cache.strict, cache.warn)
+        sibling._cache.replays = cache.replays
+        return sibling
 
     @property
     def program(self) -> Program | None:
@@ -137,17 +131,35 @@ class Jitted:
         """How many calls have been captured so far."""
         return self._cache.captures
 
+    @property
+    def replays(self) -> int:
+        """How many calls, or steps of a loop, have been replayed so far."""
+        return self._cache.runs
+
+    @property
+    def strict(self) -> bool:
+        return self._cache.strict
+
+    @property
+    def patience(self) -> int:
+        return self._cache.patience
+
+    @patience.setter
+    def patience(self, calls: int) -> None:
+        self._cache.patience = calls
+
     def profile(self, *args: Any, repeats: int = 100, **kwargs: Any) -> Profile:
         """Time each instruction of the program for these arguments, and undo what that changed.
 
         If there is no such program yet, the function is first called as usual, at most twice.
         """
-        for calls in range(3):  # a step's first call finds no `.grad`s, so the next one differs
+        for calls in range(3):  # a step's first call finds no `.grad`s, so the next one may differ
             if calls:
                 self(*args, **kwargs)
-            _, replay, verdict = self._cache.find(CALL, self._function, self._bound + args, kwargs)
-            if replay is not None:
-                return replay.program.runner(replay.bound).profile(verdict[0], repeats)
+            if found := self._cache.find(CALL, self._function, self._bound + args, kwargs):
+                replay, runner, (inputs, state, _) = found
+                replay.give_back(runner)  # its workspace may hold the model's `.grad`s
+                return replay.program.runner(state).profile(inputs, repeats)
         raise RuntimeError(f"there is no program to time, as it {self.explain()}")
 
     def explain(self) -> str:
@@ -163,7 +175,7 @@ class Jitted:
         return bound
 
     def __reduce__(self) -> Any:
-        """Programs hold addresses, so a copy starts with none."""
+        """A copy starts with no programs."""
         if self._bound:
             return getattr, (*self._bound, self._function.__name__)
         name = getattr(self._function, "__qualname__", "")
@@ -171,10 +183,10 @@ class Jitted:
             is_decorator = attrgetter(name)(sys.modules[self.__module__]) is self
         except (AttributeError, KeyError):
             is_decorator = False
-        return name if is_decorator else (Jitted, (self._function, self._cache.patience))
+        return name if is_decorator else (jit, (self._function, self.strict))
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
 
 
-known.WRAPPERS[Jitted] = ("_function", "_bound")
+WRAPPERS[Jitted] = ("_function", "_bound")

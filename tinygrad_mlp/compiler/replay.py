@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import sys
-import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, modes
-from ..autograd.tensor import wrap
 from ..kernels import door
 from ..kernels.programs import modes_are
-from ..kernels.storage import note_write, owner
+from ..kernels.storage import Array, owner
+from ..tensor import MODES, Tensor, wrap
+from .arrays import restored, with_stand_ins
 from .backend.cache import compile_graph
-from .backend.program import Runner
-from .inputs import array_of, choose_inputs, input_expression
+from .backend.program import Feed, Runner
+from .fallback import Refusal
+from .inputs import guard_data
 from .ir.capture import CaptureError
-from .purity.arrays import unwatched, watched
-from .purity.check import PurityCheck
-from .purity.reach import WRITABLE_SLOTS, Found, Reach, Refusal
 from .results import Outputs, Recipe, as_tensors
 from .tape import Tape
 
 # What becomes of a call's result. A loop over batches collects its rows, or discards it.
 CALL, COLLECT, DISCARD = "call", "collect", "discard"
 
-_MODES = (door.recorder, modes.observer, modes.layer_watcher, modes.recording, modes.evaluating)
+# What a guard finds for a call that it accepts: the inputs, the state, and the Tensors whose
+# fields a replay sets.
+Operands = tuple[tuple[Feed, ...], tuple[Array, ...], tuple[Any, ...]]
+
+_MODES = (door.recorder, *MODES)
 _LEND_FROM_BYTES = 1 << 14  # a smaller `.grad` is copied faster than it is kept track of
+_MOST_LENDERS = 8  # workspaces that are kept because they hold the `.grad`s of some model
 
 
 def capture(
@@ -38,27 +40,29 @@ def capture(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     batch: Sequence[Any] = (),
-) -> tuple[Any, Replay | str]:
+) -> tuple[Any, Replay | Refusal]:
     """Run a call for real. Return its result, and its Replay or the reason why it has none."""
-    views: dict[int, Any] = {}
-    args, kwargs = watched(args, views), {k: watched(v, views) for k, v in kwargs.items()}
-    tape, check, outputs = Tape(), PurityCheck(), Outputs()
-    guards = check.reach.guards
+    tape, outputs = Tape(), Outputs()
+    check, guards = tape.check, tape.check.guards
     guards.require_identical("purpose", purpose, "the way it is called")
     now = guards.constant(_MODES), guards.constant(tuple([mode.get() for mode in _MODES]))
     guards.require(f"{guards.constant(modes_are)}({', '.join(now)})", "a mode")
 
-    with closing(check.reach):
-        with tape:
-            result = check.run(function, args, kwargs, tape.on_call)
+    given = (args, kwargs) if batch else with_stand_ins((args, {**kwargs}), tape)
+    with closing(check):
         try:
-            if obstacle := check.obstacle or tape.obstacle:
-                raise Refusal(obstacle)
-            replay = Replay(purpose, result, check.reach, tape, outputs, {*map(id, batch)})
-        except (Refusal, CaptureError) as refusal:
-            return unwatched(result) if views else result, str(refusal)
+            result = tape.run(function, *given)
+        finally:
+            restored(given)
+        try:
+            if check.refusal is None:
+                replay = Replay(purpose, result, tape, outputs, {*map(id, batch)})
+        except (Refusal, CaptureError) as error:
+            check.refuse(error if isinstance(error, Refusal) else Refusal(str(error)))
         except RecursionError:
-            return result, "its result is nested too deeply"
+            check.refuse(Refusal("its result is nested too deeply"))
+        if check.refusal is not None:
+            return restored(result), check.refusal
     if purpose == CALL:  # the first result is like all the later ones: a copy, with no graph
         copies = [np.array(x, order="C") for x in outputs.arrays[: replay.results]]
         result = replay.build(as_tensors(copies, outputs.logits))
@@ -66,104 +70,106 @@ def capture(
 
 
 class Replay:
-    """`guard` gives `(inputs, tensors)` for a call that this can repeat, and `run` takes them."""
+    """Repeats any call that its `guard` accepts. It belongs to no model, and holds none."""
 
     def __init__(
-        self,
-        purpose: str,
-        result: Any,
-        reach: Reach,
-        tape: Tape,
-        outputs: Outputs,
-        batch: Collection[int],
+        self, purpose: str, result: Any, tape: Tape, outputs: Outputs, batch: Collection[int]
     ) -> None:
         if purpose == CALL:
             self.build = outputs.for_caller(result, tape)
         else:
             kept = result if purpose == COLLECT else None
-            self.build = outputs.recipe(kept, lambda tensor: outputs.add(tensor._array))
+            self.build = outputs.recipe(kept, lambda tensor: outputs.add(tensor.raw))
         self.results = len(outputs.arrays)  # how many of the outputs are for the caller
         self._logits = outputs.logits
 
-        changed = _changed_slots(reach)
+        changed = [
+            (found, field)
+            for found, field in tape.written
+            if field not in (before := tape.fields_of(found)).followed
+            or before.snapshot[field] is not getattr(found.value, field)
+        ]
         self._effects: list[tuple[str, Recipe]] = [
-            (slot, outputs.recipe(getattr(found.value, slot), lambda g: _add_grad(outputs, g)))
-            for found, slot in changed
+            (
+                field,
+                outputs.recipe(getattr(found.value, field), lambda g: _add_grad(outputs, tape, g)),
+            )
+            for found, field in changed
         ]
         gradients = range(self.results, len(outputs.arrays))
+        self._lent = [i for i in gradients if outputs.arrays[i].nbytes >= _LEND_FROM_BYTES]
 
         tape.touch(outputs.arrays)
-        inputs, state = choose_inputs(reach, tape, batch)
-        self._lent = [i for i in gradients if outputs.arrays[i].nbytes >= _LEND_FROM_BYTES]
-        if any(found.name == "_grad" for found in inputs):  # it needs the last ones
-            self._lent = []
-        self._copied_back = [
-            (index, outputs.add(array_of(found)))
-            for index, found in enumerate(inputs)
-            if tape.wrote(array_of(found)) and id(found.value) not in batch
-        ]
-        graph, self.bound = tape.graph([*map(array_of, inputs)], outputs.arrays)
+        inputs, named = guard_data(tape, batch)
+        graph, state = tape.graph([*inputs.values()], outputs.arrays, [*named.values()])
         self.program = compile_graph(graph)
-        fed = "".join(f"{input_expression(found)}, " for found in inputs)
-        affected = "".join(f"{found.variable}, " for found, _ in changed)
-        self.guard = reach.guards.finish(f"({fed}), ({affected})")
+        guards = tape.check.guards
+        fixed = map(guards.constant, state[len(named) :])  # such as constants that NumPy made
+        operands = inputs, [*named, *fixed], [found.variable for found, _ in changed]
+        self.guard = guards.finish(", ".join(f"({', '.join([*x, ''])})" for x in operands))
+        self.lines = tape.check.lines
 
-        self.replays = 0
-        self._has_effects = bool(self._effects or self._copied_back)
+        self.needs_python = bool(changed) or len(inputs) > len(batch)  # at each batch of a loop
         self._is_one_tensor = (
             isinstance(result, Tensor) and len(outputs.arrays) == self.results == 1 and not changed
         )
-        self.needs_python = self._has_effects or len(inputs) > len(batch)  # at each batch
-        self.state = [weakref.ref(x.value) for x in state if isinstance(x.value, Tensor)]
-        self.loop: Any = None  # what a loop over batches has worked out about it
         self._idle: list[Runner] = []
-        self._spare: list[Runner] = []
-        self._holders: list[int] = []
+        self._lenders: list[Runner] = []
+        self._holders: list[int] = []  # the count of references to each output that is not lent
 
-    def take_runner(self) -> Runner:
-        """A runner that no other call is using. `give_back` makes it available again."""
+        # For the cache and the loop over batches.
+        self.signature: Hashable = None
+        self.models: Hashable = None  # the objects that it was captured with
+        self.runs = self.last_found = 0
+        self.rows: Any = None
+
+    def take_runner(self, operands: Operands) -> Runner | None:
+        """A runner that points at this state and that no other call is using, if the state fits."""
         try:
-            return self._idle.pop()
+            runner = self._idle.pop()
         except IndexError:
-            return self.program.runner(self.bound)
+            if not self.program.fits(operands[1]):
+                return None
+            runner = self.program.runner(operands[1])
+        if runner.rebind(operands[1], operands[0]):
+            return runner
+        self._idle.append(runner)
+        return None
 
     def give_back(self, runner: Runner) -> None:
         self._idle.append(runner)
 
-    def run(self, inputs: Sequence[Any], tensors: Sequence[Tensor]) -> Any:
-        self.replays += 1
-        runner = self.take_runner()
-        if lent := self._lent:
-            runner = self._runner_to_lend_from(runner, tensors)
-            runner.run(inputs)
-            arrays = [x.view() if i in lent else x.copy() for i, x in enumerate(runner.outputs)]
-        else:
-            arrays = runner.run(inputs, True)
-        self._idle.append(runner)
+    def run(self, runner: Runner, operands: Operands) -> Any:
+        self.runs += 1
+        try:
+            if lent := self._lent:
+                runner = self._runner_to_lend_from(runner, operands)
+                runner.run(operands[0])
+                arrays = [x.view() if i in lent else x.copy() for i, x in enumerate(runner.outputs)]
+            else:
+                arrays = runner.run(operands[0], True)
+        finally:
+            self._idle.append(runner)
         if self._is_one_tensor:  # as for a prediction, where each Python call counts
             return wrap(arrays[0])
         made = as_tensors(arrays, self._logits)
-        if self._has_effects:
-            for target, source in self._copied_back:
-                np.copyto(inputs[target], arrays[source])
-                note_write(inputs[target])
-            for tensor, (slot, recipe) in zip(tensors, self._effects):  # noqa: B905 (`strict` is slow)
-                setattr(tensor, slot, recipe(made))
+        for tensor, (field, recipe) in zip(operands[2], self._effects):  # noqa: B905 (`strict` is slow)
+            setattr(tensor, field, recipe(made))
         return self.build(made)
 
-    def _runner_to_lend_from(self, runner: Runner, tensors: Sequence[Tensor]) -> Runner:
+    def _runner_to_lend_from(self, runner: Runner, operands: Operands) -> Runner:
         """Large gradients are handed over where they lie, so nobody may hold the previous ones."""
-        for tensor, (slot, _) in zip(tensors, self._effects, strict=True):
-            if slot == "_grad":
-                tensor._grad = None
-        if self._is_held(runner):
-            # Two workspaces take turns for a caller who compares each step with the last.
-            spare, self._spare = self._spare, [runner]
-            runner = (
-                spare.pop()
-                if spare and not self._is_held(spare[0])
-                else self.program.runner(self.bound)
-            )
+        for tensor, (field, _) in zip(operands[2], self._effects, strict=True):
+            if field == "raw_grad":
+                tensor.raw_grad = None
+        if not self._is_held(runner):
+            return runner
+        # Workspaces take turns for several models, or for a caller who keeps the last gradients.
+        lenders, self._lenders = self._lenders, []
+        free = next((each for each in lenders if not self._is_held(each)), None)
+        self._lenders = [runner, *[each for each in lenders if each is not free]][:_MOST_LENDERS]
+        runner = free or self.program.runner(operands[1])
+        runner.rebind(operands[1], operands[0])
         return runner
 
     def _is_held(self, runner: Runner) -> bool:
@@ -173,17 +179,9 @@ class Replay:
         return holders != self._holders
 
 
-def _changed_slots(reach: Reach) -> list[tuple[Found, str]]:
-    return [
-        (found, slot)
-        for found in reach.found.values()
-        if isinstance(found.value, Tensor) and found.slots is not None
-        for slot in found.slots.changed()
-        if slot in WRITABLE_SLOTS
-    ]
-
-
-def _add_grad(outputs: Outputs, gradient: Tensor) -> int:
-    if gradient._tracked:
+def _add_grad(outputs: Outputs, tape: Tape, gradient: Tensor) -> int:
+    if gradient.tracked:
         raise Refusal("it leaves a .grad that has a graph of its own")
-    return outputs.add(gradient._array)
+    if gradient.size and not tape.made(gradient.raw):
+        raise Refusal("it sets a .grad to an older Tensor, which a replay would only copy")
+    return outputs.add(gradient.raw)

@@ -1,51 +1,153 @@
-"""A capture that is told afterwards which arrays were its inputs.
+"""Runs a call for real, and notes all that a replay must repeat or may assume.
 
-The call runs on the caller's own Tensors, so that it is an eager call in every way. To the capture
-they are all state. Once it is known which of them may be replaced, their views are moved over.
+The door tells it of kernel calls. The engine's events tell it what is done to a Tensor's fields.
+The purity check sees to the rest of Python.
 """
 
 from __future__ import annotations
 
-import sys
-from types import FrameType, FunctionType
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
-from ..autograd.graph import Node, history, walk
-from ..tensor import Tensor, logits_of
+import numpy as np
+
+from ..kernels import door
+from ..kernels.storage import Array, owner
+from ..tensor import Listener, Tensor, Walk, current_generator, listener, setting
+from .fallback import Refusal
 from .ir.capture import Capture
-from .purity.reach import Refusal
+from .purity import Found, PurityCheck, Table
+
+_FIELDS = "raw_grad", "tracked", "hooks"
+_NEVER_RAISE = {"constant", "elementwise", "matmul", "reduce", "softmax", "uniform"}
 
 
-class Tape(Capture):
+class Tape(Capture, Listener):
     def __init__(self) -> None:
         super().__init__()
-        self.walked = False  # whether a backward pass ran
-        self.finished: set[int] = set()  # the serials of the results that one is through with
-        self.logits_wanted: list[Tensor] = []  # of these Tensors, which are older than the call
+        self.check = PurityCheck()
+        self.finished: set[int] = (
+            set()
+        )  # the serials of the results that a backward pass is through with
+        self.written: dict[tuple[Found, str], None] = {}  # fields of outside Tensors, in order
+        self.depends_on_strides = False  # those of the array arguments
+        self._generator: Any = current_generator()
+        self._fields: dict[Found, Table] = {}
+        self._asked: set[tuple[Found, str]] = set()
+        self._storages: set[int] = set()  # of the Tensors that the check has found
+        self._indexed = 0  # how many of its finds those cover
+        self._loose: dict[int, tuple[Array, bytes]] = {}  # other arrays that kernels have read
 
-    def record(self, *call: Any, **options: Any) -> None:
-        """The purity check's hook is off meanwhile: it would slow this code and learn nothing."""
-        hook = sys.getprofile()
-        if not isinstance(hook, FunctionType):
-            return super().record(*call, **options)
-        sys.setprofile(None)
-        try:
-            super().record(*call, **options)
-        finally:
-            sys.setprofile(hook)
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        with self, setting(listener, self):
+            result = self.check.run(function, args, kwargs)
+        if any(array.tobytes() != contents for array, contents in self._loose.values()):
+            self.refuse("it changes a NumPy array after a Tensor op has read it")
+        return result
 
-    def on_call(self, frame: FrameType) -> None:
-        """Note the two places where the engine looks back at how a Tensor was made."""
-        if self.obstacle is not None:
-            raise Refusal(self.obstacle)
-        if frame.f_code is logits_of.__code__:
-            if not self.made((tensor := frame.f_locals["probabilities"])._array):
-                self.logits_wanted.append(tensor)
-        elif frame.f_code is walk.__code__:
-            self.walked = True
-            given = frame.f_locals
-            nodes: list[Node] = history(given["root"])
-            targets = given["targets"]
-            skips_a_leaf = targets and any(x._op is None and x not in targets for x in nodes)
-            if not (given["create_graph"] or skips_a_leaf):
-                self.finished.update(node._serial for node in nodes)
+    def fields_of(self, found: Found) -> Table:
+        """The fields of an outside Tensor, as they were before the call changed any."""
+        if found not in self._fields:
+            self._fields[found] = self.check.watch_fields(found, _FIELDS)
+        return self._fields[found]
+
+    # The door
+
+    def refuse(self, reason: str) -> None:
+        super().refuse(reason)
+        self.check.refuse(Refusal(reason))
+
+    def record(
+        self, kernel: str, inputs: Sequence[door.Operand], output: Array | None, **options: Any
+    ) -> None:
+        if kernel not in _NEVER_RAISE:
+            self.check.note_check()
+        if self.check.refusal is not None:
+            return super().refuse(self.check.refusal.reason)
+        for x in inputs:
+            if isinstance(x, np.ndarray) and id(x) not in self._loose and not self._is_known(x):
+                self._loose[id(x)] = x, x.tobytes()
+        if options.get("in_place") and output is not None and not self._is_known(output):
+            return self.refuse("it writes to a Tensor that jit cannot reach")
+        super().record(kernel, inputs, output, **options)
+
+    def _is_known(self, array: Array) -> bool:
+        """Whether only the door can write to `array`: the call made it, or it is a Tensor's."""
+        if id(owner(array)) in self._storages or self.made(array) or not array.size:
+            return True
+        found = self.check.found.values()
+        for each in islice(reversed(found), len(found) - self._indexed):
+            if isinstance(each.value, Tensor):
+                self._storages.add(id(owner(each.value.raw)))
+        self._indexed = len(found)
+        return id(owner(array)) in self._storages
+
+    # The engine
+
+    def on_walk(self, walk: Walk) -> None:
+        self.check.attempt(self._note_walk, walk)
+
+    def on_read(self, tensor: Any, field: str) -> None:
+        self.check.attempt(self._note_read, tensor, field)
+
+    def on_write(self, tensor: Any, field: str) -> None:
+        self.check.attempt(self._note_write, tensor, field)
+
+    def on_default_generator(self, generator: Any) -> None:
+        if generator is self._generator:
+            self._generator = None
+            state = f"{self.check.guards.constant(current_generator)}().state"
+            self.check.attempt(self.check.add_root, generator.state, state, "the random stream")
+
+    def _entry_of(self, tensor: Any) -> Found | None:
+        """The check's entry for a Tensor that is older than the call."""
+        found = self.check.found.get(id(tensor))
+        if found is None and isinstance(tensor, Tensor) and not self._is_known(tensor.raw):
+            raise Refusal("it uses the gradient of a Tensor that jit cannot reach")
+        return found
+
+    def _note_walk(self, walk: Walk) -> None:
+        for node in reversed(walk.nodes):
+            if (found := self._entry_of(node)) is None:
+                continue
+            if node.op is not None:
+                reason = f"its backward pass goes through {found.path}, into an earlier graph"
+                raise Refusal(reason, found.path)
+            self._note_read(node, "is_leaf")
+            self.check.follow(self.fields_of(found), "hooks")
+        skips_a_leaf = walk.targets and any(
+            x.op is None and x not in walk.targets for x in walk.nodes
+        )
+        if not (walk.create_graph or skips_a_leaf):
+            self.finished.update(node.serial for node in walk.nodes)
+
+    def _note_read(self, tensor: Any, field: str) -> None:
+        found, guards = self._entry_of(tensor), self.check.guards
+        if field == "logits" and not self.made(tensor.raw):
+            storage = owner(tensor.raw)
+            for each in self.check.found.values():  # it may be a view of one of these
+                if isinstance(each.value, Tensor) and owner(each.value.raw) is storage:
+                    if each.value.remembered is not None:
+                        reason = (
+                            f"it needs the logits that {each.path} came from: pass those instead"
+                        )
+                        raise Refusal(reason, each.path)
+                    guards.require(f"{each.variable}.remembered is None", each.path)
+        elif found is not None and (found, field) not in self._asked:
+            self._asked.add((found, field))
+            if field == "is_leaf":
+                test = "is None" if tensor.op is None else "is not None"
+                guards.require(f"{found.variable}.op {test}", found.path)
+            elif field == "grad" and (found, "raw_grad") not in self.written:
+                self.check.follow(self.fields_of(found), "raw_grad")
+
+    def _note_write(self, tensor: Any, field: str) -> None:
+        if (found := self._entry_of(tensor)) is None:
+            return
+        if field not in ("grad", "requires_grad"):
+            raise Refusal(f"it changes {found.path}.{field}", found.path)
+        if field == "requires_grad":  # only a leaf's may be cleared
+            self._note_read(tensor, "is_leaf")
+        self.fields_of(found)
+        self.written[found, "raw_grad" if field == "grad" else "tracked"] = None

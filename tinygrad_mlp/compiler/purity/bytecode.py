@@ -1,74 +1,55 @@
-"""What a piece of Python code could touch, read off its bytecode."""
+"""What each instruction of a piece of Python code takes from outside its own frame."""
 
 from __future__ import annotations
 
 import dis
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
+from typing import Literal, NamedTuple
 
-_GLOBAL = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"}
-_LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
-_ATTRIBUTE = _LOAD_ATTRIBUTE | {"STORE_ATTR", "DELETE_ATTR"}
-_LOAD = _LOAD_ATTRIBUTE | {"LOAD_GLOBAL", "LOAD_DEREF"}
+Kind = Literal["global", "variable", "attribute", "method", "import", "exception", "unknown"]
 
-# With one of these, code can get at an attribute without spelling its name.
-_REFLECTION = {"__delattr__", "__dict__", "__getattr__", "__getstate__", "__setattr__"}
-# And with one of these, at memory or objects that no guard watches.
-_BACK_DOORS = {
-    "_array", "__array_interface__", "__base__", "__bases__", "__builtins__", "__closure__",
-    "__code__", "__defaults__", "__getattribute__", "__globals__", "__kwdefaults__", "__mro__",
-    "__subclasses__", "ctypes", "gi_frame", "mro", "tb_frame",
-}  # fmt: skip
+_LOAD_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"), "global"),
+    **dict.fromkeys(("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF"), "variable"),
+    **dict.fromkeys((*_LOAD_ATTRIBUTE, "STORE_ATTR", "DELETE_ATTR"), "attribute"),
+    "IMPORT_NAME": "import",
+}
 
 
-@dataclass
-class Mentions:
-    """The names in one code object. Every branch counts, whether or not it ran."""
+class Use(NamedTuple):
+    """A variable is one of a closure. A method is an attribute that is only called."""
 
-    globals: set[str] = field(default_factory=set)
-    attributes: set[str] = field(default_factory=set)
-    uncalled: set[str] = field(default_factory=set)  # attributes that it does more than call
-    # `np.sqrt` gives ("np", "sqrt"), and a bare `np` gives ("np", None).
-    dotted: set[tuple[str, str | None]] = field(default_factory=set)
-    reflects: bool = False
-    obstacle: str | None = None
-
-    def update(self, other: Mentions) -> None:
-        self.attributes |= other.attributes
-        self.uncalled |= other.uncalled
-        self.dotted |= other.dotted
-        self.reflects |= other.reflects
+    kind: Kind
+    name: str
+    then: str | None  # the attribute that the next instruction takes from it: "sqrt" in `np.sqrt`
 
 
-@lru_cache(maxsize=256)
-def mentions_of(code: CodeType) -> Mentions:
-    found = Mentions()
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for this, following in pairwise(instructions):
-        if this.opname in _GLOBAL:
-            found.globals.add(this.argval)
-        elif this.opname in _ATTRIBUTE:
-            found.attributes.add(this.argval)
-            if not _loads_method(this):
-                found.uncalled.add(this.argval)
-        elif this.opname == "IMPORT_NAME":
-            found.obstacle = f"imports {this.argval}"
-        elif this.opcode in dis.hasname and found.obstacle is None:
-            found.obstacle = f"uses the instruction {this.opname}, which jit does not know"
-        if this.opname in _LOAD:
-            attribute = following.argval if following.opname in _LOAD_ATTRIBUTE else None
-            found.dotted.add((this.argval, attribute))
-        if _starts_handler(this.opname, following.opname) or code.co_name == "__exit__":
-            found.obstacle = "handles exceptions, which a replay could not"
-    for name in _BACK_DOORS & found.attributes:
-        found.obstacle = f"uses .{name}"
-    matches = any(each.opname == "MATCH_CLASS" for each in instructions)
-    found.reflects = matches or not _REFLECTION.isdisjoint(found.attributes)
-    return found
+@lru_cache(maxsize=512)
+def uses_of(code: CodeType) -> dict[int, Use]:
+    """The uses in `code`, by the offsets at which a trace function sees them."""
+    instructions, offsets = [], [list[int]()]
+    for instruction in dis.get_instructions(code):
+        offsets[-1].append(instruction.offset)
+        if instruction.opname != "EXTENDED_ARG":  # a prefix, which Python may report instead
+            instructions.append(instruction)
+            offsets.append([])
+    uses = {}
+    for (this, following), places in zip(pairwise(instructions), offsets, strict=False):
+        then = following.argval if following.opname in _LOAD_ATTRIBUTE else None
+        if this.opname in _KINDS:
+            use = Use("method" if _loads_method(this) else _KINDS[this.opname], this.argval, then)
+        elif this.opname == "MATCH_CLASS":  # it reads attributes that no instruction names
+            use = Use("attribute", "__dict__", None)
+        elif this.opcode in dis.hasname:
+            use = Use("unknown", this.opname, None)
+        else:
+            continue
+        uses.update(dict.fromkeys(places, use))
+    return uses
 
 
 def _loads_method(instruction: dis.Instruction) -> bool:
@@ -77,11 +58,11 @@ def _loads_method(instruction: dis.Instruction) -> bool:
     return instruction.opname == "LOAD_METHOD"
 
 
-def _starts_handler(this: str, following: str) -> bool:
-    """Whether these two instructions belong to a `try`, as opposed to a `with`."""
-    return this == "SETUP_FINALLY" or (this == "PUSH_EXC_INFO" and following != "WITH_EXCEPT_START")
-
-
-def nested_in(code: CodeType) -> Iterator[CodeType]:
-    """The lambdas, comprehensions and inner functions that `code` defines."""
-    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
+@lru_cache(maxsize=512)
+def handles_exceptions(code: CodeType) -> bool:
+    """Whether `code` has a `try` block. A `with` block does not count."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return any(
+        this == "SETUP_FINALLY" or (this == "PUSH_EXC_INFO" and following != "WITH_EXCEPT_START")
+        for this, following in pairwise(names)
+    )

@@ -1,6 +1,7 @@
 """Guards: the conditions under which a program may be replayed, as one flat Python function.
 
-A guard finds each object again from the call's arguments, so it holds no model alive.
+A guard finds each object again from the call's arguments. So it holds no model alive, and it
+accepts any model that is built like the one that was captured.
 """
 
 from __future__ import annotations
@@ -58,6 +59,13 @@ class GuardWriter:
         known = self.constant(value)
         equal = "" if known == repr(value) else f" or same_value({expression}, {known})"
         self.require(f"{expression} is {known}{equal}", path)
+
+    def require_distinct(self, expressions: list[str], path: str) -> None:
+        if len(expressions) == 2:
+            self.require(" is not ".join(expressions), path)
+        elif len(expressions) > 2:
+            ids = ", ".join(f"id({expression})" for expression in expressions)
+            self.require(f"len({{{ids}}}) == {len(expressions)}", path)
 
     def finish(self, result: str) -> Guard:
         """The function that returns `result` when every condition holds."""

@@ -11,129 +11,20 @@ import itertools
 import math
 import operator
 import struct
-import sys
 import types
 import typing
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ...kernels import door
-
-Author = Literal["library", "python", "user"]
-
-_LIBRARY = __name__.partition(".")[0]
-_PYTHON = sys.stdlib_module_names | {"numpy", "scipy"}
+from ..fallback import LIBRARY, author_of
 
 # The parts of the library that reach tensor data through the door alone, and do nothing else.
-_REPLAYABLE = tuple(
-    f"{_LIBRARY}.{part}"
-    for part in ("autograd", "tensor", "compiler.jit", "kernels.sparse", "nn", "optim", "state")
+REPLAYABLE = tuple(
+    f"{LIBRARY}.{part}"
+    for part in ("autograd", "tensor", "compiler", "kernels.sparse", "nn", "optim", "state")
 )
-
-
-@functools.lru_cache(maxsize=1024)
-def author_of(module: str | None) -> Author:
-    """Who wrote the module of this name. "python" is the standard library, NumPy and SciPy."""
-    package = str(module).partition(".")[0]
-    if package in _PYTHON or package.startswith("namedtuple_"):  # where a `__new__` is generated
-        return "python"
-    return "library" if package == _LIBRARY else "user"
-
-
-def is_replayable(library_module: str) -> bool:
-    return library_module.startswith(_REPLAYABLE)
-
-
-_VALUES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
-_CONSTANTS = (
-    enum.Enum,
-    np.dtype,
-    np.ufunc,
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-    type(vars(abc.ABC)["_abc_impl"]),
-    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
-)
-
-
-def is_value(value: object) -> bool:
-    """Whether `value` is immutable data, so that an equal one would do as well."""
-    if type(value) is tuple:
-        return all(map(is_value, value))
-    return type(value) in _VALUES or isinstance(value, np.number | np.bool_ | np.str_)
-
-
-def is_inert(value: object) -> bool:
-    """Whether `value` is plain data in plain containers, so that no Tensor can be found in it."""
-    if type(value) is dict:
-        return all(map(is_inert, value.values()))
-    return all(map(is_inert, value)) if type(value) is list else is_value(value)
-
-
-def same_value(a: Any, b: Any) -> bool:
-    """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN."""
-    if type(a) is not type(b):
-        return False
-    if type(a) is tuple:
-        return len(a) == len(b) and all(map(same_value, a, b))
-    return a == b if isinstance(a, int | str | bytes) else repr(a) == repr(b)
-
-
-def _members(module: object, names: str) -> list[Any]:
-    return [getattr(module, name) for name in names.split()]
-
-
-# NumPy's ufuncs and scalar types are known too.
-_ARRAY_FUNCTIONS = _members(
-    np,
-    """all any arange argmax argmin argsort array asarray clip concatenate cumprod cumsum diag diff
-    dot eye full identity linspace max mean min ones outer repeat reshape round sort stack std sum
-    tile transpose tri tril triu var where zeros""",
-)
-_PURE = [
-    *_members(
-        builtins,
-        """NotImplemented abs all any bool callable dict divmod enumerate filter float format
-        frozenset getattr hasattr int isinstance issubclass iter len list locals map max min next
-        object pow range repr reversed round set setattr slice sorted str sum super tuple type vars
-        zip""",
-    ),
-    *_members(np, "dtype finfo iinfo ndarray ndim prod shape size"),
-    *_ARRAY_FUNCTIONS,
-    *_members(collections, "OrderedDict defaultdict deque"),
-    *_members(functools, "partial reduce"),
-    *[getattr(m, name) for m in (itertools, math, operator) for name in dir(m) if name[0] != "_"],
-    *_members(door, "elementwise matmul"),  # in C++, but under a recorder they call their Python
-    tuple.__new__,
-    types.SimpleNamespace,
-    typing.cast,
-]
-_PURE_IDS = frozenset(map(id, _PURE))
-
-
-def is_constant(value: object) -> bool:
-    """Whether `value` has no state that could change, and no effect when it is called."""
-    if isinstance(value, enum.EnumMeta):
-        return True
-    if isinstance(value, type) and author_of(value.__module__) == "python":
-        is_for_isinstance = value.__module__ in ("collections.abc", "numbers")
-        is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
-        return is_known or is_for_isinstance
-    return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
-
-
-def reflects(value: object) -> bool:
-    """Whether `value` can get at an attribute whose name no code spells."""
-    getters = getattr, hasattr, setattr, vars, operator.attrgetter, operator.methodcaller
-    return any(value is each for each in getters)
-
-
-def works_on_arrays(value: object) -> bool:
-    """Whether `value` could read an array argument without the array's noticing."""
-    return type(value) is np.ndarray or any(value is each for each in _ARRAY_FUNCTIONS)
-
-
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
 # Objects that only pass a call on, with the fields that say where to.
@@ -146,36 +37,128 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 
-_PLAIN_BASES = {
-    *CONTAINERS,
-    *_members(collections, "OrderedDict defaultdict"),
-    *_members(typing, "Generic Protocol"),
-    abc.ABC,
-    object,
+# With one of these names, code can get at an attribute that it does not spell.
+REFLECTIVE_ATTRIBUTES = {
+    "__delattr__", "__dict__", "__getattr__", "__getstate__", "__reduce__", "__reduce_ex__",
+    "__setattr__", "format", "format_map",
+}  # fmt: skip
+REFLECTIVE = getattr, hasattr, setattr, vars, operator.attrgetter, operator.methodcaller
+# And with one of these, at memory or objects that no guard watches.
+BACK_DOORS = {
+    "__array_interface__", "__base__", "__bases__", "__builtins__", "__closure__", "__code__",
+    "__defaults__", "__getattribute__", "__globals__", "__kwdefaults__", "__mro__",
+    "__subclasses__", "ctypes", "gi_frame", "mro", "tb_frame",
+}  # fmt: skip
+
+_VALUES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+
+
+def is_value(value: object) -> bool:
+    """Whether `value` is immutable data, so that an equal one would do as well."""
+    if type(value) is tuple:
+        return all(map(is_value, value))
+    return type(value) in _VALUES or isinstance(value, np.number | np.bool_ | np.str_ | np.dtype)
+
+
+def is_inert(value: Any) -> bool:
+    """Whether `value` is plain data in plain containers, so that no Tensor can be found in it."""
+    if type(value) in CONTAINERS:
+        return all(map(is_inert, items_of(value)))
+    return is_value(value) or type(value) is np.ndarray
+
+
+def items_of(container: Any) -> list[Any]:
+    return [*container.values(), *container] if isinstance(container, dict) else [*container]
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN."""
+    if type(a) is not type(b):
+        return False
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same_value, a, b))
+    if type(a) is float and a == b != 0:
+        return True
+    return a == b if isinstance(a, int | str | bytes | np.dtype) else repr(a) == repr(b)
+
+
+def _members(module: object, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split()]
+
+
+_PURE = [
+    *_members(
+        builtins,
+        """NotImplemented abs all any bool callable chr complex dict divmod enumerate filter float
+        format frozenset getattr hasattr int isinstance issubclass iter len list locals map max min
+        next object ord pow range repr reversed round set setattr slice sorted str sum super tuple
+        type vars zip""",
+    ),
+    *_members(
+        np,
+        """all any arange argmax argmin argsort array asarray clip concatenate cumprod cumsum diag
+        diff dot dtype expand_dims eye finfo full hstack identity iinfo linspace max mean min
+        ndarray ndim ones outer prod ravel repeat reshape round shape size sort squeeze stack std
+        sum tile transpose tri tril triu var vstack where zeros""",
+    ),
+    *_members(collections, "OrderedDict defaultdict deque"),
+    *_members(functools, "partial reduce"),
+    *[getattr(m, name) for m in (itertools, math, operator) for name in dir(m) if name[0] != "_"],
+    *_members(door, "elementwise matmul"),  # in C++, but under a recorder they call their Python
+    tuple.__new__,
     types.SimpleNamespace,
-}
+    typing.cast,
+]
+_PURE_IDS = frozenset(map(id, _PURE))
+_CONSTANTS = (
+    np.ufunc,
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
+)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether `value` has no state that could change, and no effect when it is called."""
+    if type(value).__module__ == "typing" or isinstance(
+        value, types.GenericAlias | types.UnionType
+    ):
+        return True  # the annotations of an inner function are evaluated at each call
+    if isinstance(value, enum.Enum | enum.EnumMeta):
+        return author_of(value.__module__) != "user"
+    if isinstance(value, type) and author_of(value.__module__) == "python":
+        is_for_isinstance = value.__module__ in ("collections.abc", "numbers", "typing")
+        is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
+        return is_known or is_for_isinstance
+    return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
+
+
+_PLAIN_BASES = {*CONTAINERS, *_members(collections, "OrderedDict defaultdict"), object}
+_PLAIN_BASES |= {typing.Generic, typing.Protocol, abc.ABC}
+
+
+def is_namespace(cls: type) -> bool:
+    """Whether `cls` is one of Python's bags of attributes, which Python may read whole."""
+    return issubclass(cls, types.SimpleNamespace | enum.Enum) or any(
+        (base.__module__, base.__name__) == ("argparse", "Namespace") for base in cls.__mro__
+    )
 
 
 def is_plain(cls: type) -> bool:
     """Whether all the state of an instance of `cls` is in its attributes and its items."""
-    hooks = ["__getattribute__"]
-    if issubclass(cls, CONTAINERS):
-        hooks += ["__iter__", "values"]
+    hooks = ["__getattribute__", *["__iter__", "values"] * issubclass(cls, CONTAINERS)]
     return all(
-        base in _PLAIN_BASES
-        or (base.__module__ == "argparse" and base.__name__ in ("Namespace", "_AttributeHolder"))
-        or (_is_written_in_python(base) and vars(base).keys().isdisjoint(hooks))
+        base in _PLAIN_BASES or is_namespace(cls)
+        if author_of(base.__module__) == "python"
+        else _is_written_in_python(base) and vars(base).keys().isdisjoint(hooks)
         for base in cls.__mro__
     )
 
 
-def _is_written_in_python(cls: type) -> bool:
+def _is_written_in_python(cls: Any) -> bool:
     """A class statement adds a pointer for each slot, a dict and weak references, and no more."""
-    if author_of(cls.__module__) == "python" or cls.__base__ is None:
-        return False
-    pointers = len(slots_of(cls)) + 2
     added = cls.__basicsize__ - cls.__base__.__basicsize__
-    return added <= pointers * struct.calcsize("P") and not any(
+    return added <= (len(slots_of(cls)) + 2) * struct.calcsize("P") and not any(
         isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType)
         and member.__objclass__ is cls
         for member in vars(cls).values()
@@ -184,6 +167,5 @@ def _is_written_in_python(cls: type) -> bool:
 
 def slots_of(cls: type) -> list[str]:
     """The slots that `cls` itself declares."""
-    if "__slots__" not in vars(cls):
-        return []
-    return [name for name, slot in vars(cls).items() if type(slot) is types.MemberDescriptorType]
+    members = vars(cls).items() if "__slots__" in vars(cls) else ()
+    return [name for name, slot in members if type(slot) is types.MemberDescriptorType]

@@ -1,38 +1,34 @@
 """The objects that a call can reach, each with its guard and a snapshot.
 
-Code can only get at an attribute or a global that some code names. So the walk follows just the
+Containers are guarded whole. So is a namespace, unless it is only ever used as `name.attribute`.
+Any other object shows its attributes only to code that names them, so the search follows the
 names that it has been told of, and goes further each time that it hears of more.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+import enum
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from ...kernels.sparse import SparseRows
 from ...tensor import Tensor
+from ..arrays import PLAIN_ARRAYS, ArrayArgument, is_record
+from ..fallback import Refusal, author_of
 from . import known
-from .arrays import PLAIN_ARRAYS, WatchedArray
-from .bytecode import Mentions, mentions_of
+from .bytecode import uses_of
 from .guards import MISSING, GuardWriter
 
 MAX_ITEMS = 5_000  # in one container
-MAX_GUARD_LINES = 100_000
+MAX_GUARD_LINES = 200_000
 MAX_ARRAY_BYTES = 1 << 20  # an outside NumPy array is compared with its snapshot at every call
 
-# A Tensor's array and its place in a graph are guarded by `inputs.py`.
-_TENSOR_SLOTS = ["_grad", "_hooks", "_tracked"]
-# A replay can repeat a change to these.
-WRITABLE_SLOTS = ("_grad", "_tracked")
-
-
-class Refusal(Exception):
-    """The call cannot be replayed, for the reason given."""
+UNKNOWN = "which is not known to be pure"
 
 
 @dataclass(eq=False)
@@ -42,87 +38,110 @@ class Found:
     value: Any
     variable: str  # what the guard calls it
     path: str  # what the user calls it
-    name: Any  # the last part of the path, if that is a name
-    passed: bool  # it is an argument, is in one, or is a `.grad`: each call may bring another
-    slots: Table | None = None  # of a Tensor, or the names in a module
+    is_passed: bool  # it is an argument, or is in one: each call may bring another
+    names: set[str | None] = field(default_factory=set)  # None if code can get it by no name
+    tables: list[Table] = field(default_factory=list)
     complaint: str | None = None  # why the user's code must not get hold of it
+    is_searched: bool = False  # whether `parameters()` or its like would look through it
 
 
 @dataclass(eq=False)
 class Table:
-    """Values by key: an object's attributes or items, or a function's globals or closure."""
+    """Values by key. `keys` says how code gets at one: items need no name, the others do."""
 
+    owner: Found | None
+    keys: Literal["items", "attributes", "variables", "on demand"]
     read: Callable[[], Mapping[Any, Any]]
     expression: Callable[[Any], str]
     path: Callable[[Any], str]
-    keys_matter: bool = True
     followed: dict[Any, Found | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.snapshot = dict(self.read())
-        self.unfollowed = set(self.snapshot)
+        self.holder = None if self.owner is None else self.owner.value
 
-    def changed(self) -> list[Any]:
+    def changed(self) -> Iterator[Any]:
         before, now = self.snapshot, self.read()
-        keys = [*self.followed, *(now.keys() ^ before.keys() if self.keys_matter else ())]
-        return [key for key in keys if not _same(before.get(key, MISSING), now.get(key, MISSING))]
-
-
-def _same(before: object, now: object) -> bool:
-    return before is now or (known.is_value(before) and known.same_value(before, now))
-
-
-Chooser = Callable[[set[str]], Iterable[str]]
+        for key in [*self.followed, *(now.keys() ^ before.keys() if self.owner else ())]:
+            old, new = before.get(key, MISSING), now.get(key, MISSING)
+            if old is not new and not (known.is_value(old) and known.same_value(old, new)):
+                yield key
 
 
 class Reach:
     def __init__(self) -> None:
         self.guards = GuardWriter()
-        self.user = Mentions()  # all that the user's code has named so far
-        self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
-        self.found: dict[Any, Found] = {}
-        self.held: list[Found] = []  # all but the attributes, which code gets only by name
+        self.found: dict[int, Found] = {}
         self.tables: list[Table] = []
-        self.attributes: list[tuple[Table, Chooser]] = []
         self.functions: dict[CodeType, list[Found]] = {}  # those that have not run yet
-        self.instances: list[tuple[Found, Table, str]] = []  # and the variable for `__dict__`
+        self.ran: set[CodeType] = set()  # and the code that such code defines
         self.arrays: list[tuple[Found, bytes]] = []
+        # What the user's code has named, by kind of use, and what it took from each name next.
+        self.named: dict[str, set[str]] = defaultdict(set)
+        self.taken: dict[str | None, set[str | None]] = defaultdict(set, {None: {None}})
+        self.reflects = False
+        self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
+        self._waiting: dict[Any, list[Table]] = defaultdict(list)  # by a key not yet followed
+        self._namespaces: list[Found] = []  # and Python's modules, while not yet guarded whole
         self._classes: set[type] = set()
         # Remembered for this capture only, as classes can change.
         self._is_plain: Callable[[Any], bool] = cache(known.is_plain)
         self._unexplored: deque[Found] = deque()
 
-    def add(
-        self, value: Any, expression: str, path: str, name: Any = None, passed: bool = False
-    ) -> Found | None:
-        """Take in `value`, which the guard gets by `expression`. Plain data needs no more."""
+    def table(self, *fields: Any) -> Table:
+        table = Table(*fields)
+        self.tables.append(table)
+        if table.owner is not None:
+            table.owner.tables.append(table)
+        for key in table.snapshot if table.keys != "on demand" else ():
+            if self._is_wanted(table, key):
+                self.follow(table, key)
+            else:
+                self._waiting[key].append(table)
+        return table
+
+    def namespace(self, owner: Found | None, keys: str, live: Any, prefix: str) -> Table:
+        """A table of the names in a module or a class, which are safe for a guard to hold."""
+        name = self.guards.constant(live)
+
+        def expression(key: str) -> str:
+            return f"{name}[{key!r}]" if key in live else f"{name}.get({key!r}, MISSING)"
+
+        return self.table(owner, keys, lambda: live, expression, lambda key: f"{prefix}{key}")
+
+    def follow(self, table: Table, key: Any) -> Found | None:
+        """Guard one value of a table. Plain data needs no more, and gives None."""
+        if key in table.followed:
+            return table.followed[key]
+        value, owner, found = table.snapshot.get(key, MISSING), table.owner, None
+        expression, path = table.expression(key), table.path(key)
         if known.is_value(value):
             self.guards.require_same(expression, value, path)
-            return None
-        # What code may take from a module depends on the name that the module goes by.
-        key = (id(value), name) if isinstance(value, ModuleType) else id(value)
-        if (found := self.found.get(key)) is not None:
+        elif (found := self.found.get(id(value))) is not None:
             self.guards.require(f"{expression} is {found.variable}", path)
-            return found
-        found = self.found[key] = Found(value, self.guards.bind(expression), path, name, passed)
-        self._unexplored.append(found)
+        else:
+            is_passed = table.keys == "items" if owner is None else _is_batch(owner)
+            found = self.found[id(value)] = Found(
+                value, self.guards.bind(expression), path, is_passed
+            )
+            self._unexplored.append(found)
+        table.followed[key] = found
+        if found is not None:
+            found.names.add(None if table.keys == "items" else key)
+            if owner is not None and owner.is_searched:
+                self._search(found, owner)
         return found
 
-    def follow(self, table: Table, keys: Iterable[Any], passed: bool = False) -> list[Found]:
-        keys = sorted(keys, key=str)
-        table.unfollowed.difference_update(keys)
-        for key in keys:
-            value = table.snapshot.get(key, MISSING)
-            where = table.expression(key), table.path(key)
-            table.followed[key] = self.add(value, *where, key, passed or key == "_grad")
-        return [found for key in keys if (found := table.followed[key]) is not None]
-
-    def explore(self) -> None:
-        """Follow every name that has been mentioned, as far as it leads."""
+    def hear_of(self, names: Iterable[str] | None = None) -> None:
+        """Follow these names wherever they are now wanted, or any name, as far as they lead."""
+        for name in [*self._waiting] if names is None else names:
+            for table in self._waiting.pop(name, ()):
+                if self._is_wanted(table, name):
+                    self.follow(table, name)
+                else:
+                    self._waiting[name].append(table)
         while True:
-            for table, choose in self.attributes:
-                if keys := choose(table.unfollowed):
-                    self.follow(table, keys)
+            self._namespaces = [*filter(self._follow_what_is_taken, self._namespaces)]
             if not self._unexplored:
                 return
             while self._unexplored:
@@ -130,162 +149,172 @@ class Reach:
                 if len(self.guards.lines) > MAX_GUARD_LINES:
                     raise Refusal("it can reach too many objects to guard them all")
 
-    def table(self, *args: Any, choose: Chooser | None = None, **options: Any) -> Table:
-        table = Table(*args, **options)
-        self.tables.append(table)
-        if choose is not None:
-            self.attributes.append((table, choose))
-        return table
-
-    def namespace(self, live: Mapping[str, Any], prefix: str, **options: Any) -> Table:
-        """A table of the names in a module or a class, which are safe for a guard to hold."""
-        name = self.guards.constant(live)
-        expression = f"{name}.get({{!r}}, MISSING)".format
-        return self.table(lambda: live, expression, lambda key: f"{prefix}{key}", **options)
-
     def open(self, function: Found) -> None:
-        """Follow what a function brings to a call: its closure and its defaults."""
+        """Take in what a function brings to a call: its closure and its defaults."""
         value, variable = function.value, function.variable
-        places = {
-            name: f"{variable}.__closure__[{index}].cell_contents"
-            for index, name in enumerate(value.__code__.co_freevars)
-        }
-        places[f"a default of {value.__name__}"] = f"{variable}.__defaults__"
-        places[f"a keyword default of {value.__name__}"] = f"{variable}.__kwdefaults__"
-
-        def read() -> dict[str, Any]:
-            cells = [_read(cell, "cell_contents") for cell in value.__closure__ or ()]
-            values = [*cells, value.__defaults__, value.__kwdefaults__]
-            return {k: v for k, v in zip(places, values, strict=True) if v is not MISSING}
-
-        table = self.table(read, places.__getitem__, str)
-        self.held += self.follow(table, table.snapshot)
-        if _author(value) == "user":
-            self.guards.require_identical(
-                f"{variable}.__globals__", value.__globals__, function.path
-            )
-
-    def close(self) -> None:
-        """Let go of everything now. The cycles among these objects would keep a model alive."""
-        for each in [*self.tables, *self.found.values(), self]:
-            vars(each).clear()
-
-    # Which attributes to follow
-
-    def _named_by_user(self, keys: set[str]) -> set[str]:
-        return keys & self.user.attributes
-
-    def _usable_by_user(self, keys: set[str]) -> set[str]:
-        return (
-            {k for k in keys if k[:2] != "__"} if self.user.reflects else self._named_by_user(keys)
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        is_users = _author(value) == "user"
+        self.table(
+            function,
+            "variables" if is_users else "items",
+            lambda: _present({name: _read(cell, "cell_contents") for name, cell in cells.items()}),
+            lambda name: f"{variable}.__closure__[{[*cells].index(name)}].cell_contents",
+            str,
         )
+        defaults = "__defaults__", "__kwdefaults__"
+        self.fields(function, "items", defaults, lambda _: f"a default of {value.__name__}")
+        if is_users:
+            scope = f"{variable}.__globals__"
+            self.guards.require_identical(scope, value.__globals__, function.path)
 
-    def _usable(self, keys: set[str]) -> set[str]:
-        return self._usable_by_user(keys) | self.library_names.keys() & keys
-
-    def is_searched(self, value: object) -> bool:
-        """Whether `parameters()` or its like may have looked through all its attributes."""
-        authors = [known.author_of(base.__module__) for base in type(value).__mro__]
-        return "vars" in self.library_names and "library" in authors
-
-    def _may_be_read(self, name: str) -> bool:
-        """A closer look, so that `optimizer.step()` does not count as a use of `self.step`."""
-        return (
-            self.user.reflects
-            or name in self.user.uncalled
-            or any(
-                name in code.co_consts or name in mentions_of(code).uncalled
-                for code in self.library_names.get(name, ())
-            )
-        )
-
-    # Each kind of object
-
-    def _look_into(self, found: Found) -> None:
-        value, cls = found.value, type(found.value)
-        if cls is WatchedArray:
-            return
-        if known.is_constant(value) or _is_library_function(value):
-            self._pin(found)
-            self.user.reflects |= known.reflects(value)
-        elif issubclass(cls, type) and known.author_of(value.__module__) != "python":
-            self._pin(found)
-            self._add_class(value)
-        elif cls is ModuleType:
-            self._add_module(found)
-        elif cls in PLAIN_ARRAYS and not value.dtype.hasobject:
-            self._add_array(found)
-        elif cls is FunctionType and _author(value) != "python":
-            self._add_function(found)
-        elif fields := _fields_of_wrapper(value):
-            self.guards.require_identical(f"type({found.variable})", cls, found.path)
-            table = self._fields(found, fields)
-            table.path = lambda _: found.path  # the user knows what it wraps by the same name
-            self.held += self.follow(table, fields)
-        elif self._is_plain(cls):
-            self._add_instance(found)
-        else:
-            self._pin(found)
-            found.complaint = "which is not known to be pure"
-            if callable(value):  # the library might call it too
-                self.held.append(found)
-
-    def _pin(self, found: Found) -> None:
-        self.guards.require_identical(found.variable, found.value, found.path)
-
-    def _fields(self, found: Found, names: Iterable[str], **options: Any) -> Table:
-        def read() -> dict[str, Any]:
-            return {name: _read(found.value, name) for name in names}
-
+    def fields(self, found: Found, keys: str, names: Iterable[str], path: Any = None) -> Table:
         def expression(name: str) -> str:
             if _read(found.value, name) is MISSING:
                 return f"getattr({found.variable}, {name!r}, MISSING)"
             return f"{found.variable}.{name}"
 
-        return self.table(read, expression, lambda name: f"{found.path}.{name}", **options)
+        def read() -> dict[str, Any]:
+            return {name: _read(found.value, name) for name in names}
+
+        return self.table(found, keys, read, expression, path or f"{found.path}.{{}}".format)
+
+    def is_named_by_user(self, table: Table, key: Any) -> bool:
+        if table.keys != "attributes":
+            return table.keys != "variables" or key in self.named["variable"]
+        is_any = self.reflects and key[:2] != "__" and not _is_librarys(table)
+        return is_any or key in self.named["attribute"] or key in self.named["method"]
+
+    def searches(self, found: Found) -> bool:
+        return found.is_searched and "vars" in self.library_names
+
+    def _is_wanted(self, table: Table, key: Any) -> bool:
+        value, owner = table.snapshot[key], table.owner
+        if owner is not None and self.searches(owner) and not known.is_inert(value):
+            return True
+        if table.keys != "attributes":
+            return self.is_named_by_user(table, key)
+        readers = self.library_names.get(key, ())
+        if _is_librarys(table) or (key == "label" and isinstance(table.holder, Tensor)):
+            # The library's own members matter only if they ran, or if the user has replaced them.
+            ran = (
+                getattr(value, "__code__", None) in self.ran
+                and type(table.holder) is not ModuleType
+            )
+            is_patch = bool(readers) and type(value) is FunctionType and _author(value) == "user"
+            return ran or is_patch or self.is_named_by_user(table, key)
+        if not readers and not self.is_named_by_user(table, key):
+            return False
+        if callable(value) or self.reflects or key in self.named["attribute"]:
+            return True
+        # A closer look, so that `optimizer.step()` does not count as a use of `self.step`.
+        cls = type(table.holder)
+        is_users_instance = author_of(cls.__module__) != "library" and not issubclass(cls, type)
+        return not is_users_instance or any(_reads(code, key) for code in readers)
+
+    def _follow_what_is_taken(self, found: Found) -> bool:
+        """Return whether code has so far used this module or namespace only as `name.attribute`."""
+        table, taken = found.tables[-1], set().union(*[self.taken[name] for name in found.names])
+        if type(found.value) is ModuleType:
+            for key in sorted(taken & table.snapshot.keys(), key=str):
+                self.follow(table, key)
+            for key in taken - table.snapshot.keys():
+                found.complaint = UNKNOWN if key is None else f"whose {key} is not known to be pure"
+        elif taken - table.snapshot.keys() or not found.names.isdisjoint(self.library_names):
+            for key in table.snapshot:
+                self.follow(table, key)
+            return False
+        return True
+
+    def _search(self, found: Found, parent: Found) -> None:
+        """As a Module's search does, pass over an object that holds its parent, and a Trainer."""
+        value = found.value
+        if found.is_searched or isinstance(value, type | ModuleType | Tensor):
+            return
+        is_owner = any(x is parent.value for x in getattr(value, "__dict__", {}).values())
+        if not is_owner and author_of(type(value).__module__) != "library":
+            found.is_searched = True
+            for table in found.tables:
+                for key in table.snapshot:
+                    if self._is_wanted(table, key) and (part := self.follow(table, key)):
+                        self._search(part, found)
+
+    # Each kind of object
+
+    def _look_into(self, found: Found) -> None:
+        value, cls, guards = found.value, type(found.value), self.guards
+        if cls is ArrayArgument:
+            if not (found.is_passed and value.is_recorded()):
+                raise Refusal(f"it keeps the array argument {found.path}", found.path)
+            return
+        if known.is_constant(value) or _is_library_code(value):
+            guards.require_identical(found.variable, value, found.path)
+            if not self.reflects and any(value is each for each in known.REFLECTIVE):
+                self.reflects = True
+                self.hear_of()
+        elif issubclass(cls, type) and author_of(value.__module__) != "python":
+            guards.require_identical(found.variable, value, found.path)
+            self._add_class(value)
+            if isinstance(value, enum.EnumMeta):
+                self.fields(found, "items", ["_member_map_"], lambda _: found.path)
+        elif cls is ModuleType:
+            self._add_module(found)
+        elif cls in PLAIN_ARRAYS and not value.dtype.hasobject and value.nbytes <= MAX_ARRAY_BYTES:
+            self._add_array(found)
+        elif cls is FunctionType and _author(value) != "python":
+            guards.require_identical(f"type({found.variable})", cls, found.path)
+            guards.require_identical(f"{found.variable}.__code__", value.__code__, found.path)
+            self.functions.setdefault(value.__code__, []).append(found)
+            self._add_attributes(found)
+        elif names := _fields_of_wrapper(value):
+            guards.require_identical(f"type({found.variable})", cls, found.path)
+            self.fields(found, "items", names, lambda _: found.path)
+            # To ask a partial for its `__dict__` gives it one, which changes how it nests.
+            if cls is not partial or value.__reduce__()[2][3]:
+                self._add_attributes(found)
+        elif self._is_plain(cls):
+            self._add_instance(found)
+        else:
+            holder = weakref.ref(value) if cls.__weakrefoffset__ else lambda: value
+            guards.require(f"{found.variable} is {guards.constant(holder)}()", found.path)
+            is_large = cls in PLAIN_ARRAYS and not value.dtype.hasobject
+            found.complaint = UNKNOWN
+            if is_large:
+                found.complaint = "a NumPy array too large to check at every call: make it a Tensor"
 
     def _add_module(self, found: Found) -> None:
-        def dotted(keys: set[str]) -> set[str]:
-            return {key for name, key in self.user.dotted if name == found.name and key in keys}
-
-        self._pin(found)
-        author = known.author_of(found.value.__name__)
-        choose = {"python": dotted, "library": self._named_by_user, "user": self._usable_by_user}
-        found.slots = self.namespace(vars(found.value), f"{found.path}.", choose=choose[author])
-        if author == "user":
-            size = len(vars(found.value))
-            self.guards.require(f"len({found.variable}.__dict__) == {size}", found.path)
+        module, author = found.value, author_of(found.value.__name__)
+        self.guards.require_identical(found.variable, module, found.path)
+        keys = "on demand" if author == "python" else "attributes"
+        self.namespace(found, keys, vars(module), f"{found.path}.")
+        if author == "python":
+            self._namespaces.append(found)
+        elif author == "user":
+            self.guards.require(
+                f"len({found.variable}.__dict__) == {len(vars(module))}", found.path
+            )
 
     def _add_class(self, cls: type) -> None:
         for base in (*cls.__mro__, *type(cls).__mro__):
-            author = known.author_of(base.__module__)
-            if author == "python" or base in self._classes:
+            author = author_of(base.__module__)
+            if author == "python" or base in self._classes or base in Tensor.__mro__:
                 continue
             self._classes.add(base)
-            choose = self._usable if author == "user" else self._named_by_user
-            table = self.namespace(vars(base), f"{base.__name__}.", choose=choose)
+            name = self.guards.constant(base)
+            owner = Found(base, name, base.__name__, False)
+            table = self.namespace(owner, "attributes", vars(base), f"{base.__name__}.")
             if author == "user":
                 size = f"len({self.guards.constant(vars(base))}) == {len(table.snapshot)}"
                 self.guards.require(size, f"the class {base.__name__}")
-                self.follow(table, [k for k, v in table.snapshot.items() if _is_operator(k, v)])
+            for key, member in table.snapshot.items():
+                if _is_operator(key, member) and author == "user":
+                    self.follow(table, key)
 
     def _add_array(self, found: Found) -> None:
-        self._pin(found)
-        array, variable = found.value, found.variable
-        if array.nbytes > MAX_ARRAY_BYTES:
-            found.complaint = "a NumPy array too large to check at every call: make it a Tensor"
-            return
-        contents = array.tobytes()
+        array, variable, contents = found.value, found.variable, found.value.tobytes()
         self.arrays.append((found, contents))
+        self.guards.require_identical(variable, array, found.path)
         same = f"{variable}.tobytes() == {self.guards.constant(contents)}"
         self.guards.require(f"{variable}.shape == {array.shape} and {same}", found.path)
-
-    def _add_function(self, found: Found) -> None:
-        code = found.value.__code__
-        self.guards.require_identical(f"type({found.variable})", FunctionType, found.path)
-        self.guards.require_identical(f"{found.variable}.__code__", code, found.path)
-        self.functions.setdefault(code, []).append(found)
-        self._add_attributes(found)
 
     def _add_instance(self, found: Found) -> None:
         value, cls = found.value, type(found.value)
@@ -293,43 +322,37 @@ class Reach:
         self._add_class(cls)
         if cls is SparseRows:
             return
+        if isinstance(value, Tensor):  # the engine's events say which other fields matter
+            self.fields(found, "attributes", ["label"])
+        elif any(base.__module__.startswith(known.REPLAYABLE) for base in cls.__mro__):
+            found.is_searched = True
         if isinstance(value, known.CONTAINERS):
             self._add_items(found)
-        bases = [b for b in cls.__mro__ if not (issubclass(cls, Tensor) and b in Tensor.__mro__)]
-        slots = [slot for base in bases for slot in known.slots_of(base)]
-        if isinstance(value, Tensor):
-            found.slots = self._fields(found, _TENSOR_SLOTS + slots, choose=self._usable)
-            self._fields(found, ["label"], choose=self._usable_by_user)
-        elif slots:
-            self._fields(found, slots, choose=self._usable)
-        if cls.__dictoffset__:
-            self._add_attributes(found)
+        bases = [base for base in cls.__mro__ if base not in Tensor.__mro__]
+        if slots := [slot for base in bases for slot in known.slots_of(base)]:
+            self.fields(found, "attributes", slots)
+        self._add_attributes(found)
+        if known.is_namespace(cls) and not isinstance(value, enum.Enum):
+            self._namespaces.append(found)
 
     def _add_attributes(self, found: Found) -> None:
-        def choose(keys: set[str]) -> set[str]:
-            values, chosen = table.snapshot, self._usable(keys)
-            if is_users:  # reading the library's bytecode takes time, and its objects hold still
-                chosen = {key for key in chosen if callable(values[key]) or self._may_be_read(key)}
-            if keys and self.is_searched(found.value):
-                chosen |= {key for key in keys if not known.is_inert(values[key])}
-            return chosen
-
-        is_users = known.author_of(type(found.value).__module__) != "library"
+        if not type(found.value).__dictoffset__:
+            return
         attributes = self.guards.bind(f"{found.variable}.__dict__")
-        table = self.table(
+        self.guards.require(f"len({attributes}) == {len(vars(found.value))}", found.path)
+        self.table(
+            found,
+            "items" if isinstance(found.value, enum.Enum) else "attributes",
             lambda: vars(found.value),
             f"{attributes}[{{!r}}]".format,
             lambda name: f"{found.path}.{name}",
-            choose=choose,
         )
-        self.guards.require(f"len({attributes}) == {len(table.snapshot)}", found.path)
-        self.instances.append((found, table, attributes))
 
     def _add_items(self, found: Found) -> None:
         value, variable = found.value, found.variable
-        if (size := len(_items_of(value))) > MAX_ITEMS:
+        if len(value) > MAX_ITEMS:
             raise Refusal(f"it can reach {found.path}, which has too many items to guard")
-        keys = [*value] if isinstance(value, dict) else []
+        size, keys = len(known.items_of(value)), [*value] if isinstance(value, dict) else None
         if keys:
             variable = self.guards.bind(f"[*{variable}.values(), *{variable}]")
         elif size and type(value) not in (list, tuple):
@@ -337,34 +360,53 @@ class Reach:
         self.guards.require(f"len({variable}) == {size}", found.path)
 
         def path(index: int) -> str:
-            if index >= size or (keys and (index >= len(keys) or not known.is_value(keys[index]))):
+            if index >= len(keys or range(size)) or (keys and not known.is_value(keys[index])):
                 return found.path
             return f"{found.path}[{keys[index] if keys else index!r}]"
 
-        table = self.table(
-            lambda: dict(enumerate(_items_of(value))), f"{variable}[{{}}]".format, path
-        )
-        self.held += self.follow(table, table.snapshot, found.passed)
+        def read() -> dict[int, Any]:
+            return dict(enumerate(known.items_of(value)))
+
+        self.table(found, "items", read, f"{variable}[{{}}]".format, path)
 
 
-def _items_of(container: Any) -> list[Any]:
-    return [*container.values(), *container] if isinstance(container, dict) else [*container]
+def _is_batch(owner: Found) -> bool:
+    return owner.is_passed and (isinstance(owner.value, known.CONTAINERS) or is_record(owner.value))
+
+
+def _is_librarys(table: Table) -> bool:
+    """Whether this is the table of one of the library's own modules or classes."""
+    value = table.holder
+    if isinstance(value, ModuleType):
+        return author_of(value.__name__) == "library"
+    return isinstance(value, type) and author_of(value.__module__) == "library"
+
+
+def _reads(code: CodeType, name: str) -> bool:
+    uses = uses_of(code).values()
+    return name in code.co_consts or any(use[:2] == ("attribute", name) for use in uses)
+
+
+def _present(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not MISSING}
 
 
 def _read(owner: object, name: str) -> Any:
-    with suppress(AttributeError, ValueError):  # an empty slot, or an empty cell
+    try:
         return object.__getattribute__(owner, name)
-    return MISSING
+    except (AttributeError, ValueError):  # an empty slot, or an empty cell
+        return MISSING
 
 
-def _author(function: FunctionType) -> known.Author:
-    return known.author_of(function.__globals__.get("__name__"))
+def _author(function: FunctionType) -> str:
+    return author_of(function.__globals__.get("__name__"))
 
 
-def _is_library_function(value: Any) -> bool:
-    """Not one that was made at run time, whose closure may hold the user's objects."""
-    is_ours = type(value) is FunctionType and _author(value) == "library"
-    return is_ours and "<locals>" not in value.__qualname__
+def _is_library_code(value: Any) -> bool:
+    """Not a function that was made at run time, whose closure may hold the user's objects."""
+    function: Any = value.fget if type(value) is property else value
+    is_ours = type(function) is FunctionType and _author(function) == "library"
+    return is_ours and "<locals>" not in function.__qualname__
 
 
 def _is_operator(name: str, member: Any) -> bool:

@@ -1,0 +1,119 @@
+"""Reports the code that a call runs, and each name that the user's code uses, just beforehand.
+
+It is a trace function, so profilers are left alone. A debugger or a coverage tool that was tracing
+already is passed every event that it would have had.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ..fallback import Line, author_of
+from .bytecode import Use, uses_of
+
+
+class Tracer:
+    """`on_call(frame)` says whether to report that frame's uses, to `on_use(use, frame)`."""
+
+    def __init__(
+        self, on_call: Callable[[FrameType], bool], on_use: Callable[[Use, FrameType], None]
+    ) -> None:
+        self._on_call, self._on_use = on_call, on_use
+        self.frames: list[FrameType] = []  # those that are running and being reported
+        self.is_complete = False  # whether it saw the whole call
+        self._is_on = False
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        collects = gc.isenabled()
+        gc.disable()  # a collection runs finalizers, which would pass for part of the call
+        self._previous, self._hook, self._is_on = sys.gettrace(), self._trace_call, True
+        if sys.version_info[:2] == (3, 12):  # it reports instructions only if a frame asked before
+            sys._getframe().f_trace_opcodes = True
+            sys._getframe().f_trace_opcodes = False
+        try:
+            sys.settrace(self._hook)
+            return _call(function, args, kwargs)
+        finally:
+            self.is_complete &= sys.gettrace() is self._hook and not self.frames
+            self.stop()
+            del self._hook, self._on_call, self._on_use  # cycles, which would keep a model alive
+            if collects:
+                gc.enable()
+
+    def stop(self) -> None:
+        if self._is_on and sys.gettrace() is self._hook:
+            sys.settrace(self._previous)
+        self._is_on = False
+
+    def _trace_call(self, frame: FrameType, event: Any, arg: Any) -> Any:
+        theirs = None
+        if self._previous is not None:
+            theirs = self._previous(frame, event, arg)
+            if (current := sys.gettrace()) is not self._hook:  # it put itself back, or it left
+                self._previous = current
+                sys.settrace(self._hook)
+        if frame.f_code is _call.__code__:
+            self.is_complete = True  # Python reports nothing to code that a trace function runs
+        return self._trace_frame(frame, theirs) if self._on_call(frame) else theirs
+
+    def _trace_frame(self, frame: FrameType, theirs: Any) -> Any:
+        uses, they_want_opcodes = dict(uses_of(frame.f_code)), theirs and frame.f_trace_opcodes
+
+        def trace(frame: FrameType, event: str, arg: Any) -> Any:
+            nonlocal theirs
+            if self._is_on and event == "opcode" and (use := uses.pop(frame.f_lasti, None)):
+                self._on_use(use, frame)
+            elif self._is_on and event == "exception":
+                self._on_use(Use("exception", arg[0].__name__, None), frame)
+            elif event == "return" and self.frames[-1:] == [frame] and frame.f_trace_opcodes:
+                self.frames.pop()
+            if theirs is not None and (event != "opcode" or they_want_opcodes):
+                ours, theirs = frame.f_trace, theirs(frame, event, arg) or theirs
+                frame.f_trace = ours
+
+        self.frames.append(frame)
+        frame.f_trace, frame.f_trace_opcodes = trace, True
+        return trace
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A frame that the trace function is sure to see, if it sees any."""
+    return function(*args, **kwargs)
+
+
+def users_line() -> Line | None:
+    """The innermost line of the user's code that is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and author_of(frame.f_globals.get("__name__")) != "user":
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+_PROBE = """
+def probe(x):
+    if not x: return skipped
+    return [taken.imag + x for _ in "a"][0].conjugate()
+"""
+_EXPECTED = {
+    ("global", "taken", "imag"),
+    ("attribute", "imag", None),
+    ("method", "conjugate", None),
+}
+_is_tested = False
+
+
+def works_here() -> bool:
+    """Whether this Python reports a small sample as it should. A new version may not."""
+    global _is_tested
+    if not _is_tested:
+        scope: dict[str, Any] = {"taken": 1}
+        exec(_PROBE, scope)
+        seen: set[Use] = set()
+        tracer = Tracer(lambda frame: frame.f_globals is scope, lambda use, _: seen.add(use))
+        tracer.run(scope["probe"], (1,), {})
+        _is_tested = tracer.is_complete and {u for u in seen if u.name != "x"} == _EXPECTED
+    return _is_tested
