@@ -38,11 +38,7 @@ def _view(x: Array, key: tuple[Any, ...]) -> Array | None:
 def _read(x: Array, *key: Any) -> Array:
     if (view := _view(x, key)) is not None:
         return view
-    arrays, rebuild = _split(key)
-    for array in arrays:
-        if array.dtype == bool:
-            door.read(array, "the shape of x[mask] depends on the values in the mask")
-    return door.host(lambda x, *arrays: x[rebuild(*arrays)], x, *arrays)
+    return door.gather(x, key)
 
 
 def write(x: Array, key: tuple[Any, ...], values: Array, put: Any = np.ndarray.__setitem__) -> None:
@@ -57,6 +53,8 @@ def write(x: Array, key: tuple[Any, ...], values: Array, put: Any = np.ndarray._
 
 
 def _scatter(values: Array, shape: tuple[int, ...], *key: Any) -> Array:
+    if np.ndarray in map(type, key):
+        return door.scatter_add(values, shape, key)
     out = zeros(shape, values.dtype)
     write(out, key, values, np.add.at)  # an element that was read twice gets both gradients
     return out
