@@ -33,7 +33,8 @@ def training_step(state, x, labels):
     door.update(v, "copy", op("add", op("mul", 0.9, v), op("mul", op("mul", g2, g2), 0.1)))
     door.update(w2, "sub", w2, op("div", op("mul", 0.01, m), op("add", op("sqrt", v), 1e-8)))
     spread = door.reduce("sum", op("mul", hidden, g), (0,))
-    return [losses, probabilities, spread, door.reduce("sum", op("mul", w1, w1), (1,))]
+    joined = door.concatenate([losses, spread], 0, x.dtype)
+    return [joined, probabilities, spread, door.reduce("sum", op("mul", w1, w1), (1,))]
 
 
 def make_state(inputs, hidden, classes, dtype):
@@ -108,7 +109,16 @@ def test_each_pass_changes_the_listing_and_the_end_is_short():
     assert len(set(listings)) == len(PASSES) + 1
     assert listings[-1] == str(program)
     kernels = [instruction.kernel for instruction in program.graph.code]
-    assert kernels == ["matmul", "matmul", "softmax", "elementwise", *["matmul"] * 5, "reduce"]
+    assert kernels == [
+        "matmul",
+        "matmul",
+        "softmax",
+        "elementwise",
+        *["matmul"] * 4,
+        "elementwise",
+        "matmul",
+        "reduce",
+    ]
     stored = {view.buffer for view in program.graph.views()} - program.graph.registers
     assert not any(b.role == "temporary" and b.shape in [(30, 200), (200, 3)] for b in stored)
 
@@ -182,6 +192,29 @@ def test_random_writes_in_place_keep_their_order(size):
         results, expected = replayed(runner, [second]), random_code(seed, eager, second.copy())
         for actual, wanted in zip([*results, *ours], [*expected, *eager], strict=True):
             np.testing.assert_array_equal(actual, wanted, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_sums_of_slices_gradients_are_assembled_with_the_same_bits(seed):
+    def function(state, x):
+        rng, pending = np.random.default_rng(seed), []
+        keys = [np.s_[i] for i in range(4)] if seed % 2 else [np.s_[:, ::2], np.s_[:, :0:-2]]
+        keys += [np.s_[1:, 2], np.s_[...], np.s_[:0]][: rng.integers(4) * (seed > 1)]
+        for i in rng.permutation(len(keys))[rng.integers(2) * (seed > 1) :]:
+            pending.append(door.zeros(x.shape, x.dtype))
+            door.update(pending[-1][keys[i]], "copy", op("neg", x[keys[i]]))
+        kept = [op("exp", pending[0])] if seed % 5 == 4 else []
+        while len(pending) > 1:
+            pending.insert(rng.integers(2), op("add", pending.pop(), pending.pop()))
+        return pending + kept
+
+    x = np.random.default_rng(seed).integers(-1, 2, (4, 6)).astype("f")
+    program, runner = compiled(function, [], [x + 1])
+    assert_same_bits(replayed(runner, [x]), function([], x))
+    if seed < 2:
+        stored = {view.buffer for view in program.graph.views()} - program.graph.registers
+        assert len(stored) == 2
+        assert "copy" not in str(program)
 
 
 def test_a_chain_with_more_live_values_than_registers():

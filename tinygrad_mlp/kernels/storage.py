@@ -35,11 +35,8 @@ owner: Callable[[Array], Array] = native.owner
 are_alike: Callable[[Array, Array], bool] = native.are_alike
 # `has_layout(array, shape, dtype, packed)`. With `packed`, the array must be in C order too.
 has_layout: Callable[[Any, tuple[int, ...], np.dtype[Any], bool], bool] = native.has_layout
-
-
-def address(array: Array) -> int:
-    """Where the first element of `array` lies."""
-    return native.address(array)
+# Where the first element of an array lies.
+address: Callable[[Array], int] = native.address
 
 
 def clock_of(array: Array) -> Clock:

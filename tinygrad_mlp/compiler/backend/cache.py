@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Hashable
 
 from ..ir.graph import Buffer, Graph, Operand, View
@@ -17,6 +18,15 @@ _programs: dict[Hashable, tuple[Program, int]] = {}
 
 def compile_graph(graph: Graph) -> Program:
     """The program for `graph`. The passes run only if no equal graph is remembered."""
+    if len(graph.code) * _BYTES_PER_INSTRUCTION > _MOST_BYTES:
+        # The collector would go over all these objects again and again, for half of the time.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return Program(graph)
+        finally:
+            if was_enabled:
+                gc.enable()
     # A Python function or a sparse matrix is the user's, and must not outlive its use.
     if not all(isinstance(x, _PLAIN) for one in graph.code for x in one.options.values()):
         return Program(graph)

@@ -131,9 +131,12 @@ class Workspace:
         plan, buffer = self._plan, view.buffer
         if buffer.role == "state":
             return view.over(state[plan.state_positions[buffer]])
+        if 0 in view.shape:
+            return np.empty(view.shape, view.dtype)
         if (own := self._outputs.get(buffer, buffer.values)) is not None:
             return view.over(own)
-        return plan._padded.get(view, view).over(self._arena, plan._starts[buffer])
+        _, offset, shape, strides, dtype = plan._padded.get(view, view)
+        return np.ndarray(shape, dtype, self._arena, plan._starts[buffer] + offset, strides)
 
 
 def _with_pitch(view: View, row: int, pitch: int) -> View | None:

@@ -14,6 +14,7 @@ from ...kernels.storage import Array, clock, clock_of, is_exposed, note_writes, 
 from ..ir.graph import Graph, layout_of
 from ..ir.listing import Listing
 from ..passes.fusion import fuse
+from ..passes.parts import assemble_in_place
 from ..passes.simplify import (
     check_inputs_on_entry,
     drop_dead_code,
@@ -32,6 +33,7 @@ PASSES: tuple[Pass, ...] = (
     drop_dead_code,
     fold_constants,
     reuse_results,
+    assemble_in_place,
     check_inputs_on_entry,
     merge_softmaxes,
     sum_squares_directly,

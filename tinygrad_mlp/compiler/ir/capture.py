@@ -20,8 +20,8 @@ from ...kernels import door
 from ...kernels.storage import Array, address, owner
 from .graph import Buffer, Graph, Instruction, Operand, Statement, View, layout_of
 
-# A training step makes a few hundred. Past this, compiling takes longer than replay could save.
-MAX_CALLS = 20_000
+# A training step makes a few hundred. This bounds the memory that a loop with no end would take.
+MAX_CALLS = 200_000
 
 # Where an array lies in the buffer that was recorded, and the buffer that takes that part over.
 _Move = tuple[View, Buffer]
@@ -44,7 +44,7 @@ class Capture:
         # By the id of each storage's owner: its buffer, and the address that offsets count from.
         self._buffers: dict[int, tuple[Buffer, int]] = {}
         self._outside: dict[Buffer, Array] = {}  # the first array seen of each storage not made
-        self._watches: list[weakref.ref[Array]] = []
+        self._watches: dict[int, weakref.ref[Array]] = {}
         self._written: set[Buffer | None] = set()
 
     def __enter__(self) -> Capture:
@@ -154,7 +154,9 @@ class Capture:
         elif not array.flags.c_contiguous:
             self.refuse("it makes an array that is not in C order")
         if role == "temporary":  # once the storage is freed, another may get its id
-            self._watches.append(weakref.ref(storage, partial(self._buffers.pop, id(storage))))
+            self._watches[id(storage)] = weakref.ref(
+                storage, partial(self._buffers.pop, id(storage))
+            )
         return buffer
 
     def _view(self, array: Array) -> View:

@@ -62,11 +62,11 @@ class View(NamedTuple):
             shape = tuple([size for size in shape if size != 1])
         return View(self.buffer, self.offset, shape, strides, self.dtype)
 
-    def over(self, first: Array, start: int = 0) -> Array:
-        """This view as an array, if its buffer begins `start` bytes after the array `first`."""
+    def over(self, first: Array) -> Array:
+        """This view as an array, if its buffer begins where the array `first` does."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        memory, begin = owner(first), address(first) + start + self.offset
+        memory, begin = owner(first), address(first) + self.offset
         if memory.flags.forc:
             return np.ndarray(self.shape, self.dtype, memory, begin - address(memory), self.strides)
         # A user's array over foreign memory, such as a strided view of a file, has no plain buffer.
@@ -107,7 +107,7 @@ def statements_to_add(total: View, first: Operand, *rest: Operand) -> list[State
     return [Statement("add", total, (total if i else first, term)) for i, term in enumerate(rest)]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     """One kernel call, and then its statements. The kernel "elementwise" is statements alone."""
 
@@ -117,15 +117,15 @@ class Instruction:
     options: Mapping[str, Any] = field(default_factory=dict)
     statements: tuple[Statement, ...] = ()
     dtype: np.dtype[Any] | None = None  # that the statements compute in
+    reads: tuple[View, ...] = field(init=False)
+    writes: tuple[View, ...] = field(init=False)
 
-    @lazy
-    def reads(self) -> list[View]:
-        operands = [*self.inputs, *[x for one in self.statements for x in one.operands]]
-        return [x for x in operands if isinstance(x, View)]
-
-    @lazy
-    def writes(self) -> list[View]:
-        return [*self.outputs, *[one.out for one in self.statements]]
+    def __post_init__(self) -> None:
+        operands, self.writes = self.inputs, self.outputs
+        for statement in self.statements:
+            operands += statement.operands
+            self.writes += (statement.out,)
+        self.reads = tuple([x for x in operands if isinstance(x, View)])
 
     @property
     def is_exact(self) -> bool:

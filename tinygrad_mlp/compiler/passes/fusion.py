@@ -1,7 +1,7 @@
-"""Merges element-wise statements with each other, and into the matmul that feeds them.
+"""Merges element-wise statements with each other, and into the product that feeds them.
 
 Instructions start as groups of one, joined by the order that their data imposes. Two groups become
-one if they walk the same elements and no third has to run between them.
+one if they visit the same elements and no third has to run between them.
 """
 
 from __future__ import annotations
@@ -12,14 +12,19 @@ from dataclasses import replace
 
 from ..ir.graph import Buffer, Graph, Instruction, View
 
-# With these, a chain always fits the tables of one native instruction.
-MAX_STEPS = 40
+# With these, the statements always fit the tables of one native instruction.
+MAX_STATEMENTS = 40
 MAX_OPERANDS = 54
+
+# The search for a merge stops after this many groups, and tries this many readers, so that the
+# pass takes linear time. Doubling both changes no program in benchmarks/.
+_MOST_SEARCHED, _MOST_READERS = 48, 8
 
 
 class _Group:
     def __init__(self, position: int, instruction: Instruction) -> None:
-        self.position = position
+        self.position = position  # where it would best run
+        self.rank: float = position  # always less than that of any group that must follow it
         self.members = {position: instruction}
         self.before: set[_Group] = set()
         self.after: set[_Group] = set()
@@ -31,61 +36,39 @@ class _Group:
         self.numbers = {
             repr(x) for s in instruction.statements for x in s.operands if not isinstance(x, View)
         }
-        # What it walks, and how it sees each buffer on that walk. A head's inputs are not on it.
-        self.walk: object = None
+        # The shape and dtype of its elements, and its views of them. A head's inputs are not there.
+        self.elements: object = None
         self.views: set[View] = set()
         if instruction.kernel == "elementwise" and not instruction.is_exact:
-            self.walk = (instruction.statements[0].out.shape, instruction.dtype)
+            self.elements = (instruction.statements[0].out.shape, instruction.dtype)
             self.views = {*instruction.reads, *instruction.writes}
         elif instruction.kernel in ("matmul", "scatter_add") or instruction.options.get(
             "transpose"
         ):
             product = instruction.outputs[0].spread(instruction.outputs[0].shape)
-            self.walk, self.views = (product.shape, product.dtype), {product}
+            self.elements, self.views = (product.shape, product.dtype), {product}
 
-    def current(self) -> _Group:
-        group = self
-        while group.merged_into is not None:
-            group = group.merged_into
-        return group
+    def current_readers(self) -> list[_Group]:
+        readers = set()
+        for group in self.readers:
+            while group.merged_into is not None:
+                group = group.merged_into
+            readers.add(group)
+        return sorted(readers - {self}, key=lambda group: group.position)
 
-    def can_precede_within_one_pass(self, later: _Group) -> bool:
-        if self.walk is None or self.walk != later.walk or (self.head and later.head):
+    def try_merging_into(self, later: _Group) -> bool:
+        if not (self._can_share_a_pass_with(later) and self._postpone_followers_until(later)):
             return False
-        views, written = self.views | later.views, self.written | later.written
-        if (
-            self.size + later.size > MAX_STEPS
-            or len(views) + len(self.numbers | later.numbers) > MAX_OPERANDS
-        ):
-            return False
-        head = self.head or later.head
-        if head and any(view.buffer in written for view in head.reads):
-            return False
-        # An element may only depend on the same element of what the pass writes.
-        if sum(view.buffer in written for view in views) > len(written):
-            return False
-        return not self._reaches_by_a_detour(later)
-
-    def _reaches_by_a_detour(self, target: _Group) -> bool:
-        pending = list(self.after - {target})
-        seen = set(pending)
-        while pending:
-            following = pending.pop().after
-            if target in following:
-                return True
-            pending += following - seen
-            seen |= following
-        return False
-
-    def merge_into(self, later: _Group) -> None:
         for group in self.before:
             group.after.remove(self)
             group.after.add(later)
         for group in self.after:
             group.before.remove(self)
             group.before.add(later)
-        later.before = (later.before | self.before) - {later}
-        later.after = (later.after | self.after) - {later}
+        later.before |= self.before
+        later.after |= self.after
+        later.before.discard(later)
+        later.after.discard(later)
         later.readers |= self.readers
         later.members |= self.members
         later.views |= self.views
@@ -95,36 +78,66 @@ class _Group:
         if self.head:
             later.head, later.position = self.head, self.position
         self.merged_into = later
+        return True
 
-    def current_readers(self) -> list[_Group]:
-        readers = {group.current() for group in self.readers} - {self}
-        return sorted(readers, key=lambda group: group.position)
+    def _can_share_a_pass_with(self, later: _Group) -> bool:
+        if self.elements is None or self.elements != later.elements or (self.head and later.head):
+            return False
+        views, written = self.views | later.views, self.written | later.written
+        if (
+            self.size + later.size > MAX_STATEMENTS
+            or len(views) + len(self.numbers | later.numbers) > MAX_OPERANDS
+        ):
+            return False
+        head = self.head or later.head
+        if head and any(view.buffer in written for view in head.reads):
+            return False
+        # An element may only depend on the same element of what the pass writes.
+        return sum([view.buffer in written for view in views]) <= len(written)
+
+    def _postpone_followers_until(self, later: _Group) -> bool:
+        """Rank all that must follow this group after `later`, unless one must precede it."""
+        followers, seen, ceiling = [self], set(), later.rank + 1
+        for group in followers:
+            if len(followers) > _MOST_SEARCHED or (group is not self and later in group.after):
+                return False
+            for follower in group.after:
+                if follower.rank > later.rank:
+                    ceiling = min(ceiling, follower.rank)
+                elif follower is not later and follower not in seen:
+                    seen.add(follower)
+                    followers.append(follower)
+        gap = (ceiling - later.rank) / len(followers)
+        if seen and gap < 1e-7:  # which floats could no longer tell apart
+            return False
+        for count, group in enumerate(sorted(seen, key=lambda x: (x.rank, x.position)), 1):
+            group.rank = later.rank + count * gap
+        return True
 
     def instruction(self) -> Instruction:
-        chains = [one for _, one in sorted(self.members.items()) if one.kernel == "elementwise"]
-        if not chains:
-            return next(iter(self.members.values()))
-        statements = tuple([statement for chain in chains for statement in chain.statements])
-        return replace(self.head or chains[0], statements=statements, dtype=chains[0].dtype)
+        members = [one for _, one in sorted(self.members.items())]
+        if len(members) == 1:
+            return members[0]
+        statements = tuple([statement for one in members for statement in one.statements])
+        dtype = next(one.dtype for one in members if one.statements)
+        return replace(self.head or members[0], statements=statements, dtype=dtype)
 
 
 def fuse(graph: Graph) -> Graph:
-    """Merge element-wise chains, and fold a chain into the matmul that feeds it."""
+    """Merge runs of element-wise statements, and fold each into the product that feeds it."""
     groups = _link(graph)
     # First sink each value into its only reader, so that a ReLU's mask, say, is made where the
     # backward pass needs it and not stored by the forward pass.
     for group in reversed(groups):
-        readers = group.current_readers()
-        if len(readers) == 1 and group.can_precede_within_one_pass(readers[0]):
-            group.merge_into(readers[0])
+        if group.elements and len(readers := group.current_readers()) == 1:
+            group.try_merging_into(readers[0])
     for group in groups:
-        if group.merged_into is None:
-            reader = next(filter(group.can_precede_within_one_pass, group.current_readers()), None)
-            if reader is not None:
-                group.merge_into(reader)
+        if group.elements and group.merged_into is None:
+            readers = [x for x in group.current_readers() if x.elements == group.elements]
+            any(map(group.try_merging_into, readers[:_MOST_READERS]))
     remaining = [group for group in groups if group.merged_into is None]
     code = tuple(group.instruction() for group in _in_order(remaining))
-    for group in groups:  # their cycles would keep a dropped model's weights until a collection
+    for group in groups:  # so that their cycles need no collection
         vars(group).clear()
     return replace(graph, code=code)
 

@@ -20,12 +20,12 @@ def _parse(tokens: Iterator[str]) -> Pattern:
     return () if op == "_" else (op, *[_parse(tokens) for _ in range(OPS[op])])
 
 
-# The kernels name each compound op by its formula, such as "sub(_,mul(_,_))". Longest first.
-_COMPOUNDS = [
-    (name, _parse(iter(re.findall(r"\w+", name))))
-    for name in sorted(OPS, key=lambda name: -name.count("("))
-    if "(" in name
-]
+# The kernels name each compound op by its formula, such as "sub(_,mul(_,_))". These are the
+# formulas that end in each op, longest first.
+_COMPOUNDS: defaultdict[str, list[tuple[str, Pattern]]] = defaultdict(list)
+for _name in sorted(OPS, key=lambda name: -name.count("(")):
+    if "(" in _name:
+        _COMPOUNDS[_name.partition("(")[0]].append((_name, _parse(iter(re.findall(r"\w+", _name)))))
 
 
 def keep_in_registers(graph: Graph) -> Graph:
@@ -128,7 +128,9 @@ def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruc
 
     absorbed: set[int] = set()
     for root in reversed(range(len(statements))):
-        for name, pattern in () if root in absorbed else _COMPOUNDS:
+        if root in absorbed or single_use.keys().isdisjoint(statements[root].operands):
+            continue
+        for name, pattern in _COMPOUNDS.get(statements[root].op, ()):
             if found := match(pattern, root, root):
                 statements[root] = Statement(name, statements[root].out, tuple(found[0]))
                 absorbed.update(found[1][1:])

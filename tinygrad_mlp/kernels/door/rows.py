@@ -18,6 +18,7 @@ from .recording import Shape, constant, recorder, straight_to
 _INT64 = np.dtype(np.int64)
 _ONE = {np.dtype(c): np.frombuffer(np.ones(1, c).tobytes(), c) for c in "fd"}  # read-only
 _MOST_ONES = 4096
+_ONES = {dtype: broadcast_to(one, (1, _MOST_ONES)) for dtype, one in _ONE.items()}
 
 # Whether two arrays are matrices of one float dtype, with inner sizes that agree.
 can_multiply: Callable[[Any, Any], bool] = native.can_multiply
@@ -48,16 +49,25 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
     NaN wins a max, a min and an argmax. An argmax over several axes counts through them in C order.
     Sums and products of integers have 64 bits.
     """
-    order, matrix_shape, result_shape = _as_rows(x.shape, axes, keepdims)
+    is_float_sum = op == "sum" and x.dtype.kind == "f"
+    if is_float_sum and axes == (0,) and x.ndim == 2 and _has_columns(x):  # as a bias's gradient
+        return _sum_columns(x) if keepdims else _sum_columns(x)[0]
+    order, matrix_shape, stack_shape, result_shape = _as_rows(x.shape, axes, keepdims)
+    if is_float_sum and matrix_shape[1] == 1:
+        return astype(x, x.dtype).reshape(result_shape)
+    if (
+        is_float_sum
+        and stack_shape
+        and x.flags.c_contiguous
+        and _has_columns(stack := x.reshape(stack_shape))
+    ):
+        return _sum_columns(stack).reshape(result_shape)
     if order:
         x = x.transpose(order)
     if x.shape != matrix_shape:
         x = reshape(x, matrix_shape)
-    is_by_columns = len(x) > 1 and x.strides[0] == x.itemsize
-    if op == "sum" and is_by_columns and x.dtype.kind == "f" and 1 < x.shape[1] <= _MOST_ONES:
-        # A bias's gradient is then a matmul to the compiler. Longer sums are pairwise.
-        ones = broadcast_to(constant(_ONE[x.dtype]), (1, x.shape[1]))
-        return matmul(ones, x.T).reshape(result_shape)
+    if is_float_sum and _has_columns(x.T):
+        return _sum_columns(x.T).reshape(result_shape)
     result = native.reduce(op, x)
     if result is None:  # the kernel wants one axis to be contiguous
         x = astype(x, x.dtype)
@@ -76,14 +86,35 @@ def cumsum(x: Array) -> Array:
     return result.reshape(x.shape)
 
 
+def _has_columns(x: Array) -> bool:
+    """Whether whole rows can be added at a time. Longer sums are made pairwise, for accuracy."""
+    return x.strides[-1] == x.itemsize and x.shape[-1] > 1 and 1 < x.shape[-2] <= _MOST_ONES
+
+
+def _sum_columns(x: Array) -> Array:
+    """As a product, so that the compiler treats a bias's gradient as it treats a weight's."""
+    if recorder.get() is not None:
+        constant(_ONE[x.dtype])
+    return matmul(_ONES[x.dtype][:, : x.shape[-2]], x)
+
+
 @lru_cache(maxsize=256)
-def _as_rows(shape: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Shape, Shape]:
-    """A new order of axes, if any, the matrix in which each row is a result, and their shape."""
+def _as_rows(shape: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Shape, Shape, Shape]:
+    """How to reduce an array of this shape.
+
+    It gives a new order of axes, if any; the matrix in which each row is a result; the stack of
+    matrices in which each column is one, if the axes lie together in the middle; and their shape.
+    """
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    matrix_shape = math.prod(sizes), math.prod(shape[axis] for axis in axes)
+    length = math.prod(shape[axis] for axis in axes)
     order = () if kept == [*range(len(kept))] else (*kept, *axes)
-    return order, matrix_shape, tuple(sizes if keepdims else [sizes[i] for i in kept])
+    stack: Shape = ()
+    if order and axes[-1] - axes[0] < len(axes):
+        stack = math.prod(shape[: axes[0]]), length, math.prod(shape[axes[-1] + 1 :])
+        stack = stack if min(stack) > 1 else ()
+    result = tuple(sizes if keepdims else [sizes[i] for i in kept])
+    return order, (math.prod(sizes), length), stack, result
 
 
 def softmax(x: Array, *, log: bool = False) -> Array:
