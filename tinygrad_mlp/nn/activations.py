@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ..arguments import check_choice, check_count, check_number
 from ..state import checked
-from ..tensor import Tensor, as_float, as_tensor
+from ..tensor import Tensor, as_tensor
 from .layers import PerFeature, new_parameter
 from .module import Module
 
@@ -61,11 +61,8 @@ class Mish(Module):
     """x * tanh(softplus(x))"""
 
     def forward(self, x: Any) -> Tensor:
-        # With e = exp(x), the tanh is n / (n + 2) for n = e (e + 2). Above 20 it rounds to 1.
-        x = as_float(x)
-        e = x.clip(max=20.0).exp()
-        n = e * (e + 2)
-        return x * (n / (n + 2))
+        x = as_tensor(x)
+        return x * x.softplus().tanh()
 
 
 class GELU(Module):

@@ -17,6 +17,8 @@ from .module import Module
 class Embedding(Module):
     """A learned vector for each of the codes 0 to n - 1, from integers (...) to (..., width)."""
 
+    takes_codes = True  # so `fit` tries the extremes of each input before any weight changes
+
     n = checked(check_count, fixed=True)
     width = checked(check_count, fixed=True)
     dtype = checked(check_dtype, fixed=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..compiler import Jitted
@@ -166,9 +166,16 @@ class Optimizer(ParameterHolder):
         return left_out
 
 
-# Operator by operator, an update makes a temporary for each product. Replayed, it is one pass.
-# Compiling it costs about as much as 50 small updates do, so those come first.
-_replayed_updates = Jitted(Optimizer._update_all, warn=False, patience=50)
+def replayed(function: Callable[[Any], None]) -> Jitted:
+    """Operator by operator, an update makes a temporary for each product. Replayed, it is one pass.
+
+    Compiling costs about as much as 50 small updates do, so those come first. Code that cannot be
+    replayed just runs.
+    """
+    return Jitted(function, warn=False, patience=50)
+
+
+_replayed_updates = replayed(Optimizer._update_all)
 
 
 class Group(Mapping[str, Any]):

@@ -113,7 +113,7 @@ class ProgressSchedule(Schedule):
             for dial, column, base in self._tracks:
                 dial.set(base * factors[0, column])
 
-    def step(self) -> None:
+    def _advance(self) -> None:
         rows = minimum(self.count + np.array([0.0, 1.0]), self.total_steps).astype(np.int64)
         before, after = self.factors[rows]
         self.count += 1

@@ -13,7 +13,7 @@ import numpy as np
 from ..arguments import check_choice, check_count, check_number, check_text
 from ..state import LeftOut, buffer, checked, is_loading
 from ..tensor import Tensor, where
-from .optimizer import ClosedSettings, Optimizer
+from .optimizer import ClosedSettings, Optimizer, replayed
 from .patience import Patience, sign_of
 
 
@@ -39,6 +39,9 @@ class Schedule(ClosedSettings):
         raise NotImplementedError(f"{type(self).__name__} must define next_rate()")
 
     def step(self) -> None:
+        _replayed_advance(self)
+
+    def _advance(self) -> None:
         self.optimizer.lr = self.next_rate(self.optimizer.rate, self.count)
         self.count += 1
 
@@ -53,6 +56,9 @@ class Schedule(ClosedSettings):
         left_out = super().load_state_dict(state, strict)
         self.optimizer.lr = self.optimizer.lr
         return left_out
+
+
+_replayed_advance = replayed(lambda schedule: schedule._advance())
 
 
 class StepLR(Schedule):
