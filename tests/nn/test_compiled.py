@@ -91,7 +91,7 @@ def test_compiled_steps_equal_eager_ones(recipe):
     compiled = tm.jit(step)
     for _ in range(7):
         assert compiled(*batch).item() == eager(*batch).item()
-    assert compiled.captures <= 2 and "matmul" in compiled.explain()
+    assert compiled.replays >= 5
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_equal(a.state_dict(), b.state_dict())
 

@@ -42,7 +42,7 @@ def test_values_and_gradients_match_pytorch(layer, x, formula):
 
 def test_codes_are_checked_in_a_replay_too():
     table = nn.Embedding(5, 2)
-    lookup = tm.jit(lambda codes: table(codes))
+    lookup = tm.jit(lambda codes: table(codes).detach(), strict=True)
     for _ in range(3):
         lookup(np.array([0, 4]))
     for code in (5, -1):
