@@ -20,11 +20,7 @@ def path(tmp_path):
 
 def run(path, *inputs):
     onnx.checker.check_model(path, full_check=True)
-    # Older releases fuse a float64 SiLU into a kernel that they have only for float32.
-    is_double = inputs[0].dtype == np.float64
-    session = onnxruntime.InferenceSession(
-        path, disabled_optimizers=["QuickGeluFusion"] if is_double else []
-    )
+    session = onnxruntime.InferenceSession(path)
     return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
 
 
@@ -57,7 +53,7 @@ def test_every_layer(activation, dtype, path):
     model.load_state_dict(
         {name: a + rng.uniform(0, 0.1, a.shape) for name, a in model.state_dict().items()}
     )
-    tolerance = 1e-12 if dtype is np.float64 and activation != "gelu" else 1e-5
+    tolerance = 1e-12 if dtype is np.float64 else 1e-5
     assert_exports(model, path, (2, 3), dtype=dtype, tolerance=tolerance)
 
 
@@ -121,6 +117,10 @@ FUNCTIONS = {
     "batched product": lambda x: x @ x.mT,
     "columns": lambda x: (x[:, [2, 0]], x[..., np.array([[3], [-1]])]),
     "embedding": lambda x: TABLE[x.abs().clip(0, 3).astype(int)],
+    "all but the first row": lambda x: x[1:] - x[:-1],
+    "long columns": lambda x: x.reshape(-1, 2).broadcast_to(9, 6 * len(x), 2).mean(axis=(0, 1)),
+    "integers": lambda x: (x.argmax(axis=1) * 2 - 1, (x > 0).sum(axis=1), x.astype(int).max()),
+    "two index arrays": lambda x: x[:, [0, -1], [3, 1]],
     "widths": lambda x: x.astype(np.float64) * 0.1 + x,
 }
 
@@ -160,6 +160,54 @@ def test_a_regressor_gives_its_outputs_and_names_its_columns(path):
     assert_allclose(run(path, X)[0], model(X).softmax().numpy(), atol=1e-6)
 
 
+def beside_zero(x):
+    return tm.concatenate([tm.zeros_like(x), x], axis=1)
+
+
+ACCURATE = {
+    name: getattr(tm.Tensor, name)
+    for name in "exp log log1p sqrt sin cos tanh sigmoid softplus gelu silu elu relu sign".split()  # noqa: SIM905
+} | {
+    "power": lambda x: x**2.7,
+    "softmax": lambda x: beside_zero(x).softmax(),
+    "max": lambda x: beside_zero(x).max(axis=1),
+    "min": lambda x: beside_zero(x).min(axis=1),
+    "argmax": lambda x: beside_zero(x).argmax(axis=1),
+    "maximum": lambda x: tm.maximum(x, 0),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ACCURATE)
+def test_an_op_keeps_its_relative_accuracy_and_its_special_values(name, dtype, path):
+    model = Function(ACCURATE[name])
+    model.sets_the_dtype = nn.Parameter(0, dtype=dtype)
+    tm.export_onnx(model, path, (1,))
+    sizes = np.geomspace(1e-25, 1e25, 500), np.linspace(0, 80, 801), np.arange(99) * np.pi / 2
+    x = np.concatenate([*sizes, [np.inf, np.nan]]).astype(dtype)[:, None]
+    x, limits = np.concatenate([x, -x]), np.finfo(dtype)
+    # The engine flushes results near the smallest normal number to zero.
+    assert_allclose(
+        run(path, x)[0], model(tm.Tensor(x)).numpy(), 32 * limits.eps, 1e3 * limits.tiny
+    )
+
+
+def test_dicts_name_the_inputs_and_outputs(path):
+    class ByName(nn.Module):
+        def forward(self, second, first):
+            return {"sum": first + second, "difference": first - second}
+
+    class AsDict(nn.Module):
+        def forward(self, batch):
+            return ByName()(**batch)
+
+    inputs = {"first": np.float32([[1, 2]]), "second": np.float32([[10]])}
+    for model in (ByName(), AsDict()):
+        tm.export_onnx(model, path, {"first": (2,), "second": (1,)})
+        (found,) = onnxruntime.InferenceSession(path).run(["difference"], inputs)
+        assert found.tolist() == [[-9, -8]]
+
+
 COUNTER = tm.zeros(1)
 
 
@@ -174,8 +222,10 @@ COUNTER = tm.zeros(1)
         (lambda x: x.relu() if len(x) > 50 else x, "number of rows"),
         (lambda x: x * (1 / len(x)), "number of rows"),
         (lambda x: x + COUNTER.__iadd__(1), "changes its own state"),
-        (lambda x: x.argmax(axis=1) + 1, "'add' runs in NumPy"),
-        (lambda x: {"y": x}, "must return a Tensor"),
+        (lambda x: x.relu() if len(x) == 1 else x, "number of rows"),
+        (tm.custom_op("expm1", np.expm1, tm.Local("y + 1", lambda y, x: y + 1)), "runs in NumPy"),
+        (lambda x: (x, "text"), "must return a Tensor"),
+        (lambda x: {"input": x}, "cannot both be named 'input'"),
     ],
 )
 def test_what_cannot_be_exported_is_refused(function, message, path):

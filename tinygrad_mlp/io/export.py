@@ -1,39 +1,49 @@
 """`tm.export_onnx`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
+import numpy as np
+
+from ..data import Layout, Reader, Task
 from ..nn import Module
 from ..nn.summary import blank_inputs
-from ..tensor import Tensor
+from ..tensor import Tensor, no_grad
 from ..training import Trainer
-from ..training.objective import Objective, Task
+from ..training.objective import Objective
 from ..training.prediction import evaluate_forward, input_dtype
 from .file import FilePath, replacing
-from .tracing import Trace
+
+Shapes = Sequence[int] | Mapping[str, Sequence[int]]
 
 
 def export_onnx(
     source: Module | Trainer,
     path: FilePath,
-    *input_shapes: Sequence[int],
+    *input_shapes: Shapes,
     probabilities: bool | None = None,
 ) -> None:
     """Write the forward pass in eval mode as an ONNX file, for any number of rows.
 
-    Give the shape of one row of each input; the default is the first layer's width. The file
-    computes `tm.predict`, or with `probabilities`, `predict_proba`. That is the default for the
-    Trainer of a classifier.
+    Give the shape of one row of each input, or a dict of them; the default is the first layer's
+    width. The file computes `tm.predict`, or with `probabilities`, `predict_proba`. That is the
+    default for the Trainer of a classifier.
     """
-    try:
-        from onnx.helper import set_model_props
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            'export needs the onnx extra: pip install "tinygrad_mlp[onnx]"'
-        ) from error
-    from .onnx_graph import BATCHES
-    from .onnx_kernels import to_onnx
+    content = onnx_model(source, *input_shapes, probabilities=probabilities).SerializeToString()
+    with replacing(path) as file:
+        file.write(content)
+
+
+def onnx_model(
+    source: Module | Trainer, *input_shapes: Shapes, probabilities: bool | None = None
+) -> Any:
+    """What `export_onnx` writes, as an `onnx.ModelProto`."""
+    if find_spec("onnx") is None:
+        raise ImportError('export needs the onnx extra: pip install "tinygrad_mlp[onnx]"')
+    from .onnx.translation import to_onnx
 
     if isinstance(source, Trainer):
         model, objective = source.model, source.objective
@@ -41,15 +51,55 @@ def export_onnx(
             probabilities = objective.task not in (Task.REGRESSION, Task.UNKNOWN)
     else:
         model, objective = source, Objective("cross_entropy", ())
-    dtype = input_dtype(model)
+    shapes, dtypes, layout = _inputs(model, input_shapes)
 
-    def forward(*batch: Tensor) -> Any:
-        output = evaluate_forward(model, batch)
-        return objective.probabilities(output) if probabilities else output
+    def blank_batch(rows: int) -> dict[str, Tensor]:
+        kinds = zip(shapes.items(), dtypes, strict=True)
+        return {name: Tensor(np.zeros((rows, *shape), dtype)) for (name, shape), dtype in kinds}
 
-    traces = [Trace(forward, blank_inputs(model, input_shapes, rows, dtype)) for rows in BATCHES]
-    exported = to_onnx(traces, "probabilities" if probabilities else "output")
+    def forward(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        output = evaluate_forward(model, layout.unpack([*batch.values()])[0])
+        with no_grad():
+            output = objective.probabilities(output) if probabilities else output
+        outputs = _named(output, "probabilities" if probabilities else "output")
+        if not all(isinstance(x, Tensor) for x in outputs.values()):
+            raise ValueError(
+                "cannot export the model: it must return a Tensor, or a tuple or dict of them"
+            )
+        if shared := outputs.keys() & batch.keys():
+            raise ValueError(f"in ONNX an input and an output cannot both be named {min(shared)!r}")
+        return outputs
+
+    exported = to_onnx(forward, blank_batch)
     if model.feature_names is not None:
-        set_model_props(exported, {"feature_names": json.dumps(model.feature_names)})
-    with replacing(path) as file:
-        file.write(exported.SerializeToString())
+        exported.metadata_props.add(key="feature_names", value=json.dumps([*model.feature_names]))
+    return exported
+
+
+def _inputs(model: Module, given: Sequence[Any]) -> tuple[dict[str, Any], list[Any], Layout]:
+    """Each input's shape by name, its dtype, and the layout in which the model takes them.
+
+    As in `predict`, an input is of integers only if the model refuses floats there.
+    """
+    dtype = input_dtype(model)
+    if len(given) == 1 and isinstance(given[0], Mapping):
+        blanks = blank_inputs(model, [*given[0].values()], 2, np.int64)
+        samples = Reader(model, dtype).inputs(dict(zip(given[0], blanks, strict=True)))
+        keys = samples.layout.inputs
+        names = keys if isinstance(keys, tuple) else [*signature(model.forward).parameters][:keys]
+        return {name: given[0][name] for name in names}, samples.dtypes, samples.layout
+    blanks = blank_inputs(model, given, 2, np.int64)
+    dtypes = [dtype] * len(blanks)
+    try:
+        evaluate_forward(model, [x.astype(dtype) for x in blanks])
+    except (TypeError, IndexError):
+        dtypes = Reader(model, dtype).inputs(tuple(blanks)).dtypes
+    shapes = _named([x.shape[1:] for x in blanks], "input")
+    return shapes, dtypes, Layout(len(blanks))
+
+
+def _named(parts: Any, stem: str) -> dict[str, Any]:
+    if isinstance(parts, Mapping):
+        return {str(key): part for key, part in parts.items()}
+    parts = parts if isinstance(parts, tuple | list) else [parts]
+    return {f"{stem}_{i}" if len(parts) > 1 else stem: part for i, part in enumerate(parts)}

@@ -1,0 +1,1 @@
+"""The compiler's graph in ONNX operators. Only an export imports this, as it needs `onnx`."""
