@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
@@ -59,3 +60,29 @@ def test_a_file_that_is_gone_damaged_or_has_no_such_figure_is_replaced(spoil, pa
     spoil(path)
     fit(trainer, HARD, 1, checkpoint)
     assert tm.load(path).epochs_done == 3
+
+
+@pytest.mark.parametrize("monitor", [None, "val_loss"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_killed_run_resumes_together_with_early_stopping(order, monitor, tmp_path):
+    y = X[:, 0] + HARD / 20
+
+    def callbacks(name):
+        return [tm.EarlyStopping(patience=5), tm.Checkpoint(tmp_path / name, monitor=monitor)][
+            ::order
+        ]
+
+    class Kill(tm.Callback):
+        def on_epoch_end(self, trainer, logs):
+            if trainer.epochs_done == unbroken.epochs_done - 2:
+                raise KeyboardInterrupt
+
+    fit(unbroken := new_trainer(), y, 100, *callbacks("unbroken"))
+    assert 6 < unbroken.epochs_done < 100
+    with pytest.raises(KeyboardInterrupt):
+        fit(new_trainer(), y, 100, *callbacks("killed"), Kill())
+    fit(resumed := tm.load(tmp_path / "killed"), y, 100, *callbacks("killed"))
+    assert resumed.history == unbroken.history
+    assert_equal(resumed.model.state_dict(), unbroken.model.state_dict())
+    files = [tm.load(tmp_path / name).model.state_dict() for name in ("killed", "unbroken")]
+    assert_equal(*files)

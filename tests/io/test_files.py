@@ -475,6 +475,19 @@ def test_a_released_file_whose_momentum_was_changed_loads(name, momentum, path):
     assert fit(tm.load(path), 1).optimizer.momentum == momentum
 
 
+def test_a_trainer_that_was_changed_since_its_last_fit_loads_or_is_not_written(path):
+    trainer = fit(tm.Trainer(nn.MLP([4, 5, 3])), 1)
+    trainer.model[-1] = nn.Linear(5, 4)
+    tm.save(trainer, path)
+    assert_same_run(fit(tm.load(path), 1), fit(trainer, 1))
+    trainer.optimizer = "sgd"
+    tm.save(trainer, path)
+    trainer.clip_norm = -1
+    with pytest.raises(ValueError, match="clip_norm"):
+        tm.save(trainer, path)
+    assert type(tm.load(path).optimizer) is optim.SGD
+
+
 def test_arrays_that_a_module_keeps_are_saved(path):
     saved = Holder({"mean": X.mean(axis=0), "half": np.float16([1, 2]), "big": X.astype(">f8").T})
     saved.part |= {"names": np.array([["a", "größe"]]), "objects": np.array([None, (1, 2)], object)}
@@ -507,3 +520,12 @@ def test_saving_copies_no_weights(path):
         assert tracemalloc.get_traced_memory()[1] < 2**19
     finally:
         tracemalloc.stop()
+
+
+def test_a_long_history_is_kept_out_of_the_header(path):
+    trainer = new_trainer()
+    for step in range(1, 20_001):
+        trainer.history.append({"loss": 1 / step}, step, step)
+    tm.save(trainer, path)
+    assert int.from_bytes(path.read_bytes()[:8], "little") < 10_000
+    assert_same_run(tm.load(path), trainer)

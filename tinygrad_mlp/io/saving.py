@@ -33,14 +33,13 @@ def save(source: Module | Trainer, path: file.FilePath) -> None:
 
 
 def _describe_run(trainer: Trainer, arrays: dict[str, Array]) -> file.Description:
-    progress, optimizer, schedule = trainer.progress(), trainer.optimizer, trainer.schedule
-    if schedule is not None and schedule.optimizer is not optimizer:
-        raise ValueError("cannot save: the schedule is not one of the Trainer's own optimizer")
+    trainer.check_settings()  # the Trainer that `load` builds would refuse what this refuses
+    optimizer, schedule = trainer.optimizer, trainer.schedule
     return {
         "kind": "trainer",
         "optimizer": optimizers.describe("optimizer", optimizer)
         | optimizers.parameter_paths(optimizer, trainer.model),
         "schedule": None if schedule is None else optimizers.describe("schedule", schedule),
         "settings": encode(trainer.settings(), "settings", arrays),
-        "progress": encode(progress, "progress", arrays),
+        "progress": encode(trainer.progress(), "progress", arrays),
     }
