@@ -166,6 +166,7 @@ def test_an_instance_that_does_not_fit_is_left_alone(path):
     [
         {},
         {"method": optim.LBFGS},
+        {"schedule": partial(optim.OneCycleLR, max_lr=0.1, total_steps=28)},
         {"method": in_groups, "schedule": partial(optim.ExponentialLR, gamma=0.9)},
         {"method": optim.RMSprop, "schedule": partial(optim.StepLR, step_size=2)},
         {"method": optim.AdamW, "schedule": partial(optim.ReduceLROnPlateau, patience=0)},
@@ -486,6 +487,48 @@ def test_a_trainer_that_was_changed_since_its_last_fit_loads_or_is_not_written(p
     with pytest.raises(ValueError, match="clip_norm"):
         tm.save(trainer, path)
     assert type(tm.load(path).optimizer) is optim.SGD
+
+
+@pytest.mark.parametrize("passes_them", [False, True])
+def test_scheduled_dropout_and_decay_resume_with_no_code(passes_them, path):
+    def build():
+        trainer = new_trainer(in_groups)
+        curves = {"weight_decay": lambda t: t, "dropout": lambda t: 1 - t, "model": trainer.model}
+        trainer.schedule = optim.ProgressSchedule(trainer.optimizer, 18, np.cos, **curves)
+        return trainer
+
+    tm.save(fit(build(), 2), path)
+    blank = build()
+    own = {"model": blank.model, "optimizer": blank.optimizer, "schedule": blank.schedule}
+    resumed = tm.load(path, **own) if passes_them else tm.load(path)
+    assert resumed.model[3].p == pytest.approx(0.3 * (1 - 10 / 18))
+    assert_same_run(fit(resumed, 2), fit(build(), 4))
+
+
+def test_a_network_for_codes_and_numbers_loads_back(path):
+    model = nn.Sequential(
+        *(nn.Embedding(3, 2), nn.Flatten(), nn.PeriodicEmbedding(2, 2, 3, 5.0), nn.Scale(6)),
+        *(nn.Blend("mish", 6), nn.MLP([6, 4, 3], tm.Tensor.sin)),
+    ).astype(np.float64)
+    codes = LABELS[:, None]
+    (trainer := tm.Trainer(model)).fit(codes, LABELS, batch_size=8, max_steps=3, verbose=False)
+    tm.save(trainer, path)
+    resumed = tm.load(path)
+    for each in (resumed, trainer):
+        each.fit(codes, LABELS, batch_size=8, epochs=2, verbose=False)
+    assert_same_run(resumed, trainer)
+
+
+def test_a_function_of_ones_own_as_an_activation_is_asked_for(path):
+    def snake(x):
+        return x + x.sin() ** 2
+
+    tm.save(model := nn.MLP([4, 5, 3], snake), path)
+    with pytest.raises(ValueError, match=r"your function snake.*tm.load\(path, model\)"):
+        tm.load(path)
+    with pytest.raises(ValueError, match="layers are not the model's"):
+        tm.load(path, nn.MLP([4, 5, 3], tm.Tensor.sin))
+    assert_equal(tm.predict(tm.load(path, nn.MLP([4, 5, 3], snake)), X), tm.predict(model, X))
 
 
 def test_arrays_that_a_module_keeps_are_saved(path):

@@ -192,6 +192,30 @@ def test_an_op_keeps_its_relative_accuracy_and_its_special_values(name, dtype, p
     )
 
 
+class Tabular(nn.Module):
+    def __init__(self):
+        self.embedding = nn.Embedding(5, 2)
+        self.numbers = nn.Sequential(nn.Scale(3), nn.PeriodicEmbedding(3), nn.Blend("selu", 12))
+        self.head = nn.MLP([16, 8, 2], tm.Tensor.sin)
+
+    def forward(self, codes, numbers):
+        parts = [self.embedding(codes).reshape(len(codes), -1), self.numbers(numbers)]
+        return self.head(tm.concatenate(parts, axis=1))
+
+
+def test_codes_are_integers_and_one_out_of_range_fails_as_it_does_here(path):
+    model, rng = Tabular(), np.random.default_rng(0)
+    tm.export_onnx(model, path, (2,), (3,))
+    for rows in (1, 7):
+        codes, numbers = rng.integers(0, 5, (rows, 2)), rng.random((rows, 3), np.float32)
+        assert_allclose(run(path, codes, numbers)[0], model(codes, numbers).numpy(), atol=1e-5)
+    for codes[3, 1] in (-1, 5):
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(path, codes, numbers)
+    tm.export_onnx(model.embedding, path, ())
+    assert_allclose(run(path, np.array([4, 0]))[0], model.embedding.weight.numpy()[[4, 0]])
+
+
 def test_dicts_name_the_inputs_and_outputs(path):
     class ByName(nn.Module):
         def forward(self, second, first):

@@ -91,6 +91,16 @@ def test_layers_that_cannot_be_told_apart_need_names():
     assert_same_outputs(tm.from_torch(theirs, ours, names={"value": "a"}), theirs)
 
 
+def test_an_embedding_is_not_transposed():
+    def build(library):
+        return library.Sequential(library.Embedding(4, 4), library.Flatten(), library.Linear(8, 4))
+
+    theirs, ours, codes = build(torch.nn), build(nn), np.array([[0, 3], [1, 2]])
+    assert_same_outputs(tm.from_torch(theirs, ours), theirs, codes)
+    (other := build(torch.nn)).load_state_dict(tm.to_torch(ours))
+    assert_same_outputs(ours, other, codes)
+
+
 def test_other_float_dtypes_are_converted():
     theirs = torch.nn.Linear(4, 2).to(torch.bfloat16)
     assert_same_outputs(tm.from_torch(theirs, nn.Linear(4, 2)), theirs.float())

@@ -100,7 +100,7 @@ def _optimizer_and_schedule(
     if (saved := description["schedule"]) is None:
         return {"optimizer": optimizer}
     if (schedule := own.get("schedule")) is None:
-        schedule = optimizers.build("schedule", saved, optimizer, max_bytes)
+        schedule = optimizers.build("schedule", saved, optimizer, model, max_bytes)
     else:
         _assign(optimizers.setting_changes("schedule", saved, schedule), undo)
     return {"optimizer": optimizer, "schedule": schedule}

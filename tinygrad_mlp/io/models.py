@@ -11,9 +11,10 @@ from ..nn.members import named_arrays
 from ..state import arguments_of, check_shapes, unfilled
 from ..tensor import Tensor
 from .file import Description
-from .values import decode, encode
+from .values import NeedsCode, decode, encode
 
 _CONTAINERS = {"Sequential": nn.Sequential, "MLP": nn.MLP}
+_BUILT_IN: dict[str, Any] = {**nn.LAYERS, **_CONTAINERS, "Lambda": nn.Lambda}
 # These affect only training, so a model may be fine-tuned with other values than it was saved with.
 _TRAINING_SETTINGS = ("p", "momentum")
 # A layer that is only a little too large is built, so that the error can list its differences.
@@ -42,7 +43,7 @@ def _describe(module: nn.Module, paths: dict[int, str]) -> Description:
     entry: Description = {"class": name}
     if isinstance(module, nn.Sequential):
         entry["layers"] = [paths[id(layer)] for layer in module]
-    if type(module) is not (nn.LAYERS | _CONTAINERS).get(name) or "forward" in attributes:
+    if type(module) is not _BUILT_IN.get(name) or "forward" in attributes:
         ops = {key: value.__name__ for key, value in attributes.items() if _is_op(value)}
         return entry | {"own": True, "settings": ops}
     if name not in _CONTAINERS:
@@ -88,13 +89,15 @@ def build_model(description: Description, stored: Mapping[str, Array]) -> nn.Mod
 def _build(entry: Description, stored: Mapping[str, Array], tensors: dict[str, Tensor]) -> Any:
     if entry.get("own"):
         raise ValueError(f"it has a {entry['class']} of your own")
-    name = check_choice("a layer's class", entry["class"], nn.LAYERS | _CONTAINERS)
+    name = check_choice("a layer's class", entry["class"], _BUILT_IN)
     if name in _CONTAINERS:
         return object.__new__(_CONTAINERS[name])  # an MLP is saved as the layers that it made
     paths = list(entry["tensors"].values())
     try:
         with unfilled(_SPARE_BYTES + sum(stored[path].nbytes for path in paths if path in stored)):
-            layer = nn.LAYERS[name](**decode(entry["settings"], {}))
+            layer = _BUILT_IN[name](**decode(entry["settings"], {}))
+    except NeedsCode as function:
+        raise ValueError(f"it has your function {function}") from None
     except ValueError as error:
         raise ValueError(f"{error}, in the {name} that holds {paths}") from None
     made = {key: value for key, value in vars(layer).items() if isinstance(value, Tensor)}

@@ -1,5 +1,6 @@
 """Optimizers and schedules as descriptions, and back."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def _is_plain(value: Any) -> bool:
     return value is None or np.isscalar(value)
 
 
-def build(role: str, description: Description, subject: object, max_bytes: int) -> Any:
+def build(
+    role: str, description: Description, subject: object, model: nn.Module, max_bytes: int
+) -> Any:
     """The described optimizer of the parameters `subject`, or schedule of that optimizer."""
     if description.get("own"):
         raise ValueError(
@@ -43,17 +46,20 @@ def build(role: str, description: Description, subject: object, max_bytes: int) 
         )
     classes = _BUILT_IN[role]
     name = check_choice(f"the {role}'s class", description["class"], classes)
+    settings = decode(description["settings"], {})
+    if "model" in signature(classes[name]).parameters:  # to schedule its dropout
+        settings["model"] = model
     with unfilled(max_bytes):
-        return classes[name](subject, **decode(description["settings"], {}))
+        return classes[name](subject, **settings)
 
 
 def build_optimizer(description: Description, model: nn.Module, max_bytes: int) -> Any:
     tensors = dict(model.named_tensors())
     parameters = [tensors[path] for path in description["parameters"]]
     if "groups" not in description:
-        return build("optimizer", description, parameters, max_bytes)
+        return build("optimizer", description, parameters, model, max_bytes)
     groups = [{"params": [tensors[path] for path in paths]} for paths in description["groups"]]
-    optimizer = build("optimizer", description, groups, max_bytes)
+    optimizer = build("optimizer", description, groups, model, max_bytes)
     optimizer.set_parameters(parameters)  # their order, which numbers their state, may be another
     return optimizer
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
+from inspect import getmembers, isfunction
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from ..kernels.storage import Array
 from ..nn.losses import LOSSES
 from ..tensor import Tensor
 from .file import CODES
+
+# Tensor's own methods, such as `Tensor.sin`, which a model may use as activations.
+_OPS = {name: op for name, op in getmembers(Tensor, isfunction) if not name.startswith("_")}
 
 
 def encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
@@ -37,6 +41,9 @@ def encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
             if function is loss:
                 options = encode(getattr(value, "keywords", {}), name, arrays)
                 return {"$loss": loss_name, "options": options}
+        for op_name, op in _OPS.items():
+            if value is op:
+                return {"$op": op_name}
         return {"$code": getattr(function, "__name__", type(function).__name__)}
     return _encode_array(value, name, arrays)
 
@@ -86,6 +93,8 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
             return np.fromiter(decode(items, arrays), object).reshape(shape)
         case {"$loss": name, "options": options}:
             return partial(LOSSES[name], **decode(options, arrays)) if options else LOSSES[name]
+        case {"$op": name}:
+            return _OPS[name]
         case {"$code": name}:
             raise NeedsCode(name)
         case dict():
