@@ -16,15 +16,11 @@ from sklearn.metrics import log_loss, mean_absolute_error
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.compiler import cache
+from tinygrad_mlp.compiler.ir.capture import Capture
 from tinygrad_mlp.estimators import MLPClassifier, MLPRegressor, Perceptron
 from tinygrad_mlp.estimators.epochs import Epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def trainer_of(estimator):
-    return estimator._trainer if isinstance(estimator, Perceptron) else estimator._network.trainer
 
 
 def small(cls=MLPClassifier, **parameters):
@@ -195,8 +191,16 @@ def test_sparse_data_is_never_made_dense(estimator):
     assert peak < rows * columns * 8 / 16
 
 
-@pytest.mark.parametrize("estimator", [small(dropout=0.1, max_iter=1), Perceptron(penalty="l1")])
-def test_repeated_work_compiles_nothing_new(estimator, tables, monkeypatch):
+@pytest.fixture
+def captures(monkeypatch):
+    """A list that gains an item whenever a call is captured."""
+    found, enter = [], Capture.__enter__
+    monkeypatch.setattr(Capture, "__enter__", lambda self: found.append(1) or enter(self))
+    return found
+
+
+@pytest.mark.parametrize("estimator", [small(dropout=0.1, max_iter=9), Perceptron(penalty="l1")])
+def test_repeated_work_compiles_nothing_new(estimator, tables, captures, replayed):
     X, y = tables["iris"]
 
     def work():
@@ -206,20 +210,20 @@ def test_repeated_work_compiles_nothing_new(estimator, tables, monkeypatch):
         return fitted.predict(X)
 
     streamed = clone(estimator)
-    for _ in range(9):
-        expected = work()
-    monkeypatch.setattr(cache, "capture", None)
-    assert_array_equal(work(), expected)
-    assert "matmul" in trainer_of(streamed).explain()
+    expected = work()
+    captures.clear()
+    with replayed(at_least=40):
+        assert_array_equal(work(), expected)
+    assert not captures
 
 
-def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, monkeypatch):
+def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, captures):
     X, y = tables["digits"]
     mlp = small(hidden_layer_sizes=9)
-    monkeypatch.setattr(cache, "capture", None)
     for rows in range(20, 60):
         mlp.partial_fit(X[:rows], y[:rows], classes=range(10))
     assert mlp.t_ == sum(range(20, 60))
+    assert len(captures) <= 1  # the optimizer's update, which no size affects
 
 
 def test_fits_that_share_programs_leave_no_trace_in_each_other(tables):

@@ -3,5 +3,8 @@
 from .classifier import MLPClassifier
 from .perceptron import Perceptron
 from .regressor import MLPRegressor
+from .to_onnx import register_when_imported
+
+register_when_imported()
 
 __all__ = ["MLPClassifier", "MLPRegressor", "Perceptron"]
