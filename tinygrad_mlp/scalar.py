@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from .pickling import Picklable
 from .tensor import Value, random
 
 __all__ = ["MLP", "Layer", "Module", "Neuron"]
@@ -15,7 +16,7 @@ Inputs = Sequence[Value | float]
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", None)
 
 
-class Module:
+class Module(Picklable):
     """Anything with parameters."""
 
     def parameters(self) -> list[Value]:

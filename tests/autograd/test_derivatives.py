@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_mlp as tm
-from tinygrad_mlp.autograd import cross_entropy_rows
+from tinygrad_mlp.tensor import cross_entropy_rows
 
 cube = tm.custom_op("cube", lambda x: x**3, tm.Local("3 x^2", lambda out, x: 3 * x * x))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tinygrad_mlp as tm
-from tinygrad_mlp.autograd import graph, modes
+from tinygrad_mlp.tensor import observer, setting, walk
 
 
 def leaf(data):
@@ -192,8 +192,8 @@ class Steps(list):
 def test_an_observer_sees_each_step_of_the_walk():
     x, b = leaf([[1.0, 2.0], [3.0, 4.0]]), leaf([10.0, 20.0])
     loss, steps = (x * b + b).sum(), Steps()
-    with modes.setting(modes.observer, steps):
-        found = graph.walk(loss)
+    with setting(observer, steps):
+        found = walk(loss)
     assert [step.op.name for step in steps] == ["sum", "add", "add", "mul", "mul"]
     last = steps[-1]
     assert last.parent is b and last.formula == "a" and last.local is x
@@ -205,7 +205,7 @@ def test_an_observer_sees_each_step_of_the_walk():
 def test_grad_skips_what_its_inputs_do_not_need():
     x, w = leaf(2.0), leaf(3.0)
     loss, steps = x * w.exp(), Steps()
-    with modes.setting(modes.observer, steps):
+    with setting(observer, steps):
         tm.grad(loss, [x])
     assert len(steps) == 1
 

@@ -7,7 +7,7 @@ import pytest
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.autograd import logits_of
+from tinygrad_mlp.tensor import logits_of
 
 
 def value_and_gradient(f, data):

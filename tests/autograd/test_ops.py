@@ -9,20 +9,21 @@ import scipy.sparse
 from scipy import special
 
 import tinygrad_mlp as tm
-from tinygrad_mlp.autograd import (
-    array_ops,
-    binary_cross_entropy_rows,
-    cross_entropy_rows,
-    elementwise,
-    indexing,
-    modes,
-)
-from tinygrad_mlp.autograd.graph import Op
+from tinygrad_mlp.autograd import array_ops, elementwise
 from tinygrad_mlp.kernels.sparse import SparseRows
+from tinygrad_mlp.tensor import (
+    Op,
+    binary_cross_entropy_rows,
+    compound,
+    cross_entropy_rows,
+    indexing,
+    observer,
+    setting,
+)
 
 OPS = {
     op.name: op
-    for module in (elementwise, array_ops, indexing)
+    for module in (elementwise, array_ops, compound, indexing)
     for op in vars(module).values()
     if isinstance(op, Op)
 }
@@ -127,7 +128,7 @@ CASES = {
         Case(lambda x: x.norm(math.inf, axis=1), lambda x: np.abs(x).max(1)),
     ],
     "sign": unary("sign", np.sign),
-    "root": [
+    "norm": [
         *reduction("std", np.std),
         *reduction("norm", lambda x, **s: np.sqrt(np.sum(x * x, **s))),
     ],
@@ -211,10 +212,10 @@ CASES = {
     "min": reduction("min", np.min),
     "argmax": reduction("argmax", np.argmax) + reduction("argmin", np.argmin),
     "softmax": along("softmax", special.softmax),
-    "huber": [Case(lambda x: elementwise.huber(x, 1.1), lambda x: special.huber(1.1, x))],
+    "huber": [Case(lambda x: compound.huber(x, 1.1), lambda x: special.huber(1.1, x))],
     "standardize": [
         Case(
-            lambda x, a=axes: array_ops.standardize(x, a, 0.1),
+            lambda x, a=axes: compound.standardize(x, a, 0.1),
             lambda x, a=axes: (
                 (x - x.mean(a, keepdims=True)) / np.sqrt(x.var(a, keepdims=True) + 0.1)
             ),
@@ -273,7 +274,7 @@ def test_every_op_has_cases(name):
 @each_case
 def test_values_match_numpy(name, case, dtype):
     arrays, seen = case.inputs(dtype), OpNames()
-    with modes.setting(modes.observer, seen):
+    with setting(observer, seen):
         out = case.ours(*[tm.Tensor(x, requires_grad=True) for x in arrays])
     expected = np.asarray(case.numpy(*[x.astype(np.float64) for x in arrays]))
     assert name in seen
@@ -329,7 +330,9 @@ def test_a_compiled_sparse_product_equals_eager():
     assert compiled.program is not None
 
 
-@pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.on_floats and op.rules])
+@pytest.mark.parametrize(
+    "name", [name for name, op in OPS.items() if getattr(op, "on_floats", None) and op.rules]
+)
 @pytest.mark.parametrize("first", [0.7, -1.5, 0.0, 800.0, -800.0, math.inf, math.nan])
 def test_value_agrees_with_tensor(name, first):
     op = OPS[name]

@@ -11,8 +11,7 @@ import scipy.sparse
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.autograd import cross_entropy_rows, random
-from tinygrad_mlp.kernels.storage import padded_zeros
+from tinygrad_mlp.tensor import cross_entropy_rows, random
 
 
 def leaf(data):
@@ -211,14 +210,13 @@ def test_mistakes_get_an_error_that_names_the_cause(code, error, message):
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_keeps_class_layout_gradient_and_identity(clone):
-    w = nn.Parameter._wrap(padded_zeros((3, 64), np.float32))
-    w[...] = tm.randn(3, 64)
-    w.requires_grad, w.label = True, "w"
+    w = nn.Parameter(tm.randn(3, 64))
+    w.label = "w"
     (w * w).sum().backward()
     first, second = clone([w, w])
     assert first is second and type(first) is nn.Parameter
     assert (first.label, first.requires_grad) == ("w", True)
-    assert first._array.strides == w._array.strides
+    assert first.raw.strides == w.raw.strides
     assert (first.tolist(), first.grad.tolist()) == (w.tolist(), w.grad.tolist())
     first.data *= 0
     assert w.abs().sum() > 0
@@ -250,7 +248,7 @@ def test_constructors():
 
 
 def draws():
-    return tm.rand(3).tolist(), tm.randn(2, 2).tolist(), random.generator().random()
+    return tm.rand(3).tolist(), tm.randn(2, 2).tolist(), random.numpy_generator().random()
 
 
 def test_random_state_repeats():

@@ -6,8 +6,8 @@ broadcast to: the walk sums it back.
 
 from __future__ import annotations
 
+import math
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from ..kernels import door
 from ..kernels.storage import Array
 from .elementwise import chain, equal, exp
-from .graph import Op, Pullback
+from .ops import Op, Pullback
 
 Axes = tuple[int, ...]
 
@@ -39,28 +39,6 @@ def _inverse(order: Axes) -> Axes:
     return tuple(map(order.index, range(len(order))))
 
 
-def concatenation(shapes: list[tuple[int, ...]], axis: int, dtype: np.dtype[Any]) -> Op:
-    """The op that joins inputs of these shapes. Each input's gradient is its own part of `g`."""
-    edges = list(accumulate((shape[axis] for shape in shapes), initial=0))
-    parts = [(slice(None),) * axis + (slice(*ends),) for ends in pairwise(edges)]
-
-    def join(*arrays: Array) -> Array:
-        out = zeros((*shapes[0][:axis], edges[-1], *shapes[0][axis + 1 :]), dtype)
-        for part, array in zip(parts, arrays, strict=True):
-            door.update(out[part], "copy", array)
-        return out
-
-    def part_of(part: tuple[slice, ...], g: Any, *operands: Any) -> Any:
-        return g[part]
-
-    return Op("concatenate", join, [Pullback("its part of g", partial(part_of, p)) for p in parts])
-
-
-def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """A new array to write into."""
-    return door.astype(door.broadcast_to(door.constant(np.zeros((), dtype)), shape), dtype)
-
-
 # Matrix products
 
 matmul: Op = Op(
@@ -81,25 +59,23 @@ sparse_matmul: Op = Op(
 # Reductions
 
 
-def _with_axes(reduced: Any, x: Any, axes: Axes) -> Any:
+def with_axes(reduced: Any, x: Any, axes: Axes) -> Any:
     """Put back the axes that a reduction of `x` removed, with length 1."""
     return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 
 def _spread(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
-    return broadcast_to(_with_axes(g, x, axes) if g.ndim else g, x.shape)
+    return broadcast_to(with_axes(g, x, axes) if g.ndim else g, x.shape)
 
 
 def count(x: Any, axes: Axes) -> int:
     """How many elements of `x` go into each result."""
-    shape, elements = x.shape, 1
-    for axis in axes:
-        elements *= shape[axis]
-    return elements
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def _mean(x: Array, axes: Axes, keepdims: bool) -> Array:
-    return door.elementwise("div", door.reduce("sum", x, axes, keepdims), count(x, axes))
+    total = door.reduce("sum", x, axes, keepdims)
+    return door.elementwise("div", total, count(x, axes))
 
 
 def _spread_evenly(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
@@ -107,8 +83,8 @@ def _spread_evenly(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
 
 
 def _share_among_winners(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
-    winners = equal(x, _with_axes(out, x, axes)).astype(x.dtype)
-    return chain(winners, _with_axes(g, x, axes) / reduce_sum(winners, axes, True))
+    winners = equal(x, with_axes(out, x, axes)).astype(x.dtype)
+    return chain(winners, with_axes(g, x, axes) / reduce_sum(winners, axes, True))
 
 
 _to_the_winners = Pullback("g, shared by the elements equal to out", _share_among_winners)
@@ -119,27 +95,6 @@ reduce_max = Op("max", partial(door.reduce, "max"), [_to_the_winners])
 reduce_min = Op("min", partial(door.reduce, "min"), [_to_the_winners])
 argmax = Op("argmax", partial(door.reduce, "argmax"), [])
 
-
-def _standardize(x: Array, axes: Axes, eps: float) -> Array:
-    kernel = door.elementwise
-    centred = kernel("sub", x, _mean(x, axes, True))
-    variance = _mean(kernel("mul", centred, centred), axes, True)
-    return kernel("mul", centred, kernel("div", 1.0, kernel("sqrt", kernel("add", variance, eps))))
-
-
-def _standardize_back(g: Any, out: Any, x: Any, axes: Axes, eps: float) -> Any:
-    """Shifting or stretching x leaves `out` as it is, so those two parts of `g` drop out."""
-    centred = x - mean(x, axes, True)
-    scale = 1.0 / (mean(centred * centred, axes, True) + eps).sqrt()
-    return (g - mean(g, axes, True) - out * mean(g * out, axes, True)) * scale
-
-
-# (x - mean) / sqrt(variance + eps). Its parts have rules too, but this one takes fewer passes.
-standardize = Op(
-    "standardize",
-    _standardize,
-    [Pullback("(g - mean(g) - out * mean(g * out)) / std", _standardize_back)],
-)
 
 # Softmax and its relatives, along the last axis
 
@@ -158,21 +113,26 @@ log_softmax = Op(
     partial(door.softmax, log=True),
     [Pullback("g - exp(out) * sum(g)", lambda g, out, x: g - exp(out) * _row_sums(g))],
 )
-# A boolean mask. The classes are counted in floats, which the kernels compare fastest.
-one_hot = Op(
-    "one_hot",
-    lambda labels, classes, dtype: door.elementwise(
-        "eq", labels[..., None], door.constant(np.arange(classes, dtype=dtype))
-    ),
-    [],
-)
+
+
+def _one_hot(labels: Array, count: int, dtype: np.dtype[Any]) -> Array:
+    """A boolean mask. The classes are counted in floats, which the kernels compare fastest."""
+    classes = door.constant(np.arange(count, dtype=dtype))
+    return door.elementwise("eq", labels[..., None], classes)
+
+
+one_hot = Op("one_hot", _one_hot, [])
+
+
+def _cross_entropy_back(g: Any, out: Any, z: Any, y: Any) -> Any:
+    """Each logit is pulled down by its probability, and the label's own is pushed up by 1."""
+    error = softmax(z) - one_hot(y, z.shape[-1], z.dtype)
+    return chain(reshape(g, (*g.shape, 1)), error)
+
+
+# -log(softmax(z)[y]), for each row of logits z and its label y.
 cross_entropy = Op(
     "cross_entropy",
     door.cross_entropy,
-    [
-        Pullback(
-            "g * (softmax(z) - one_hot(y))",
-            lambda g, out, z, y: chain(g[..., None], softmax(z) - one_hot(y, z.shape[-1], z.dtype)),
-        )
-    ],
+    [Pullback("g * (softmax(z) - one_hot(y))", _cross_entropy_back)],
 )

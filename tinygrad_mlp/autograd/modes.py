@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from .events import Listener
-
-if TYPE_CHECKING:
-    from .graph import Observer
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 # Whether results remember how they were made, so that a gradient can flow back through them.
-recording: ContextVar[bool] = ContextVar("recording", default=True)
-# Whether every layer behaves as in eval mode, whatever its own flag says.
-evaluating: ContextVar[bool] = ContextVar("evaluating", default=False)
-# Who is told of each op and of each step of the backward walk.
-observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
-# Who is told of each Module's output.
-layer_watcher: ContextVar[Callable[[Any, Any], None] | None] = ContextVar("watcher", default=None)
+recording: ContextVar[bool | None] = ContextVar("recording", default=True)
+# Its value while the engine computes for itself, as when it applies a rule. Nothing is recorded,
+# nobody is told, and no operand needs checking.
+INTERNAL = None
 
-# Who is told of each walk, and of each use of a Tensor's fields.
-listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-# The nodes whose gradients the walk in progress was asked for, or True if an observer sees all.
-watched: ContextVar[Any] = ContextVar("watched", default=frozenset())
-
-MODES = (observer, layer_watcher, recording, evaluating)
-current_listener = listener.get
-
-# Every op asks these, and looking a method up takes longer than calling it.
-is_recording, current_observer, current_watcher = recording.get, observer.get, layer_watcher.get
+is_recording = recording.get  # every op asks, and looking a method up takes longer than calling it
 
 
 class setting(ContextDecorator):

@@ -3,13 +3,23 @@
 import sys
 from functools import partial
 
-from ..autograd import array_ops, elementwise, indexing, random
-from ..autograd.anomaly import detect_anomaly
-from ..autograd.constructors import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
-from ..autograd.custom import custom_op
-from ..autograd.derivatives import grad, gradcheck, hessian, jacobian
-from ..autograd.events import Listener, Walk
-from ..autograd.functions import (
+from ..autograd import array_ops, elementwise
+from ..autograd.core import wrap
+from ..autograd.events import ChainRuleStep, Listener, Observer, Walk, listener, observer
+from ..autograd.modes import enable_grad, no_grad, recording, setting
+from ..autograd.node import Node
+from ..autograd.ops import Local, Op, Pullback, Rule
+from ..autograd.value import Value
+from ..autograd.walk import history
+from ..autograd.watching import walk
+from . import indexing, random
+from .anomaly import detect_anomaly
+from .checking import gradcheck
+from .constructors import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
+from .conversion import as_float, as_tensor, float_dtype, long_lived_zeros, retype
+from .custom import custom_op
+from .derivatives import grad, hessian, jacobian, jvp
+from .functions import (
     check_logits,
     check_range,
     check_values,
@@ -23,8 +33,7 @@ from ..autograd.functions import (
     take_along_axis,
     where,
 )
-from ..autograd.graph import ChainRuleStep, Local, Node, Observer, Op, Pullback, Rule, history, walk
-from ..autograd.logits import (
+from .logits import (
     binary_cross_entropy_rows,
     cross_entropy_rows,
     log_softmax_rows,
@@ -32,19 +41,8 @@ from ..autograd.logits import (
     remember_logits,
     remembered_logits,
 )
-from ..autograd.modes import (
-    MODES,
-    current_watcher,
-    enable_grad,
-    evaluating,
-    layer_watcher,
-    listener,
-    no_grad,
-    observer,
-    recording,
-    setting,
-)
-from ..autograd.random import (
+from .modes import MODES, current_watcher, evaluating, layer_watcher
+from .random import (
     Generator,
     check_seed,
     current_generator,
@@ -54,17 +52,8 @@ from ..autograd.random import (
     randn,
     randn_like,
 )
-from ..autograd.tensor import (
-    Tensor,
-    as_float,
-    as_tensor,
-    float_dtype,
-    long_lived_zeros,
-    retype,
-    wrap,
-)
-from ..autograd.value import Value
 from .spelling import TensorPackage, refuse_function
+from .tensor import Tensor
 
 explain_missing_name = partial(refuse_function, Tensor)
 sys.modules[__name__].__class__ = TensorPackage
@@ -112,6 +101,7 @@ __all__ = [
     "huber",
     "indexing",
     "jacobian",
+    "jvp",
     "layer_watcher",
     "linspace",
     "listener",

@@ -71,9 +71,28 @@ _FUNCTIONS = {
 }
 
 
-def refuse_method(cls: type, name: str) -> NoReturn:
-    advice = f". In place of PyTorch's {name}, use {_METHODS[name]}" if name in _METHODS else ""
-    raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}{advice}")
+class _Foreign:
+    """Stands under one of PyTorch's names. A `__getattr__` would slow every attribute of Tensor."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return self
+        raise AttributeError(
+            f"{owner.__name__!r} object has no attribute {self.name!r}. In place of PyTorch's "
+            f"{self.name}, use {_METHODS[self.name]}"
+        )
+
+
+def explain_foreign_methods(cls: type) -> None:
+    for name in _METHODS:
+        setattr(cls, name, _Foreign(name))
+
+
+def is_foreign(cls: type, name: str) -> bool:
+    return isinstance(getattr(cls, name, None), _Foreign)
 
 
 def refuse_function(cls: type, name: str) -> NoReturn:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .graph import Op, Step
-from .modes import observer, setting
+from ..autograd.events import ChainRuleStep, observer
+from ..autograd.modes import setting
+from ..autograd.ops import Op
+from ..autograd.value import Value
 from .tensor import Tensor
-from .value import Value
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -29,7 +30,7 @@ def detect_anomaly() -> Any:
 
 class _Detector:
     def forward(self, out: Any, op: Op, inputs: Sequence[Any]) -> None:
-        out._origin = _users_line()
+        out.origin = _users_line()
         fault = _fault(out)
         if fault is None:
             return
@@ -37,11 +38,11 @@ class _Detector:
         if given and fault == "an infinity":  # such as a mask of -inf, which is there on purpose
             return
         verb = "was given" if given else "made"
-        raise FloatingPointError(f"'{op.name}' {verb} {fault} in the forward pass, {out._origin}")
+        raise FloatingPointError(f"'{op.name}' {verb} {fault} in the forward pass, {out.origin}")
 
-    def backward(self, step: Step) -> None:
+    def backward(self, step: ChainRuleStep) -> None:
         if fault := _fault(step.total):
-            origin = getattr(step.node, "_origin", "outside detect_anomaly() or in a backward pass")
+            origin = getattr(step.node, "origin", "outside detect_anomaly() or in a backward pass")
             raise FloatingPointError(
                 f"the derivative of '{step.op.name}' ({step.formula}) made {fault} in the backward "
                 f"pass. The op ran {origin}"
@@ -50,7 +51,7 @@ class _Detector:
 
 def _fault(x: Any) -> str | None:
     if isinstance(x, Tensor):
-        x = x._read("detect_anomaly()")
+        x = x.numpy()
     elif isinstance(x, Value):
         x = x.data
     elif not isinstance(x, float):

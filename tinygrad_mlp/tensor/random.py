@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..autograd.events import current_listener
+from ..autograd.modes import setting
 from ..kernels import door
-from .coercion import FLOAT32, FLOAT64, as_shape
+from ..pickling import Picklable
+from .axes import as_shape
 from .constructors import leaf
-from .modes import current_listener, setting
-from .tensor import Tensor, as_tensor
+from .conversion import FLOAT32, FLOAT64, as_tensor, check_fits
+from .tensor import Tensor
 
 _KEYS = 2**53  # a float64 holds every whole number below this exactly
 
 
-class Generator:
+class Generator(Picklable):
     """A stream of random numbers that nothing else disturbs. Each sampler takes it as `generator=`.
 
     With no `seed`, it takes one from the default generator, so `tm.manual_seed` covers it too.
@@ -212,4 +215,5 @@ def randint(low: int, high: int, shape: Any, *, generator: Generator | None = No
     span = operator.index(high) - operator.index(low)
     if not 0 < span <= 2**32:
         raise ValueError(f"high - low must be from 1 to 2**32, but got low={low} and high={high}")
+    check_fits([low, high - 1], np.dtype(np.int64))
     return (rand(shape, dtype=FLOAT64, generator=generator) * span).astype(np.int64) + low

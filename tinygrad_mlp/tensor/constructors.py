@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..autograd.core import wrap
 from ..kernels import door
 from ..kernels.storage import Array
-from .coercion import FLOAT32, as_dtype, as_shape
-from .tensor import Tensor, as_tensor, wrap
+from .axes import as_shape
+from .conversion import FLOAT32, as_dtype, as_tensor, check_fits
+from .gradients import start_tracking
+from .tensor import Tensor
 
 
 def leaf(array: Array, requires_grad: bool) -> Tensor:
     tensor = wrap(array)
-    tensor.requires_grad = requires_grad
+    start_tracking(tensor, requires_grad)
     return tensor
 
 
@@ -69,4 +72,7 @@ def linspace(
 
 
 def _constant(values: Array, dtype: DTypeLike, requires_grad: bool) -> Tensor:
-    return leaf(door.constant(values.astype(as_dtype(dtype))), requires_grad)
+    dtype = as_dtype(dtype)
+    if dtype.kind in "iu":
+        check_fits(values, dtype)
+    return leaf(door.constant(values.astype(dtype)), requires_grad)

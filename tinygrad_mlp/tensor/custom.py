@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.core import apply
+from ..autograd.modes import is_recording
+from ..autograd.ops import ElementwiseOp, Local, Op, Pullback, Rule
+from ..autograd.value import Value
 from ..kernels import door
 from ..kernels.storage import Array
-from .coercion import FLOAT64
-from .graph import Local, Op, Pullback, Rule
-from .modes import recording
-from .tensor import Tensor, apply, as_tensor, float_dtype
-from .value import Value
+from .conversion import FLOAT64, as_tensor, float_dtype
+from .gradients import as_users_code
+from .tensor import Tensor
+
+
+class CustomOp(Op):
+    """An op on Tensors whose rules a user wrote."""
 
 
 def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[..., Any]:
@@ -39,11 +45,13 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
         if len(inputs) != len(rules):
             raise TypeError(f"'{name}' has rules for {len(rules)} inputs, but got {len(inputs)}")
         if is_local and len(inputs) <= 2 and any(isinstance(x, Value) for x in inputs):
-            return Op(name, forward, rules, on_floats)(*inputs)
+            return ElementwiseOp(name, forward, [*map(_as_users_rule, rules)], on_floats=on_floats)(
+                *inputs
+            )
         tensors = [as_tensor(x, inputs) for x in inputs]
         on_host = partial(door.host, partial(on_arrays, float_dtype(*tensors)))
         checked = [_checked(name, rule, x) for rule, x in zip(rules, tensors, strict=True)]
-        out = apply(Op(name, on_host, checked), *tensors)
+        out = apply(CustomOp(name, on_host, checked), *tensors)
         if is_local and out.shape != np.broadcast_shapes(*[x.shape for x in tensors]):
             raise ValueError(f"'{name}' is not element-wise, so its rules must be Pullbacks")
         return out
@@ -51,17 +59,32 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
     return run
 
 
+def _as_users_rule(rule: Rule) -> Rule:
+    @wraps(rule.function)
+    def function(*operands: Any) -> Any:
+        with as_users_code():
+            return rule.function(*operands)
+
+    return _like(rule, function)
+
+
+def _like(rule: Rule, function: Callable[..., Any]) -> Rule:
+    return (Local if isinstance(rule, Local) else Pullback)(rule.formula, function)
+
+
 def _checked(name: str, rule: Rule, x: Tensor) -> Rule:
     """`rule`, with its result checked, and copied so that no `.grad` shares the user's tensor."""
+    first_order_only = (
+        f"the rule of '{name}' computes in NumPy or outside the graph, so it cannot be "
+        "differentiated again. Write it in Tensor ops."
+    )
 
     @wraps(rule.function)
     def function(*operands: Any) -> Any:
-        result = rule.function(*operands)
-        if isinstance(result, (np.ndarray, np.generic)) and recording.get():
-            raise RuntimeError(
-                f"the rule of '{name}' returns a NumPy array, which cannot be differentiated "
-                "again. Write it in Tensor ops."
-            )
+        with as_users_code():
+            result = rule.function(*operands)
+        if isinstance(result, (np.ndarray, np.generic)) and is_recording():
+            raise RuntimeError(first_order_only)
         result = as_tensor(result, [x])
         if isinstance(rule, Local):
             return result.broadcast_to(operands[0].shape)
@@ -69,6 +92,9 @@ def _checked(name: str, rule: Rule, x: Tensor) -> Rule:
             raise ValueError(
                 f"the rule of '{name}' gave shape {result.shape} for an input of shape {x.shape}"
             )
+        if is_recording() and operands[0].tracked and not result.tracked:
+            # A pullback is linear in g. One that has lost the graph of g is right only if it is 0.
+            door.check(result.raw, 0, 0, first_order_only, RuntimeError)
         return result.copy()
 
-    return (Local if isinstance(rule, Local) else Pullback)(rule.formula, function)
+    return _like(rule, function)

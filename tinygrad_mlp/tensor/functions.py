@@ -1,18 +1,25 @@
-"""Operations that take several tensors, and the cross-entropies that the losses are built on."""
+"""Operations that are functions and not methods: choices, joins, and checks of values."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..autograd import array_ops, elementwise
+from ..autograd.core import apply, wrap
+from ..autograd.ops import Op, Pullback
 from ..kernels import door
-from . import array_ops, elementwise
-from .coercion import FLOAT32, as_axis, takes_axis
-from .tensor import Tensor, apply, as_tensor, float_dtype, wrap
+from . import compound
+from .axes import as_axis, takes_axis
+from .conversion import FLOAT32, as_tensor, float_dtype
+from .indexing import index
+from .tensor import Tensor
 
 _MOST_PARTS = 64  # each rule of an op is passed all its inputs, so long lists are joined in groups
 
@@ -55,7 +62,14 @@ def concatenate(tensors: Iterable[Any], axis: int = 0) -> Tensor:
         return concatenate([concatenate(group, axis) for group in groups], axis)
     dtype = np.result_type(*[part.dtype for part in parts])
     dtype = float_dtype(*parts) if dtype.kind == "f" else dtype
-    return apply(array_ops.concatenation([part.shape for part in parts], axis, dtype), *parts)
+    edges = accumulate((part.shape[axis] for part in parts), initial=0)
+    keys = [(slice(None),) * axis + (slice(*ends),) for ends in pairwise(edges)]
+    rules = [Pullback("its part of g", partial(_part_of, key)) for key in keys]
+    return apply(Op("concatenate", lambda *x: door.concatenate(x, axis, dtype), rules), *parts)
+
+
+def _part_of(key: tuple[slice, ...], g: Tensor, *operands: Any) -> Tensor:
+    return apply(index, g, *key)
 
 
 @takes_axis
@@ -82,7 +96,7 @@ def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
 def one_hot(labels: Any, num_classes: int, dtype: DTypeLike = FLOAT32) -> Tensor:
     """A new last axis that is 1 at each label, and 0 elsewhere."""
     labels, classes = _as_integers(labels, "labels").astype(np.int64), operator.index(num_classes)
-    door.check_labels(labels.flatten()._array, classes)
+    door.check_labels(labels.flatten().raw, classes)
     exact = np.float32 if classes <= 2**24 and np.dtype(dtype) != np.float64 else np.float64
     return apply(array_ops.one_hot, labels, classes, exact).astype(dtype)
 
@@ -96,12 +110,12 @@ def _as_integers(data: Any, name: str) -> Tensor:
 
 def standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
     """(x - mean) / sqrt(variance + eps) over `axes`, which are sorted and not negative."""
-    return apply(array_ops.standardize, x, axes, eps)
+    return apply(compound.standardize, x, axes, eps)
 
 
 def huber(error: Tensor, delta: float) -> Tensor:
     """Half the square of `error` up to `delta`, and a straight line of that slope beyond it."""
-    return apply(elementwise.huber, error, delta)
+    return apply(compound.huber, error, delta)
 
 
 def check_values(function: Callable[..., None], *tensors: Tensor) -> None:

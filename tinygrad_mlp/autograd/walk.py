@@ -1,0 +1,51 @@
+"""Backpropagation: the one backward walk, for `Value` and `Tensor` alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from operator import attrgetter
+from typing import Any
+
+from .node import Node
+from .ops import ONE, Local, Rules
+
+Watch = Callable[[Any], Rules]
+
+
+def backpropagate(root: Node, gradients: dict[Any, Any], watch: Watch, watch_all: bool) -> None:
+    """Turn `gradients`, which holds that of `root`, into the gradients of the leaves.
+
+    Results are visited from the newest to the oldest. Every use of a result is newer than it, so
+    by its turn its gradient is complete. On a first reading, ignore `watch`: see watching.py.
+    """
+    multiply, unbroadcast = root._multiply, root._unbroadcast
+    waiting: list[Any] = [] if root.op is None else [(-root.serial, root)]  # a heap, newest first
+    while waiting:
+        _, node = heappop(waiting)
+        rules = watch(node) if watch_all or node.watched else node.op.rules
+        upstream = gradients[node] if node.retains_grad else gradients.pop(node)
+        operands = node._operands()
+        for parent, rule in zip(node.inputs, rules):  # noqa: B905 (settings have no rule)
+            if rule is not None and isinstance(parent, Node) and parent.tracked:
+                # Along a path, derivatives multiply.
+                if type(rule) is Local:
+                    part = upstream if rule is ONE else multiply(upstream, rule.function(*operands))
+                else:
+                    part = rule.function(upstream, *operands)
+                part = unbroadcast(part, parent) if unbroadcast else part
+                # Where paths meet, they add.
+                if (earlier := gradients.get(parent)) is None and parent.op is not None:
+                    heappush(waiting, (-parent.serial, parent))
+                gradients[parent] = part if earlier is None else earlier + part
+
+
+def history(root: Node) -> list[Node]:
+    """The tracked nodes that `root` was made from, and itself: leaves, then results in order."""
+    found, unvisited = {root: None}, [root]  # a list of work to do: a deep graph needs no recursion
+    while unvisited:
+        for parent in unvisited.pop().inputs:
+            if isinstance(parent, Node) and parent not in found and parent.tracked:
+                found[parent] = None
+                unvisited.append(parent)
+    return sorted(found, key=attrgetter("serial"))

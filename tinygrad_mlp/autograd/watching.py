@@ -1,0 +1,117 @@
+"""All that surrounds the walk: its start, hooks, chosen targets and observers."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from functools import partial
+from itertools import takewhile
+from operator import attrgetter
+from typing import Any
+
+from .events import ChainRuleStep, Observer, Walk, current_listener, current_observer, observer
+from .modes import INTERNAL, recording, setting
+from .node import Node
+from .ops import ONE, Local, Pullback, Rule, Rules
+from .walk import backpropagate, history
+
+Gradients = dict[Any, Any]
+_is_watched = attrgetter("watched")
+
+
+def walk(
+    root: Node, gradient: Any = None, targets: Set[Node] = frozenset(), create_graph: bool = False
+) -> Gradients:
+    """The gradients of `root` for the set `targets`, or else for each node that keeps a `.grad`.
+
+    It changes no `.grad`. With `create_graph`, the walk's own arithmetic is recorded too.
+    """
+    if not root.tracked:
+        raise RuntimeError(
+            "this result has no graph to go back through. None of its inputs has "
+            "requires_grad=True, or it was detached, made under no_grad, or returned by tm.jit "
+            "(call backward() inside that function)."
+        )
+    if (listener := current_listener()) is not None:
+        listener.on_walk(Walk(root, history(root), targets, create_graph))
+    token = recording.set(True if create_graph else INTERNAL)
+    try:
+        if targets or current_observer() is not None:
+            return _watched_walk(root, gradient, targets)
+        return _run(root, {root: root._seed(gradient)})
+    finally:
+        recording.reset(token)
+
+
+def _run(root: Node, gradients: Gradients, watch_all: Any = None) -> Gradients:
+    backpropagate(root, gradients, watch_all or partial(_rules_after_hooks, gradients), watch_all)
+    for node in filter(_is_watched, gradients):
+        if node.op is None:
+            _run_hooks(node, gradients)
+    return gradients
+
+
+def _run_hooks(node: Node, gradients: Gradients) -> None:
+    for hook in tuple(node.hooks):  # a hook may remove itself
+        gradients[node] = hook(gradients[node])
+
+
+def _rules_after_hooks(gradients: Gradients, node: Any, seen: Any = ()) -> Rules:
+    """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
+    _run_hooks(node, gradients)
+    if node.op.choose_rules is None:
+        return node.op.rules
+    return node.op.choose_rules(node, lambda x: x in seen or x.hooks or x.retains_grad)
+
+
+def _watched_walk(root: Node, gradient: Any, targets: Set[Node]) -> Gradients:
+    """A walk that goes only where `targets` need it, and shows its steps to the observer."""
+    nodes, watcher, kept = history(root), current_observer(), {}
+    needless = _not_made_from(targets, nodes) if targets else set()
+    seen = targets if watcher is None else set(nodes)
+
+    def watch(node: Any) -> Rules:
+        rules = _rules_after_hooks(gradients, node, seen) if node.watched else node.op.rules
+        if node in targets:
+            kept[node] = gradients[node]
+        if needless:
+            rules = [None if x in needless else rule for x, rule in zip(node.inputs, rules)]  # noqa: B905
+        if watcher is not None:
+            pairs = zip(node.inputs, rules, strict=False)
+            rules = [rule and _observed(rule, node, x, gradients, watcher) for x, rule in pairs]
+        return rules
+
+    with setting(observer, None):
+        gradients = {root: root._seed(gradient)}
+        if not needless and watcher is None and all(x.op is None for x in targets):
+            return _run(root, gradients)
+        return {} if root in needless else _run(root, gradients, watch) | kept
+
+
+def _not_made_from(targets: Set[Node], nodes: list[Node]) -> set[Node]:
+    made = set(targets)
+    if made.issuperset(takewhile(lambda node: node.op is None, nodes)):  # every leaf, as is usual
+        return set()
+    for node in nodes:
+        for parent in node.inputs:
+            if isinstance(parent, Node) and parent in made:
+                made.add(node)
+    return set(nodes) - made
+
+
+def _observed(rule: Rule, node: Any, parent: Any, gradients: Gradients, watcher: Observer) -> Rule:
+    """A rule that gives what `rule` gives, and shows its work."""
+
+    def function(upstream: Any, *operands: Any) -> Any:
+        if isinstance(rule, Local):
+            local = rule.function(*operands)
+            contribution = upstream if rule is ONE else node._multiply(upstream, local)
+        else:
+            local, contribution = None, rule.function(upstream, *operands)
+        summed = node._unbroadcast(contribution, parent) if node._unbroadcast else contribution
+        earlier = gradients.get(parent)
+        total = summed if earlier is None else earlier + summed
+        numbers = upstream, local, contribution, summed, earlier, total
+        watcher.backward(ChainRuleStep(node, parent, node.op, rule.formula, *numbers))
+        return summed
+
+    return Pullback(rule.formula, function)

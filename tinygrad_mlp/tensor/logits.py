@@ -1,0 +1,175 @@
+"""Cross-entropies, and the shortcut that they take past a sigmoid or a softmax.
+
+In floats, p = sigmoid(40) is exactly 1, so log(1 - p) is lost. Probabilities therefore remember
+their logits z, and a loss of p is computed from z. Its node has both p and z as inputs, and each
+backward walk uses one of them. It goes straight to z, which is fast and exact, unless somebody
+wants the gradient of p. Then it takes the long way, by rules that stay exact where p saturates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ..autograd import array_ops, elementwise
+from ..autograd.core import T, TensorCore, apply
+from ..autograd.elementwise import chain
+from ..autograd.events import current_listener
+from ..autograd.ops import ONE, Local, Op, Pullback, Rule, Rules
+from ..kernels import door
+from ..kernels.storage import Array, clock, written_since
+from . import compound
+from .conversion import as_float, as_tensor
+from .shapes import reshape
+
+Kind = Literal["softmax", "sigmoid"]
+
+
+def remember_logits(probabilities: TensorCore, kind: Kind, logits: TensorCore) -> None:
+    """`logits` must be outside the graph, or detached probabilities would keep it alive."""
+    probabilities.remembered = kind, logits, clock.now
+
+
+def remembered_logits(probabilities: T) -> tuple[Kind, T] | None:
+    """What `remember_logits` was told, if it still holds."""
+    if probabilities.remembered is None:
+        return None
+    kind, logits, time = probabilities.remembered
+    if (
+        (kind == "softmax" and logits.shape[-1:] != probabilities.shape[-1:])
+        or written_since(probabilities.raw, time)
+        or written_since(logits.raw, time)
+    ):
+        return None
+    return kind, logits
+
+
+def logits_of(probabilities: T, kind: Kind) -> T | None:
+    """The input of the softmax over the last axis, or sigmoid, that gave this tensor, or None."""
+    if (listener := current_listener()) is not None:
+        listener.on_read(probabilities, "logits")
+    found = remembered_logits(probabilities)
+    if found is None or found[0] != kind:
+        return None
+    logits = found[1]
+    if probabilities.tracked:
+        source = _reshapes(probabilities)[-1]
+        if source.op is None:  # the graph was cut, and begun again at a new leaf
+            return None
+        logits = source.inputs[0]
+    return logits if logits.shape == probabilities.shape else reshape(logits, probabilities.shape)
+
+
+def _reshapes(probabilities: T) -> list[T]:
+    """These probabilities and each earlier shape of them, back to the sigmoid or softmax."""
+    path = [probabilities]
+    while path[-1].op is array_ops.reshape:
+        path.append(path[-1].inputs[0])
+    return path
+
+
+# The long way divides by p or 1 - p, and then multiplies by it again. Both steps take it from the
+# two ops below, which never give 0, so the product is right however large the logits are.
+
+
+def _above_zero(p: Array) -> Array:
+    room = 2.0**20  # for the upstream gradient, so that g / p does not overflow
+    return door.elementwise("maximum", p, float(np.finfo(p.dtype).tiny) * room)
+
+
+_p = Op("probability", _above_zero, [ONE])
+_one_minus_p = Op(
+    "complement",
+    lambda p, z: _above_zero(door.elementwise("sigmoid", door.elementwise("neg", z))),
+    [Local("-1", lambda out, p, z: -1.0)],
+)
+
+
+def _softmax_back(g: Any, out: Any, x: Any) -> Any:
+    weighted = chain(g, _p(out))
+    return weighted - out * weighted.sum(-1, keepdims=True)
+
+
+_EXACT = {
+    "sigmoid": replace(
+        elementwise.sigmoid,
+        rules=[Local("out * (1 - out)", lambda out, x: _p(out) * _one_minus_p(out, x))],
+    ),
+    "softmax": replace(
+        array_ops.softmax, rules=[Pullback("out * (g - sum(g * out))", _softmax_back)]
+    ),
+}
+
+
+def _with_two_ways(op: Op, to_p: Rule, *others: Rule | None) -> Op:
+    """From `op(z, *rest)`, the same op as `op(p, *rest, z)`, given the rules of p and the rest."""
+    direct: Any = op.rules[0]
+
+    def to_z(g: Any, out: Any, p: Any, *rest: Any) -> Any:
+        operands = out, rest[-1], *rest[:-1]
+        if isinstance(direct, Local):
+            return chain(g, direct.function(*operands))
+        return direct.function(g, *operands)
+
+    long_way, shortcut = [to_p, *others], [None, *others, Pullback(direct.formula, to_z)]
+
+    def choose(node: Any, is_seen: Callable[[Any], bool]) -> Rules:
+        return long_way if any(map(is_seen, _reshapes(node.inputs[0]))) else shortcut
+
+    def on_arrays(p: Array, *rest: Array) -> Array:
+        return op.on_arrays(rest[-1], *rest[:-1])
+
+    return Op(op.name, on_arrays, long_way, choose_rules=choose)
+
+
+def _cross_entropy_by_p(g: Any, out: Any, p: Any, y: Any, z: Any) -> Any:
+    return chain(-g[..., None], array_ops.one_hot(y, p.shape[-1], p.dtype)) / _p(p)
+
+
+_TWO_WAYS = {
+    op: _with_two_ways(op, *rules)
+    for op, *rules in [
+        (
+            compound.binary_cross_entropy,
+            Local(
+                "(1 - target) / (1 - p) - target / p",
+                lambda out, p, target, z: (1.0 - target) / _one_minus_p(p, z) - target / _p(p),
+            ),
+            Local("-z", lambda out, p, target, z: -z),
+        ),
+        (array_ops.cross_entropy, Pullback("-g * one_hot(y) / p", _cross_entropy_by_p), None),
+        (array_ops.log_softmax, Local("1 / p", lambda out, p, z: 1.0 / _p(p))),
+    ]
+}
+
+
+def _apply_to_logits(op: Op, logits: T, via: T | None, *rest: Any) -> T:
+    if via is None or via.op is None:
+        return apply(op, as_float(logits), *rest)
+    source = _reshapes(via)[-1]
+    source.op = _EXACT[source.op.name]
+    out = apply(_TWO_WAYS[op], via, *rest, logits)
+    out.watched = True
+    return out
+
+
+# In each of these, `via` is the probabilities that `logits_of` took the logits from, if it did.
+
+
+def cross_entropy_rows(logits: T, labels: Any, via: T | None = None) -> T:
+    """-log(softmax(logits))[label] for each row: (..., classes) and integer (...) give (...)."""
+    return _apply_to_logits(array_ops.cross_entropy, logits, via, as_tensor(labels))
+
+
+def binary_cross_entropy_rows(logits: T, targets: Any, via: T | None = None) -> T:
+    """-t log(p) - (1 - t) log(1 - p) for each element, where p = sigmoid(logits)."""
+    targets = as_float(as_tensor(targets, [logits]))
+    return _apply_to_logits(compound.binary_cross_entropy, logits, via, targets)
+
+
+def log_softmax_rows(logits: T, via: T | None = None) -> T:
+    """log(softmax(logits)) along the last axis."""
+    return _apply_to_logits(array_ops.log_softmax, logits, via)
