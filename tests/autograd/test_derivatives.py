@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_mlp as tm
+from tinygrad_mlp import nn, scalar
 from tinygrad_mlp.tensor import cross_entropy_rows
 
 cube = tm.custom_op("cube", lambda x: x**3, tm.Local("3 x^2", lambda out, x: 3 * x * x))
@@ -115,3 +116,105 @@ def test_mistakes_in_a_custom_op():
         tm.custom_op("total", np.sum, through)(x).backward()
     with pytest.raises(ValueError, match="read-only"):
         tm.custom_op("negate", lambda x: np.negative(x, out=x), one)(x)
+
+
+@pytest.mark.parametrize("inner", [tm.jacobian, lambda f, x: tm.grad(f(x), [x])[0]])
+def test_a_derivative_of_a_derivative_needs_no_create_graph(inner):
+    def slope(x):
+        return inner(lambda x: (x**3).sum(), x)
+
+    assert tm.jacobian(slope, [1.0, 2.0]).tolist() == [[6, 0], [0, 12]]
+    assert tm.hessian(lambda x: slope(x).sum(), [1.0, 2.0]).tolist() == [[6, 0], [0, 6]]
+    assert tm.jvp(slope, [1.0, 2.0], [1.0, -1.0])[1].tolist() == [6, -12]
+    assert tm.gradcheck(slope, [1.0, 2.0])
+
+
+def test_nested_derivatives_keep_their_variables_apart():
+    assert tm.jacobian(lambda x: x * tm.jacobian(lambda y: x + y, x), 5.0).item() == 1
+    assert tm.jacobian(lambda x: tm.jacobian(lambda y: x * x * y, 1.0), 5.0).item() == 10
+    assert tm.jacobian(lambda x: tm.hessian(lambda y: y**4, x), 2.0).item() == 48
+    assert tm.hessian(lambda x: tm.ones(), [1.0, 2.0]).tolist() == [[0, 0], [0, 0]]
+
+
+def test_a_dot_grad_inside_a_jacobian_is_refused():
+    def slope(x):
+        (x**3).sum().backward()
+        return x.grad
+
+    with pytest.raises(RuntimeError, match=r"use tm\.grad"):
+        tm.jacobian(slope, [1.0, 2.0])
+
+
+def test_grad_by_a_tensor_that_was_not_the_one_used_is_refused():
+    x, w = tm.ones(3, 2, requires_grad=True), tm.ones(2, requires_grad=True)
+    early, switched = x[:, :1], tm.ones(2)
+    u = (x * x * w * switched.exp()).sum()
+    for bypassed in (x[:, :1], x[:, [0]], x.astype(np.float64), early):
+        with pytest.raises(RuntimeError, match="not computed from input 1"):
+            tm.grad(u, [w, bypassed])
+    switched.requires_grad = True
+    with pytest.raises(RuntimeError, match="after the output was computed"):
+        tm.grad(u, [switched])
+    assert tm.grad(u, [tm.ones(1, requires_grad=True)])[0].tolist() == [0]
+
+
+def test_a_column_with_no_effect_gets_zeros():
+    x = tm.Tensor([[2.0, 3.0]], requires_grad=True)
+    first, second = x[:, 0], x[:, 1]
+    (slope,) = tm.grad((first * second).sum(), [first], create_graph=True)
+    assert [g.item() for g in tm.grad(slope.sum(), [first, second])] == [0, 1]
+
+
+def test_powers_of_zero_have_higher_derivatives():
+    assert tm.hessian(lambda y: 0**y + 2**y, 2.0).item() == pytest.approx(4 * math.log(2) ** 2)
+    assert tm.hessian(lambda v: v[0] ** v[1], [0.0, 2.0]).tolist() == [[2, 0], [0, 0]]
+    assert tm.hessian(lambda x: x**0 + x**1 + x**2.0 + x**3, 0.0).item() == 2
+
+
+def test_gradcheck_follows_a_models_parameters_and_leaves_them_as_they_were():
+    wrong = tm.custom_op("cube", lambda x: x**3, tm.Local("wrong", lambda out, x: 2 * x * x))
+    model = nn.Sequential(nn.Linear(2, 3), nn.LayerNorm(3), nn.Tanh(), nn.Linear(3, 2))
+    X, before = tm.randn(4, 2), model.state_dict()
+    earlier = model(X).sum()
+
+    def loss(activation):
+        return lambda *_: nn.cross_entropy(activation(model(X)), [0, 1, 1, 0])
+
+    assert tm.gradcheck(loss(cube), *model.parameters())
+    with pytest.raises(AssertionError, match="by finite differences"):
+        tm.gradcheck(loss(wrong), *model.parameters())
+    for name, array in model.state_dict().items():
+        np.testing.assert_array_equal(array, before[name], strict=True)
+    assert all(p.grad is None for p in model.parameters())
+    earlier.backward()
+
+
+def test_gradcheck_takes_values():
+    wrong = tm.custom_op("cube", lambda x: x**3, tm.Local("wrong", lambda out, x: 2 * x * x))
+    model = scalar.MLP([2, 2, 2], "tanh")
+    assert tm.gradcheck(lambda *_: model([0.5, -1.0]), *model.parameters())
+    x = tm.Value(2.0)
+    with pytest.raises(AssertionError, match="8 by the rules, but 12"):
+        tm.gradcheck(wrong, x)
+    assert (x.data, x.grad) == (2, 0)
+
+
+def test_gradcheck_refuses_a_random_function():
+    with pytest.raises(ValueError, match="same result"):
+        tm.gradcheck(lambda x: x * tm.rand(2), [1.0, 2.0])
+
+
+def test_a_pullback_that_leaves_the_graph_is_first_order_only():
+    rule = tm.Pullback("2 g", lambda g, out, x: tm.Tensor(2 * g.numpy()))
+    double = tm.custom_op("double", lambda x: 2 * x, rule)
+    assert tm.jacobian(lambda x: double(x) * tm.ones(5), 1.0).tolist() == [2] * 5
+    with pytest.raises(RuntimeError, match="Tensor ops"):
+        tm.hessian(lambda x: double(x) ** 2, 1.0)
+
+
+def test_hooks_and_rules_may_use_lists_and_arrays():
+    scale = tm.custom_op("scale", lambda x: x * [2, 3], tm.Pullback("", lambda g, *_: g * [2, 3]))
+    x = tm.ones(2, requires_grad=True)
+    x.register_hook(lambda g: g * [1, 10])
+    scale(x).sum().backward()
+    assert x.grad.tolist() == [2, 30]

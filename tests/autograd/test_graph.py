@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -229,3 +230,35 @@ def test_detect_anomaly_passes_a_mask_and_a_zero_upstream_but_not_bad_data():
         with pytest.raises(FloatingPointError, match="'mul' was given a NaN"):
             x * [np.nan, 1]
     assert x.grad.tolist() == [0, 0]
+
+
+def test_a_hook_may_remove_itself():
+    x = leaf(1.0)
+    once = x.register_hook(lambda g: once.remove())
+    x.register_hook(lambda g: g * 10)
+    (x * 2).backward()
+    assert x.grad.item() == 20
+
+
+def test_a_backward_pass_is_short_in_a_debugger(run_python):
+    code = """
+        import sys
+        import tinygrad_mlp as tm
+
+        def trace(frame, event, _):
+            events.append(event)
+            return trace
+
+        events, X = [], tm.Tensor([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
+        loss = tm.nn.cross_entropy(tm.nn.MLP([2, 4, 2])(X), [0, 1, 1, 0])
+        sys.settrace(trace)
+        loss.backward()
+        sys.settrace(None)
+        print(events.count("line"))
+    """
+    assert 100 < int(run_python(code)) < 430
+
+
+def test_the_core_is_a_short_read():
+    files = Path(tm.autograd.__file__).parent.glob("*.py")
+    assert sum(len(file.read_text("utf-8").splitlines()) for file in files) <= 1300

@@ -119,3 +119,22 @@ def test_relu_stops_even_an_infinite_gradient():
     x.relu().sqrt().sum().backward()
     value.relu().sqrt().backward()
     assert (x.grad.tolist(), value.grad) == ([0, 0.25], 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [(np.float32, 1e19), (np.float32, 1e-30), (np.float64, 1e200), (np.float64, 1e-200)],
+)
+def test_norms_neither_overflow_nor_underflow(dtype, scale):
+    data = np.array([3 * scale, 4 * scale], dtype)
+    for f, value, gradient in [(tm.Tensor.norm, 5, [0.6, 0.8]), (tm.Tensor.std, 0.5, [-0.5, 0.5])]:
+        ours = value_and_gradient(f, data)
+        np.testing.assert_allclose([ours[0] / scale, *ours[1]], [value, *gradient], rtol=1e-6)
+    assert tm.Tensor([math.inf, 1], dtype=dtype).norm().item() == math.inf
+    assert tm.zeros(0, dtype=dtype).norm().item() == tm.zeros(2, dtype=dtype).norm().item() == 0
+
+
+@pytest.mark.parametrize(("name", "slope"), [("leaky_relu", -2), ("elu", math.expm1(-2))])
+def test_the_setting_of_an_activation_can_be_learned(name, slope):
+    activation = getattr(tm.Tensor([-2.0, 3.0]), name)
+    assert value_and_gradient(activation, 0.5)[1] == pytest.approx(slope)

@@ -269,3 +269,64 @@ def test_random_distributions(dtype):
     assert stats.kstest(tm.rand(20_000, dtype=dtype).numpy(), "uniform").pvalue > 1e-3
     assert stats.kstest(tm.randn(200, 100, dtype=dtype).numpy().ravel(), "norm").pvalue > 1e-3
     assert set(tm.randint(-2, 2, (100,)).tolist()) == {-2, -1, 0, 1}
+
+
+def test_a_number_never_wraps_round_in_an_integer_tensor():
+    u = tm.Tensor(np.uint8([100, 200]))
+    assert tm.where(u > 150, u, -1).tolist() == [-1, 200]
+    assert tm.where(u > 150, u, np.int8(-1)).tolist() == [-1, 200]
+    assert (u + 300).tolist() == tm.maximum(u + 300, -1).tolist() == [400, 500]
+    assert u.clip(-1, 300).tolist() == [100, 200] and (u > -1).all() and not (u == 356).any()
+    for code in (
+        *("u[0] = -1", "u[[0]] = [256]", "u += 300", "u *= -1", "tm.Tensor([-1], dtype=u.dtype)"),
+        *("tm.full(2, 256, dtype=u.dtype)", "tm.arange(300, dtype=u.dtype)", "u[0] = np.nan"),
+        "u[0] = np.int64(-1)",
+    ):
+        with pytest.raises(OverflowError, match="does not fit a uint8"):
+            exec(code, {"tm": tm, "np": np, "u": u})
+    assert u.tolist() == [100, 200]
+    assert tm.Tensor([2**62 + 1, 2**62]).argmin().item() == 1
+
+
+@pytest.mark.parametrize(
+    "build", [lambda row: [row], lambda row: [[0.0, 0.0], row], lambda row: ([[0, row[1]]],)]
+)
+def test_a_mask_inside_a_list_is_refused(build):
+    with pytest.raises(TypeError, match="no mask"):
+        tm.Tensor(build(np.ma.array([1.0, 2.0], mask=[False, True])))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, tm.Tensor])
+@pytest.mark.parametrize(
+    "build", [lambda row: [[0.0, 0.0], row], lambda row: [(row, [0, 0])], lambda row: [row, [0, 0]]]
+)
+def test_rows_inside_a_list_are_read_again_at_each_replay(build, kind):
+    total = tm.jit(lambda row: tm.Tensor(build(row)).sum(), strict=True)
+    sums = [total(kind(np.full(2, number))) for number in (1.0, 2.0, 3.0)]
+    assert [x.item() for x in sums] == [2, 4, 6] and total.replays
+    assert {x.dtype for x in sums} == {np.dtype(np.float64)}
+
+
+def test_a_list_that_holds_itself_is_refused():
+    endless = []
+    endless += [endless, endless]
+    with pytest.raises(ValueError, match="axes"):
+        tm.Tensor(endless)
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "ours"),
+    [
+        ("x.view(-1)", AttributeError, "reshape"),
+        ("x.unsqueeze(0)", AttributeError, "None"),
+        ("x.clone()", AttributeError, "copy"),
+        ("tm.cat([x])", AttributeError, "concatenate"),
+        ("tm.exp(x)", AttributeError, r"x\.exp\(\)"),
+        ("tm.tensor([1.0])", TypeError, r"tm\.Tensor"),
+    ],
+)
+def test_a_name_from_pytorch_gives_our_spelling(code, error, ours):
+    x = tm.ones(2)
+    with pytest.raises(error, match=ours):
+        exec(code, {"tm": tm, "x": x})
+    assert "view" not in dir(x) and "reshape" in dir(x)

@@ -62,12 +62,13 @@ def new_array(data: Any, dtype: DTypeLike | None, floats: DTypeLike = FLOAT32) -
     if dtype is None and array.dtype.kind == "f":
         widths = [x.itemsize for x in held if x.dtype.kind == "f"]
         dtype = floats if not widths else FLOAT32 if max(widths) <= 4 else FLOAT64
+    has_arrays = any(isinstance(x, np.ndarray) for x in held)
     dtype = as_dtype(array.dtype if dtype is None else dtype)
-    if not held and dtype.kind in "iu" and dtype != array.dtype:
+    if dtype.kind in "iu" and dtype != array.dtype and not has_arrays:
         check_fits(array, dtype)
     if isinstance(plain, np.ndarray):
         return door.astype(array, dtype)
-    if door.recorder.get() is not None and any(isinstance(x, np.ndarray) for x in held):
+    if door.recorder.get() is not None and has_arrays:
         # NumPy has read these arrays unseen, so they are joined again where a recorder can see it.
         rows = [door.reshape(new_array(item, dtype), (1, *array.shape[1:])) for item in plain]
         return door.concatenate(rows, 0, dtype)

@@ -77,6 +77,9 @@ class Generator(Picklable):
         self.set_state([key, draws + 1])
         return np.random.default_rng([key, draws])
 
+    def __copy__(self) -> Generator:
+        return Generator.on(self.state.copy())
+
     def __repr__(self) -> str:
         return f"<Generator after {self.get_state()[1]} draws>"
 
