@@ -125,7 +125,7 @@ def test_a_derivative_of_a_derivative_needs_no_create_graph(inner):
 
     assert tm.jacobian(slope, [1.0, 2.0]).tolist() == [[6, 0], [0, 12]]
     assert tm.hessian(lambda x: slope(x).sum(), [1.0, 2.0]).tolist() == [[6, 0], [0, 6]]
-    assert tm.jvp(slope, [1.0, 2.0], [1.0, -1.0])[1].tolist() == [6, -12]
+    assert tm.tensor.jvp(slope, [1.0, 2.0], [1.0, -1.0])[1].tolist() == [6, -12]
     assert tm.gradcheck(slope, [1.0, 2.0])
 
 

@@ -16,10 +16,13 @@ from tinygrad_mlp.tensor import (
     binary_cross_entropy_rows,
     compound,
     cross_entropy_rows,
+    huber,
     indexing,
     observer,
     setting,
+    standardize,
 )
+from tinygrad_mlp.tensor.indexing import scatter
 
 OPS = {
     op.name: op
@@ -212,10 +215,10 @@ CASES = {
     "min": reduction("min", np.min),
     "argmax": reduction("argmax", np.argmax) + reduction("argmin", np.argmin),
     "softmax": along("softmax", special.softmax),
-    "huber": [Case(lambda x: compound.huber(x, 1.1), lambda x: special.huber(1.1, x))],
+    "huber": [Case(lambda x: huber(x, 1.1), lambda x: special.huber(1.1, x))],
     "standardize": [
         Case(
-            lambda x, a=axes: compound.standardize(x, a, 0.1),
+            lambda x, a=axes: standardize(x, a, 0.1),
             lambda x, a=axes: (
                 (x - x.mean(a, keepdims=True)) / np.sqrt(x.var(a, keepdims=True) + 0.1)
             ),
@@ -240,7 +243,7 @@ CASES = {
             lambda x: np.take_along_axis(x, LABELS.reshape(2, 2), axis=1),
         ),
     ],
-    "scatter": [Case(lambda x: indexing.scatter(x, (4,), tm.Tensor([1, 3, 1])), add_at, (3,))],
+    "scatter": [Case(lambda x: scatter(x, (4,), tm.Tensor([1, 3, 1])), add_at, (3,))],
 }
 
 each_case = pytest.mark.parametrize(
@@ -303,6 +306,7 @@ def test_second_derivatives_match_finite_differences(name, case):
     assert tm.gradcheck(slope, *case.inputs(np.float64), rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.filterwarnings(r"ignore:.*(x\[mask\]|SPARSE):tinygrad_mlp.EagerWarning")
 @each_width
 @each_case
 def test_compiled_equals_eager(name, case, dtype):

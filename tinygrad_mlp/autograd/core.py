@@ -53,9 +53,8 @@ def apply(op: Op, *inputs: Any) -> Any:
 def wrap(array: Array, out: Any = None) -> Any:
     """An untracked leaf on `array` itself, with no copy. It fills in `out`, if given one."""
     out = _allocate(TensorCore.Tensor) if out is None else out
-    out.op = out.label = out.raw_grad = out.remembered = None
-    out.tracked = out.retains_grad = out.watched = False
-    out.raw, out.serial, out.inputs, out.hooks = array, 0, (), ()
+    out.raw, out.inputs, out.serial, out.tracked, out.retains_grad = array, (), 0, False, False
+    out.op = out.label = out.raw_grad = out.remembered = out.hooks = out.watched = None
     return out
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from ..pickling import Picklable
@@ -27,9 +27,9 @@ class Node(Picklable):
     tracked: bool  # whether a gradient flows into it
     label: str | None
     origin: str  # the user's line that made it, under `detect_anomaly`
-    hooks: Sequence[Callable[[Any], Any]]  # functions that see its gradient, and may replace it
+    hooks: list[Callable[[Any], Any]] | None  # functions that see its gradient, and may replace it
     retains_grad: bool  # whether it keeps a `.grad` although it is no leaf
-    watched: bool  # whether the walk must stop at it, for its hooks or for its op's choice of rules
+    watched: bool | None  # True if the walk must stop here, for hooks or for a choice of rules
 
     # Each kind of node supplies these five.
 

@@ -28,8 +28,8 @@ class Value(Node):
 
     __slots__ = ("_written", "grad")
 
-    hooks = ()
-    retains_grad, watched = True, False
+    hooks = watched = None
+    retains_grad = True
     _multiply = staticmethod(elementwise.chain.on_floats)
     _unbroadcast = None  # a number has no shape
 

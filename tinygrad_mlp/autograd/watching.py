@@ -51,7 +51,7 @@ def _run(root: Node, gradients: Gradients, watch_all: Any = None) -> Gradients:
 
 
 def _run_hooks(node: Node, gradients: Gradients) -> None:
-    for hook in tuple(node.hooks):  # a hook may remove itself
+    for hook in tuple(node.hooks or ()):  # a hook may remove itself
         gradients[node] = hook(gradients[node])
 
 

@@ -99,7 +99,7 @@ def register_hook(x: TensorCore, hook: Callable[[Any], Any]) -> SimpleNamespace:
             result = hook(copy(gradient))
         return gradient if result is None else copy(as_gradient(detach(gradient), result))
 
-    hooks = x.hooks = x.hooks if isinstance(x.hooks, list) else []
+    hooks = x.hooks = [] if x.hooks is None else x.hooks
     hooks.append(run)
     x.watched = True
     return SimpleNamespace(remove=lambda: hooks.remove(run) if run in hooks else None)
