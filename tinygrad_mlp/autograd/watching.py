@@ -65,7 +65,7 @@ def _rules_after_hooks(gradients: Gradients, node: Any, seen: Any = ()) -> Rules
 
 def _watched_walk(root: Node, gradient: Any, targets: Set[Node]) -> Gradients:
     """A walk that goes only where `targets` need it, and shows its steps to the observer."""
-    nodes, watcher, kept = history(root), current_observer(), {}
+    nodes, watcher, kept = history(root), current_observer(), Gradients()
     needless = _not_made_from(targets, nodes) if targets else set()
     seen = targets if watcher is None else set(nodes)
 
@@ -88,8 +88,9 @@ def _watched_walk(root: Node, gradient: Any, targets: Set[Node]) -> Gradients:
 
 
 def _not_made_from(targets: Set[Node], nodes: list[Node]) -> set[Node]:
-    made = set(targets)
-    if made.issuperset(takewhile(lambda node: node.op is None, nodes)):  # every leaf, as is usual
+    made: set[Node] = set(targets)
+    leaves = takewhile(lambda node: node.op is None, nodes)
+    if made.issuperset(leaves):  # every leaf, as is usual
         return set()
     for node in nodes:
         for parent in node.inputs:

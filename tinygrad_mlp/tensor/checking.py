@@ -28,7 +28,9 @@ def gradcheck(
     as a model reaches its parameters. It returns True, or raises an AssertionError that names the
     first derivative that is wrong.
     """
-    given = [x if isinstance(x, Node) else Tensor(new_array(x, None, FLOAT64)) for x in inputs]
+    given: list[Any] = [
+        x if isinstance(x, Node) else Tensor(new_array(x, None, FLOAT64)) for x in inputs
+    ]
     variables = {
         place: x for place, x in enumerate(given) if isinstance(x, Value) or x.dtype.kind == "f"
     }

@@ -19,13 +19,18 @@ class _Placeholder(TensorCore):
         self.serial = len(values)  # its place among them
         values.append(self)
 
-    def _apply(self, op: Op, *inputs: Any) -> _Placeholder:  # type: ignore[misc]
+    def _apply(self, op: Op, *inputs: Any) -> _Placeholder:
         places = [x.serial if isinstance(x, _Placeholder) else self._constant(x) for x in inputs]
         return _Placeholder(self.values, op, *places)
 
     def _constant(self, value: Any) -> int:
         self.values.append(value)
         return len(self.values) - 1
+
+
+def _picker(places: tuple[int, ...]) -> Callable[[list[Any]], Any]:
+    """`itemgetter`, but it gives a sequence even for one place."""
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
 
 
 def on_arrays(formula: Callable[..., Any]) -> Callable[..., Array]:
@@ -36,14 +41,7 @@ def on_arrays(formula: Callable[..., Any]) -> Callable[..., Array]:
     results = [x for x in values[count:] if isinstance(x, _Placeholder)]
     last_use = {place: x for x in results for place in x.inputs}
     steps = [
-        (
-            x.serial,
-            x.op.on_arrays,
-            itemgetter(*x.inputs)
-            if x.inputs[1:]
-            else itemgetter(slice(*x.inputs, x.inputs[0] + 1)),
-            [place for place in x.inputs if last_use[place] is x],
-        )
+        (x.serial, x.op.on_arrays, _picker(x.inputs), [i for i in x.inputs if last_use[i] is x])
         for x in results
     ]
     rest = values[count:]

@@ -129,20 +129,22 @@ def _cross_entropy_by_p(g: Any, out: Any, p: Any, y: Any, z: Any) -> Any:
     return chain(-g[..., None], array_ops.one_hot(y, p.shape[-1], p.dtype)) / _p(p)
 
 
+def _binary_cross_entropy_by_p(out: Any, p: Any, target: Any, z: Any) -> Any:
+    return (1.0 - target) / _one_minus_p(p, z) - target / _p(p)
+
+
 _TWO_WAYS = {
-    op: _with_two_ways(op, *rules)
-    for op, *rules in [
-        (
-            compound.binary_cross_entropy,
-            Local(
-                "(1 - target) / (1 - p) - target / p",
-                lambda out, p, target, z: (1.0 - target) / _one_minus_p(p, z) - target / _p(p),
-            ),
-            Local("-z", lambda out, p, target, z: -z),
-        ),
-        (array_ops.cross_entropy, Pullback("-g * one_hot(y) / p", _cross_entropy_by_p), None),
-        (array_ops.log_softmax, Local("1 / p", lambda out, p, z: 1.0 / _p(p))),
-    ]
+    compound.binary_cross_entropy: _with_two_ways(
+        compound.binary_cross_entropy,
+        Local("(1 - target) / (1 - p) - target / p", _binary_cross_entropy_by_p),
+        Local("-z", lambda out, p, target, z: -z),
+    ),
+    array_ops.cross_entropy: _with_two_ways(
+        array_ops.cross_entropy, Pullback("-g * one_hot(y) / p", _cross_entropy_by_p), None
+    ),
+    array_ops.log_softmax: _with_two_ways(
+        array_ops.log_softmax, Local("1 / p", lambda out, p, z: 1.0 / _p(p))
+    ),
 }
 
 
