@@ -40,6 +40,12 @@ class Ours:
         logits = x.copy()  # or a softmax would be undone, by design
         return tm.nn.cross_entropy(logits, tm.Tensor(labels), reduction="none")
 
+    def integers(x):
+        return x.astype(np.int64)
+
+    def take(x, codes, axis):
+        return tm.take_along_axis(x, codes, axis)
+
     def grad(y, x):
         return tm.grad(y, [x], create_graph=True)[0]
 
@@ -59,6 +65,12 @@ def theirs():
         def cross_entropy(x, labels):
             return torch.nn.functional.cross_entropy(x, torch.tensor(labels), reduction="none")
 
+        def integers(x):
+            return x.long()
+
+        def take(x, codes, axis):
+            return x.gather(axis, codes)
+
         def grad(y, x):
             return torch.autograd.grad(y, [x], create_graph=True)[0]
 
@@ -75,6 +87,23 @@ def overwrite(on, a, b):
     return before * a + scratch
 
 
+def count(on, x):
+    """Exact arithmetic on a mask."""
+    codes = on.integers(x > 0) * 3 - 1
+    return x * ((codes * codes).sum() > 5) + codes
+
+
+def choose(on, x, axis):
+    """The first or the last element along the axis, by codes that the data decides."""
+    return on.take(x, on.integers(x > 0) * (x.shape[axis] - 1), axis)
+
+
+def halves(on, x, axis):
+    """Slices whose gradients add up to the whole."""
+    first, second = ((slice(None),) * axis + (slice(start, None, 2),) for start in (0, 1))
+    return on.lib.concatenate([x[second].sin(), -x[first]], axis=axis)
+
+
 # Each takes the back end, its operands and its settings. All are finite everywhere.
 UNARY = {
     "neg": lambda on, x: -x,
@@ -89,6 +118,7 @@ UNARY = {
     "abs": lambda on, x: x.abs(),
     "copy": lambda on, x: on.copy(x),
     "detach": lambda on, x: x.detach(),
+    "count": count,
     "total": lambda on, x: x.sum(),
     "new axis": lambda on, x: x[..., None],
 }
@@ -108,6 +138,8 @@ OTHERS = {
     "max": lambda on, x, axis, keep: on.max(x, axis, keep),
     "softmax": lambda on, x, axis: x.softmax(axis),
     "log_softmax": lambda on, x, axis: x.log_softmax(axis),
+    "choose": choose,
+    "halves": halves,
     "flip": lambda on, x, axis: on.flip(x, axis),
     "index": lambda on, x, key: x[key],
     "gather": lambda on, x, rows: x[list(rows)],
@@ -122,7 +154,8 @@ OPS = UNARY | BINARY | OTHERS
 
 # What decides which side of a kink an op is on.
 KINKS = {
-    **dict.fromkeys(["relu", "abs"], np.sign),
+    **dict.fromkeys(["relu", "abs", "count"], np.sign),
+    "choose": lambda x, axis: np.sign(x),
     **dict.fromkeys(["maximum", "where", "mask"], lambda a, b: np.sign(a - b)),
     "max": lambda x, axis, keep: x == x.max(axis, keepdims=True),
 }
@@ -200,7 +233,7 @@ def draw_op(pick, partner, shape, sizes):
         return name, (partner(shape.__eq__, shape),), (axis,)
     if name == "sum" or (name in ("mean", "max") and size):
         return name, (), (axis, pick([False, True]))
-    if name == "flip" or (name in ("softmax", "log_softmax") and size):
+    if name in ("flip", "halves") or (name in ("softmax", "log_softmax", "choose") and size):
         return name, (), (axis,)
     if name == "gather" and shape[0]:
         return name, (), (tuple(pick(range(shape[0])) for _ in range(3)),)
@@ -299,8 +332,7 @@ def test_pytorch_agrees(program):
         found.append([x.detach().numpy() for x in (*values, loss, *aftermath(leaves))])
 
     # Past a value that is huge, or a tie that rounding broke two ways, there is no right answer.
-    count = len(program.leaves)
-    for value, (name, operands, options) in enumerate(program.code, start=count):
+    for value, (name, operands, options) in enumerate(program.code, start=len(program.leaves)):
         sides = [
             KINKS[name](*[run[x] for x in operands], *options) for run in found if name in KINKS
         ]

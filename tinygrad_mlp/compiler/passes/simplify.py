@@ -146,6 +146,7 @@ def sum_squares_directly(graph: Graph) -> Graph:
             x = factors[0]
             if (
                 op == "mul"
+                and not code[-1].is_exact
                 and isinstance(x, View)
                 and factors == (x, x)
                 and terms == squares
@@ -166,9 +167,14 @@ def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instructi
     return instruction.with_views(lambda v: v._replace(buffer=names.get(v.buffer, v.buffer)))
 
 
+def _values(constant: View) -> Array:
+    assert constant.buffer.values is not None
+    return constant.over(constant.buffer.values)
+
+
 def _evaluate(instruction: Instruction) -> Array:
     operands = instruction.statements[0].operands if instruction.statements else instruction.inputs
-    values = [x.over(x.buffer.values) if isinstance(x, View) else x for x in operands]
+    values = [_values(x) if isinstance(x, View) else x for x in operands]
     if instruction.kernel == "host":
         return door.host(instruction.options["function"], *values)
     op, out, _ = instruction.statements[0]
@@ -182,9 +188,9 @@ def _evaluate(instruction: Instruction) -> Array:
 
 def _as_number(operand: Operand) -> Operand:
     """A float constant whose elements are all the same is a number, and needs no memory."""
-    if not isinstance(operand, View) or operand.buffer.values is None:
+    if not isinstance(operand, View) or operand.buffer.role != "constant":
         return operand
-    values = operand.over(operand.buffer.values)
+    values = _values(operand)
     if values.dtype.kind != "f" or values.size == 0:
         return operand
     first = values.flat[0]

@@ -1,7 +1,6 @@
 """Tests of data that raise. A replay makes them natively, before it changes any later state."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -64,7 +63,7 @@ def raise_if_outside(
     high: float,
     message: str,
     error: type[Exception],
-    rows: Sequence[int] | Array | None = None,
+    rows: Array | None = None,
 ) -> None:
     """The slow way, which finds the words. `rows` has the number to report for each row of `x`."""
     x, bounds = np.atleast_1d(x), bounds_for(x.dtype, low, high)

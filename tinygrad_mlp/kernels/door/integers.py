@@ -29,7 +29,7 @@ def exactly(op: str, operands: Sequence[Operand]) -> Array:
     values = operands[1:] if op == "where" else operands
     arrays = [x for x in values if isinstance(x, np.ndarray)]
     numbers = [x for x in values if not isinstance(x, np.ndarray)]
-    dtype = _BOOL
+    dtype: np.dtype[Any] = _BOOL
     for array in arrays:
         dtype = np.promote_types(dtype, array.dtype)
     if dtype.kind == "f" or not all(holds(dtype, x) for x in numbers):
