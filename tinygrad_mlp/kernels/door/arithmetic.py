@@ -70,11 +70,6 @@ def astype(x: Array, dtype: DTypeLike) -> Array:
     return host(partial(np.asarray, dtype=dtype), x)
 
 
-def is_cast(function: object) -> bool:
-    """Whether the function of a host call is the one that `astype` uses."""
-    return getattr(function, "func", None) is np.asarray
-
-
 def reshape(x: Array, shape: Sequence[int]) -> Array:
     """A view of `x` if its strides allow one, else a copy that a recorder knows of."""
     result = x.reshape(shape)
