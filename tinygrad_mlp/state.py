@@ -7,9 +7,10 @@ built, and is never replaced.
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from .tensor import Tensor, check_range, long_lived_zeros, no_grad, wrap
 
 S = TypeVar("S", bound="Stateful")
 
+_MODULE_PREFIX = f"{__package__}."
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 # Inside `unfilled`, how many more bytes may be allocated.
@@ -142,7 +144,8 @@ class Dial(Picklable):
         return [float(tensors[_FLOATS[1]].item()) for tensors in self.tensors]
 
 
-def is_used_by(classes: Iterable[type], name: str) -> bool:
+@lru_cache(maxsize=256)
+def is_used_by(classes: tuple[type, ...], name: str) -> bool:
     """Whether one of the classes defines the attribute `name`, or has a method that names it."""
     for cls in classes:
         methods = [getattr(member, "__wrapped__", member) for member in cls.__dict__.values()]
@@ -153,7 +156,7 @@ def is_used_by(classes: Iterable[type], name: str) -> bool:
 
 
 def is_built_in(instance: object) -> bool:
-    return type(instance).__module__.partition(".")[0] == __package__
+    return type(instance).__module__.startswith(_MODULE_PREFIX)
 
 
 class LeftOut(NamedTuple):

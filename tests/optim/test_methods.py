@@ -221,3 +221,13 @@ def test_a_long_eager_run_replays_its_updates_with_the_same_bits(monkeypatch, re
         state = run()
     monkeypatch.setenv("TINYGRAD_MLP_JIT", "0")
     np.testing.assert_equal(run(), state)
+
+
+def test_clipping_is_replayed_on_each_new_gradient(replayed):
+    w = nn.Parameter([0.0, 0.0])
+    with replayed(at_least=5):
+        for size in range(1, 70):
+            w.grad = gradient = tm.Tensor([3.0 * size, 4.0 * size])
+            assert optim.clip_grad_norm_(w, 1).item() == 5 * size
+            assert w.grad is gradient
+            assert_allclose(gradient.numpy(), [0.6, 0.8], rtol=1e-5)

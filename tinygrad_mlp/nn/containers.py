@@ -69,7 +69,10 @@ class Sequential(Module):
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         # The layers come first, so that their paths are "0.weight" and not "layers.0.weight".
-        return [*enumerate(self.layers), *super()._members()]
+        return [
+            *enumerate(self.layers),
+            *(x for x in super()._members() if x[1] is not self.layers),
+        ]
 
 
 class MLP(Sequential):

@@ -2,18 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.storage import Array
-from ..state import Stateful
+from ..state import Dial, Stateful
 from ..tensor import Tensor
 
 _PACKAGE = __name__.partition(".")[0]
-_PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64}
+_PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64, Dial}
+_PLAIN |= {type(np.dtype(np.float32)), type(np.dtype(np.float64))}
+_CODE = (partial, MethodType, FunctionType)
 _DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
 _SEQUENCES: Any = (list, tuple, deque, type({}.values()))
 
@@ -25,53 +27,53 @@ class Member(NamedTuple):
     value: Any
     holder: Any
     key: Any
-    is_own: bool = True  # as opposed to held by a function, or by an object of a data library
+    is_own: bool  # as opposed to held by a function, or by an object of a data library
 
 
-def search(model: Any, layer: type, descend: bool = True) -> Iterator[Member]:
-    """Everything that can be reached from `model`, depth first, under its first path.
+def search(model: Any, layer: type, wanted: type = object, descend: bool = True) -> list[Member]:
+    """Each `wanted` thing that can be reached from `model`, depth first, under its first path.
 
     `layer` is the class Module. Without `descend`, the search stops at each instance of it.
     """
-    seen: dict[int, Any] = {}  # it keeps each value alive, so that no id is used twice
-    pending, nameless = deque([Member("", model, None, None)]), deque[Member]()
+    found, seen = [], {}  # `seen` keeps each value alive, so that no id is used twice
+    pending: list[tuple[Any, ...]] = [("", model, None, None, True)]
+    nameless: list[tuple[Any, ...]] = []  # they wait, in case a path leads to them too
     while pending or nameless:
-        member = (pending or nameless).pop()
-        path, value = member.path, member.value
+        path, value, _, _, is_own = member = (pending or nameless).pop()
         if id(value) in seen and not isinstance(value, np.ndarray):  # arrays are set one by one
             continue
         seen[id(value)] = value
-        yield member
+        if isinstance(value, wanted):
+            found.append(Member._make(member))
         if isinstance(value, Tensor):
             continue
         if not isinstance(value, layer):
             parts = _parts(value, model)
+            is_own = is_own and not _is_code_or_data(value)
         elif descend or value is model:
             parts = value._members()  # type: ignore[attr-defined]
         else:
             continue
-        is_own = member.is_own and not _is_code_or_data(value)
-        for key, part in reversed([pair for pair in parts if type(pair[1]) not in _PLAIN]):
+        for key, part in [pair for pair in parts if type(pair[1]) not in _PLAIN][::-1]:
             if path is None or key is ...:
-                nameless.append(Member(None, part, value, key, False))
+                nameless.append((None, part, value, key, False))
             else:
-                below = f"{path}.{key}" if path else str(key)
-                pending.append(Member(below, part, value, key, is_own))
+                pending.append((f"{path}.{key}" if path else str(key), part, value, key, is_own))
+    return found
 
 
 def _is_code_or_data(value: Any) -> bool:
-    is_code = isinstance(value, partial | MethodType | FunctionType)
-    return is_code or type(value).__module__.partition(".")[0] in _DATA_LIBRARIES
+    return isinstance(value, _CODE) or type(value).__module__.startswith(_DATA_LIBRARIES)
 
 
 def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
     """What `value` holds, by key. The key is `...` for a part that has no lasting place."""
+    if isinstance(value, _SEQUENCES):
+        return enumerate(value)
     if isinstance(value, np.ndarray):
         return enumerate(value.flat) if value.dtype == object else ()
     if isinstance(value, dict | MappingProxyType):
         return [*value.items(), *((..., key) for key in value)]
-    if isinstance(value, _SEQUENCES):
-        return enumerate(value)
     if isinstance(value, set | frozenset):
         return ((..., item) for item in value)
     if isinstance(value, partial):
@@ -103,16 +105,17 @@ def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """An object's attributes, those in slots too."""
-    slots = [
-        name
-        for base in type(value).__mro__
-        if "__slots__" in base.__dict__
-        for name, slot in base.__dict__.items()
-        if isinstance(slot, MemberDescriptorType)
-    ]
-    return {name: getattr(value, name, None) for name in slots} | (
-        vars(value) if hasattr(value, "__dict__") else {}
+    attributes = vars(value) if hasattr(value, "__dict__") else {}
+    slots = _slots_of(type(value))  # type: ignore[arg-type]
+    return (
+        {name: getattr(value, name, None) for name in slots} | attributes if slots else attributes
     )
+
+
+@lru_cache(maxsize=256)
+def _slots_of(cls: type) -> list[str]:
+    tables = [base.__dict__ for base in cls.__mro__ if "__slots__" in base.__dict__]
+    return [name for table in tables for name in table if type(table[name]) is MemberDescriptorType]
 
 
 def by_path(members: Iterable[Member]) -> dict[str, Member]:
@@ -137,7 +140,7 @@ def named_arrays(model: Any) -> dict[str, Array]:
 
     One that a function or a frame holds is left out: it is the user's code or data.
     """
-    arrays = (x for x in model._search() if isinstance(x.value, np.ndarray) and x.is_own)
+    arrays = (x for x in model._search(np.ndarray) if x.is_own)
     return {path: member.value for path, member in by_path(arrays).items()}
 
 
@@ -146,7 +149,7 @@ def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:
 
     Nothing is written into the old arrays, which the user may hold elsewhere too.
     """
-    members = {member.path: member for member in model._search() if member.is_own}
+    members = {member.path: member for member in model._search(object) if member.is_own}
     changes: list[tuple[Any, Any, Array]] = []
     for path, array in arrays.items():
         if (member := members.get(path)) is None:  # an attribute that is None, or not set yet

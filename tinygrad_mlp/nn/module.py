@@ -102,23 +102,19 @@ class Module(Stateful):
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This Module, whose path is "", and every Module inside it."""
-        return _named(member for member in self._search() if isinstance(member.value, Module))
+        return _named(self._search(Module))
 
     def modules(self) -> list[Module]:
         return [module for _, module in self.named_modules()]
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters, Buffers and constant Tensors: all but the tracked results of ops."""
-        return _named(
-            member
-            for member in self._search()
-            if isinstance(member.value, Tensor) and member.value.is_leaf
-        )
+        return _named([member for member in self._search(Tensor) if member.value.is_leaf])
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         tensors = self.named_tensors()
         for path, tensor in tensors:
-            if not isinstance(tensor, Parameter | Buffer) and tensor.requires_grad:
+            if not isinstance(tensor, (Parameter, Buffer)) and tensor.requires_grad:
                 raise TypeError(
                     f"{path!r} is a plain Tensor that requires gradients. Make it an nn.Parameter "
                     "if it should be learned, or an nn.Buffer(data, requires_grad=True) if not."
@@ -142,7 +138,7 @@ class Module(Stateful):
     def astype(self: M, dtype: DTypeLike) -> M:
         """Convert every float Tensor, in place. The states of random streams stay as they are."""
         dtype = check_float_dtype(dtype)
-        for _, value, holder, key, _ in list(self._search()):
+        for _, value, holder, key, _ in self._search(object):
             if isinstance(value, Module) and hasattr(type(value), "dtype"):
                 value.__dict__["dtype"] = dtype  # a setting that is otherwise fixed
             elif isinstance(value, Tensor) and value.is_leaf and value.dtype.kind == "f":
@@ -189,8 +185,7 @@ class Module(Stateful):
     def __repr__(self) -> str:
         children = [
             f"\n  ({path}): " + repr(module).replace("\n", "\n  ")
-            for path, module, *_ in search(self, Module, descend=False)
-            if isinstance(module, Module) and module is not self
+            for path, module, *_ in search(self, Module, Module, descend=False)[1:]
         ]
         if children:
             return f"{type(self).__name__}({''.join(children)}\n)"
@@ -199,16 +194,18 @@ class Module(Stateful):
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         """The attributes, and any layer or Parameter that the class itself keeps."""
+        if is_built_in(self):
+            return vars(self).items()
         shared = {
             name: value
             for cls in reversed(_own_classes(self))
             for name, value in cls.__dict__.items()
-            if isinstance(value, Module | Parameter | Buffer)
+            if isinstance(value, (Module, Parameter, Buffer))
         }
         return (shared | attributes_of(self)).items()
 
-    def _search(self) -> Iterator[Member]:
-        return search(self, Module)
+    def _search(self, wanted: type) -> list[Member]:
+        return search(self, Module, wanted)
 
 
 def _named(members: Iterable[Member]) -> list[tuple[str, Any]]:

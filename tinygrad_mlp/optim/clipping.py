@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arguments import check_number
 from ..tensor import Tensor, minimum, no_grad, where
+from .optimizer import replayed
 
 
 def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:
@@ -15,6 +16,11 @@ def clip_grad_norm_(params: Tensor | Iterable[Tensor], max_norm: float) -> Tenso
     Returns the length that they had.
     """
     max_norm = check_number("max_norm", max_norm, ends="(]")
+    return _replayed_clip([params] if isinstance(params, Tensor) else list(params), max_norm)
+
+
+@replayed
+def _replayed_clip(params: list[Tensor], max_norm: float) -> Tensor:
     gradients = _gradients(params)
     if not gradients:
         return Tensor(0.0)

@@ -166,7 +166,7 @@ class Optimizer(ParameterHolder):
         return left_out
 
 
-def replayed(function: Callable[[Any], None]) -> Jitted:
+def replayed(function: Callable[..., Any]) -> Jitted:
     """Operator by operator, an update makes a temporary for each product. Replayed, it is one pass.
 
     Compiling costs about as much as 50 small updates do, so those come first. Code that cannot be
