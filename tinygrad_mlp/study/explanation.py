@@ -154,7 +154,9 @@ def record(nodes: list[Node], model: Module | None, gradient: Any) -> Explanatio
         if len(places) > 1:  # as in x * x, where each factor has a step of its own
             heading += f" as input {place + 1}"
         arguments = [f"{name}.grad"] * (walked[1] is None) + [name, *operands[node]]
-        formula, used = with_names(op.rules[place], arguments)
+        rule = op.rules[place]
+        assert rule is not None  # the walk has just used it
+        formula, used = with_names(rule, arguments)
         values = {x: forward[x].value for x in used if x in forward}
         words = name, names[parent], op.name, heading, formula
         steps.append(BackwardStep(*words, values, *map(read, walked)))
