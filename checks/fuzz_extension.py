@@ -206,12 +206,8 @@ class Case:
         product = self.rng.choice([None, self.array(*shape, plain=True)])
         return a, b, product, *self.chain(shape, product)
 
-    def depth_chunks(self) -> tuple:
-        return self.array(self.m, self.k), self.array(self.k, self.n)
-
-    def add_chunked_matmul(self) -> tuple:
-        rows = self.m * (1 if self.k <= 128 else 2)
-        return *self.depth_chunks(), self.array(rows, self.n, plain=True)
+    def declare_temporaries(self) -> tuple:
+        return (self.array(self.m, self.k),)
 
     def add_sparse_matmul(self) -> tuple:
         matrix, rows, dense, transpose = self.sparse_matmul()
@@ -277,7 +273,9 @@ class Case:
             name, *arguments = rng.choice([("run", 0.0), ("run", 1.0), *whole])
             self.call(program, name, *arguments)
             native.set_num_threads(rng.choice([1, 2, 3, 8]))
-            rng.choice([program.stages, program.stages, program.unbind])()
+            program.schedule(rng.choice([1, 2, 3, 16]), rng.choice([1.0, 400.0]))
+            if rng.random() < 0.3:
+                program.unbind()
 
 
 def misaligned(x: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ class KernelTest {
  private:
   // Runs the instruction. `roundings` is the error allowed, for values of 1 or more.
   template <class U, class Oracle>
-  void check(const char* what, const View<U>& out, double roundings, Oracle oracle) {
+  void check(const char* what, const Strided<U>& out, double roundings, Oracle oracle) {
     run_now(instruction_);
     for (Index i = 0; i < out.sizes[0]; ++i) {
       for (Index j = 0; j < out.sizes[1]; ++j) {
@@ -80,8 +80,9 @@ class KernelTest {
     for (const T special : {NAN, INFINITY, -INFINITY, 0.f}) {
       a.data[random_.below(rows * cols)] = special;
     }
-    const View<T> b = random_.one_in(2) ? other.transposed()
-                                        : View<T>(other.data, rows, cols, cols * random_.below(2));
+    const Strided<T> b = random_.one_in(2)
+                             ? other.transposed()
+                             : Strided<T>(other.data, rows, cols, cols * random_.below(2));
     const Argument arguments[] = {Argument::of(a), Argument::of(b), Argument::of(out)};
     const Step step = step_of(formula.op, 2, 0, 1);
     build_chain(instruction_, arguments[0].array.dtype, {rows, cols}, {arguments, 3, &step, 1});
@@ -93,8 +94,8 @@ class KernelTest {
     const Guarded<T> left(random_, transpose_a ? k : m, transpose_a ? m : k);
     const Guarded<T> right(random_, transpose_b ? n : k, transpose_b ? k : n);
     const Guarded<T> bias(random_, 1, n), out(random_, m, n);
-    const View<T> a = left.transposed(transpose_a);
-    const View<T> b = right.transposed(transpose_b);
+    const Strided<T> a = left.transposed(transpose_a);
+    const Strided<T> b = right.transposed(transpose_b);
     const auto product = [&](Index i, Index j) {
       double sum = 0;
       for (Index d = 0; d < k; ++d) sum += double{a(i, d)} * b(d, j);
@@ -114,7 +115,7 @@ class KernelTest {
 
   void reductions(bool by_column) {
     const Guarded<T> values(random_, random_.size(90), random_.size(90));
-    const View<T> x = values.transposed(by_column);
+    const Strided<T> x = values.transposed(by_column);
     const Index rows = x.sizes[0], cols = x.sizes[1];
     const Guarded<T> out(random_, rows, 1);
     const auto argmax = [&](Index i, Index) {

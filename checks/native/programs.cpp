@@ -8,12 +8,13 @@
 #include "../../csrc/runtime/cpu.h"
 #include "../../csrc/runtime/pool.h"
 #include "../../csrc/runtime/program.h"
+#include "../../csrc/runtime/ranges.h"
 #include "support.h"
 
 namespace tmlp {
 namespace {
 
-using Floats = View<float>;
+using Floats = Strided<float>;
 
 class RandomCode {
  public:
@@ -25,6 +26,16 @@ class RandomCode {
     return std::memcmp(arena_.data, other.arena_.data, kSlots * arena_.strides[0]) == 0;
   }
   Floats batch(int slot) const { return {&arena_(slot, 0), sizes_[0], sizes_[1], sizes_[1]}; }
+
+  Code pointers() const {
+    Code all;
+    for (const Instruction& instruction : code) all.push_back(&instruction);
+    return all;
+  }
+  void run_in_order() const {
+    for (const Instruction& each : code)
+      kernels_for(each.dtype).run(each, whole_of(each), {own_scratch(), 0});
+  }
 
   std::deque<Instruction> code;
 
@@ -53,8 +64,8 @@ class RandomCode {
     const Floats vector = Floats(out.data, m, 1, 1).first_column();
     if (kind == 5) {
       build_softmax(code.emplace_back(), x, {{}, Argument::of(out), {}, {}});
-    } else if (const Floats any = input(slots_[0], m, n); can_reduce(Kernel::kSum, any)) {
-      build_reduce(code.emplace_back(), kind == 6 ? Kernel::kSum : Kernel::kMax, any, vector);
+    } else if (const Floats any = input(slots_[0], m, n); can_reduce(Reduction::kSum, any)) {
+      build_reduce(code.emplace_back(), kind == 6 ? Reduction::kSum : Reduction::kMax, any, vector);
     }
   }
 
@@ -74,9 +85,6 @@ class RandomCode {
     const Floats out = view(slots_[2], m, n);
     const Floats other = random_.one_in(2) ? out : view(slots_[3], random_.one_in(2) ? 1 : m, n);
     std::swap(shape_[1], shape_[2]);
-    if (const int chunks = depth_chunks(a, b, 2); chunks && chunks * m * n < arena_.sizes[1] / 2) {
-      return build_chunked_matmul(code.emplace_back(), a, b, view(slots_[2], chunks * m, n));
-    }
     const Argument arguments[] = {
         {Place::kProduct}, Argument::of(other), {Place::kRegister}, Argument::of(out)};
     const Step steps[] = {step_of("add", 2, 0, 1),
@@ -96,7 +104,7 @@ class RandomCode {
 
 // Trains, so to speak: each step gathers rows, runs the code, and scatters a result.
 bool program_gives_the_serial_bits(int seed) {
-  constexpr Index kSteps = 4;
+  constexpr Index kSteps = 40;
   RandomCode shared(seed), serial(seed);
   const Floats batch = shared.batch(2);
   const Index rows = batch.sizes[0], cols = batch.sizes[1];
@@ -117,7 +125,7 @@ bool program_gives_the_serial_bits(int seed) {
   const size_t bytes = rows * cols * sizeof(float);
   for (Index step = 0; step < kSteps; ++step) {
     std::memcpy(serial.batch(2).data, &source(step * rows, 0), bytes);
-    for (const Instruction& each : serial.code) run_parts(run_part, &each, 1);
+    serial.run_in_order();
     if (std::memcmp(serial.batch(0).data, &sink(step * rows, 0), bytes) != 0) return false;
   }
   return shared.same_bits(serial);
@@ -125,24 +133,26 @@ bool program_gives_the_serial_bits(int seed) {
 
 }  // namespace
 
-// On a busy machine the pool's caller runs most parts itself. Here each list of calls has a thread
-// of its own, so ThreadSanitizer sees every race that a schedule allows, whatever the timing.
+// On a busy machine a program mostly runs alone. Here each list of calls has a thread of its own,
+// so ThreadSanitizer sees every race that a schedule allows, whatever the timing.
 void test_schedule(int seed) {
   const KernelFloatMode mode;
+  constexpr Steps kSteps{3, 0, 0};
   RandomCode serial(seed);
-  for (const Instruction& instruction : serial.code) run_parts(run_part, &instruction, 1);
-  for (const int threads : {2, 3, 8}) {
+  for (Index step = 0; step < 2 * kSteps.count; ++step) serial.run_in_order();
+  for (const int threads : {1, 2, 3, 4, 6, 16}) {
     RandomCode shared(seed);
-    for (const Stage& stage : schedule(shared.code, threads)) {
+    Schedule schedule(shared.pointers(), threads, {seed % 2 ? 1.0 : 100.0});
+    for (int burst = 0; burst < 2; ++burst) {
       std::vector<std::thread> running;
-      for (auto calls = stage.calls.rbegin(); calls != stage.calls.rend(); ++calls) {
-        running.emplace_back([calls] {
+      for (int thread = schedule.threads() - 1; thread >= 0; --thread) {
+        running.emplace_back([&, thread] {
           const KernelFloatMode own_mode;
-          for (const Call& call : *calls)
-            call.run(*call.instruction, call.part, {own_scratch(), 0});
+          schedule.run(thread, kSteps, own_scratch());
         });
       }
       for (std::thread& thread : running) thread.join();
+      schedule.finish(kSteps);
     }
     expect(shared.same_bits(serial), "a schedule for " + std::to_string(threads), seed);
   }
@@ -170,9 +180,8 @@ void test_pool(int seed) {
   set_num_threads(4);
   int counts[4] = {}, *const job = counts;
   for (int round = 1; round <= 60; ++round) {
-    run_parts(
-        [](const void* own, int part, const Context&) { ++(*static_cast<int* const*>(own))[part]; },
-        &job, 4);
+    run_parts([](const void* own, int part, char*) { ++(*static_cast<int* const*>(own))[part]; },
+              &job, 4);
     expect(std::count(counts, counts + 4, round) == 4, "each part runs once", seed);
     std::this_thread::sleep_for(std::chrono::microseconds(10 * round));
   }

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "../../csrc/runtime/build.h"
-#include "../../csrc/runtime/distribute.h"
+#include "../../csrc/runtime/sharing.h"
 
 namespace tmlp {
 
@@ -34,26 +34,26 @@ struct Random : std::mt19937 {
 
 // A matrix or a vector in memory that someone else owns. Strides count bytes.
 template <class T>
-struct View {
+struct Strided {
   T* data;
   intptr_t sizes[2], strides[2];
   int ndim = 2;
 
-  View(T* first, Index rows, Index cols, Index pitch)
+  Strided(T* first, Index rows, Index cols, Index pitch)
       : data(first), sizes{rows, cols}, strides{pitch * Index{sizeof(T)}, sizeof(T)} {}
 
   T& operator()(Index row, Index col) const {
     return data[(row * strides[0] + col * strides[1]) / Index{sizeof(T)}];
   }
-  View transposed(bool really = true) const {
+  Strided transposed(bool really = true) const {
     if (!really) return *this;
-    View view = *this;
+    Strided view = *this;
     std::swap(view.sizes[0], view.sizes[1]);
     std::swap(view.strides[0], view.strides[1]);
     return view;
   }
-  View first_column() const {
-    View view = *this;
+  Strided first_column() const {
+    Strided view = *this;
     view.ndim = 1;
     return view;
   }
@@ -68,9 +68,9 @@ struct View {
 
 // Numbers from -1 to 1, which begin or end at a page that cannot be touched.
 template <class T>
-class Guarded : public View<T> {
+class Guarded : public Strided<T> {
  public:
-  Guarded(Random& random, Index rows, Index cols) : View<T>(nullptr, rows, cols, cols) {
+  Guarded(Random& random, Index rows, Index cols) : Strided<T>(nullptr, rows, cols, cols) {
     const size_t page = sysconf(_SC_PAGESIZE), bytes = rows * cols * sizeof(T);
     const size_t usable = (bytes + page - 1) / page * page;
     length_ = usable + 2 * page;

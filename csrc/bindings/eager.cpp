@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "../runtime/cpu.h"
-#include "../runtime/distribute.h"
 #include "../runtime/pool.h"
 #include "../runtime/program.h"
+#include "../runtime/sharing.h"
 #include "../runtime/shuffle.h"
 #include "arrays.h"
 #include "direct.h"
@@ -210,11 +210,11 @@ py::object all_finite(py::handle values) {
       x.matrix.col_stride != 1)
     return py::none();
   bool answers[kMaxThreads];
+  std::fill_n(answers, kMaxThreads, true);
   Instruction instruction;
   build_all_finite(instruction, x, answers);
   run(instruction);
-  return py::bool_(std::find(answers, answers + instruction.parts, false) ==
-                   answers + instruction.parts);
+  return py::bool_(std::find(answers, answers + kMaxThreads, false) == answers + kMaxThreads);
 }
 
 py::object softmax(const std::string& kind, py::handle matrix, py::handle labels) {

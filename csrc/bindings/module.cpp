@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "../runtime/cpu.h"
+#include "../runtime/executor.h"
 #include "../runtime/pool.h"
 #include "arrays.h"
 
@@ -26,9 +27,9 @@ double measure_gflops(py::handle dtype, int threads) {
   std::chrono::duration<double, std::nano> elapsed{};
   without_gil([&](PyThreadState*) {
     const auto start = std::chrono::steady_clock::now();
-    run_parts([](const void* job, int,
-                 const Context&) { static_cast<const KernelTable*>(job)->burn(kRounds); },
-              &table, threads);
+    run_parts(
+        [](const void* job, int, char*) { static_cast<const KernelTable*>(job)->burn(kRounds); },
+        &table, threads);
     elapsed = std::chrono::steady_clock::now() - start;
   });
   return table.burn(1) * kRounds * threads / elapsed.count();
@@ -60,6 +61,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("max_threads") = kMaxThreads;
   module.attr("compiler") = kCompiler;
   module.def("set_num_threads", set_num_threads);
+  module.def("set_own_thread_limit", set_own_thread_limit);
   module.def("get_num_threads", num_threads);
   module.def("use_instruction_set", use_instruction_set);
   module.def("instruction_set", [] { return instruction_set().name; });
@@ -70,4 +72,13 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("measure_gflops", measure_gflops);
   module.def("core_round_trip_ns", core_round_trip_ns);
+  module.def("start_simulation", [](int threads, double round_trip_ns) {
+    require(threads >= 1 && threads <= kMaxThreads && round_trip_ns >= 1 && round_trip_ns <= 1e6,
+            "no machine has such cores");
+    require(!simulation(), "a simulation is under way");
+    simulation() = Simulation{threads, {round_trip_ns}};
+  });
+  module.def("end_simulation", [] {
+    return std::exchange(simulation(), std::nullopt).value_or(Simulation{}).seconds;
+  });
 }

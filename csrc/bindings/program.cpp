@@ -74,9 +74,10 @@ class PyProgram {
     });
   }
 
-  void add_chunked_matmul(py::object a, py::object b, py::object sums) {
-    add(py::make_tuple(a, b, sums),
-        [&](Instruction& i) { build_chunked_matmul(i, array_of(a), array_of(b), array_of(sums)); });
+  void declare_temporaries(py::handle workspace) {
+    const Exclusive lock(busy_);
+    const auto [begin, end] = array_of(workspace).span();
+    program_.declare_temporaries({begin, end});
   }
 
   size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose,
@@ -234,7 +235,7 @@ class PyProgram {
   Index run(double seconds) {
     Index done = 0;
     replay(steps_ * program_.cycles() >= kCyclesWorthTheGil,
-           [&](const Program::HostCall& host) { done = program_.run(seconds, host); });
+           [&](const HostCall& host) { done = program_.run(seconds, host); });
     if (done == steps_) unbind();
     return done;
   }
@@ -255,13 +256,30 @@ class PyProgram {
 
   std::vector<double> profile(int repeats) {
     std::vector<double> seconds;
-    replay(true, [&](const Program::HostCall& host) { seconds = program_.profile(repeats, host); });
+    replay(true, [&](const HostCall& host) { seconds = program_.profile(repeats, host); });
     return seconds;
   }
 
-  auto stages() {
+  // By stage and thread, each call's instruction, phase, rows, columns, depths and waits.
+  py::list schedule(int threads, double round_trip_ns) {
     const Exclusive lock(busy_);
-    return program_.stages();
+    require(threads >= 1 && threads <= kMaxThreads && round_trip_ns >= 1 && round_trip_ns <= 1e6,
+            "no machine has such cores");
+    const auto tuple_of = [](Range range) { return py::make_tuple(range.begin, range.end); };
+    py::list stages;
+    for (const Executor::Stage& stage : program_.executor().stages_for(threads, {round_trip_ns})) {
+      std::vector<py::list> lists(stage.schedule.threads());
+      for (int thread = 0; thread < stage.schedule.threads(); ++thread) {
+        for (const Call& call : stage.schedule.calls_of(thread)) {
+          const Part& part = call.part;
+          lists[thread].append(py::make_tuple(call.instruction->number, call.phase,
+                                              tuple_of(part.rows), tuple_of(part.cols),
+                                              tuple_of(part.depths), call.waits.size()));
+        }
+      }
+      stages.append(lists);
+    }
+    return stages;
   }
 
  private:
@@ -353,11 +371,7 @@ void define_program(py::module_& module) {
            py::arg("written") = py::tuple())
       .def("add_chain", &PyProgram::add_chain)
       .def("add_matmul", &PyProgram::add_matmul)
-      .def_static("depth_chunks",
-                  [](py::handle a, py::handle b) {
-                    return depth_chunks(array_of(a), array_of(b), num_threads());
-                  })
-      .def("add_chunked_matmul", &PyProgram::add_chunked_matmul)
+      .def("declare_temporaries", &PyProgram::declare_temporaries)
       .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
       .def("add_scatter_add", &PyProgram::add_scatter_add)
       .def("add_lookup", &PyProgram::add_lookup)
@@ -376,7 +390,7 @@ void define_program(py::module_& module) {
       .def("vouch", &PyProgram::vouch)
       .def("unbind", &PyProgram::unbind)
       .def("profile", &PyProgram::profile)
-      .def("stages", &PyProgram::stages);
+      .def("schedule", &PyProgram::schedule);
   define_direct<modes_are>(module, "modes_are");
   define_direct<&PyProgram::rebind>(program, "rebind");
   define_direct<&PyProgram::writes_into>(program, "writes_into");

@@ -101,12 +101,9 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
 
 // Calls f(outer, rows, cols) for each block in one part's share of the instruction.
 template <class F>
-TMLP_INLINE void for_each_block(const Instruction& instruction, int part, F f) {
-  const Range outer = share(instruction, Split::kOuter, part),
-              rows = share(instruction, Split::kRows, part);
-  const Range cols = share(instruction, Split::kColumns, part);
-  if (rows.size() == 0 || cols.size() == 0) return;
-  for (Index i = outer.begin; i < outer.end; ++i) f(i, rows, cols);
+TMLP_INLINE void for_each_block(const Part& part, F f) {
+  if (part.rows.size() == 0 || part.cols.size() == 0) return;
+  for (Index i = part.outer.begin; i < part.outer.end; ++i) f(i, part.rows, part.cols);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "../runtime/share.h"
+#include "../runtime/ranges.h"
 #include "../simd/hints.h"
 
 namespace tmlp {

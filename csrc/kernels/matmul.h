@@ -20,12 +20,70 @@ struct EvenCut {
 };
 
 template <class T>
+TMLP_INLINE void run_strip(const Strip<T>& strip, int height, const EvenCut& panels, Index width) {
+  constexpr int W = Vec<T>::lanes;
+  const auto& tiles = kTiles<T>.function[height - 1];
+  if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
+  tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
+                         panels.pieces - panels.larger,
+                         static_cast<int>((width - 1) & (W - 1)) + 1);
+}
+
+// A product that needs no blocks. Setting those up would take a third of a tiny network's step.
+template <class T>
+TMLP_INLINE void run_small_matmul(const Instruction& instruction, const Part& part, Index outer,
+                                  char* scratch) {
+  constexpr int W = Vec<T>::lanes;
+  const MatmulPlan& plan = *part.plan;
+  const Index top = part.rows.begin, left = part.cols.begin, width = part.cols.size();
+  const Matrix& a = instruction.operands[0].matrix;
+  const auto operand = [&](int k) TMLP_INLINE_LAMBDA {
+    return rows_at<T>(instruction, k, outer).from(top, left);
+  };
+  Pitched<T> b = rows_at<T>(instruction, 1, outer).from(0, left);
+  if (plan.pack_b) {
+    b = {reinterpret_cast<T*>(scratch + kPackedBOffset), round_up(width, W)};
+    copy_block(offset(matrix_at(instruction, 1, outer), 0, left), instruction.depth, width, b.data,
+               b.pitch);
+  }
+  const bool is_stored = instruction.operands[plan.out].place == Place::kDirect;
+  const Pitched<T> band{reinterpret_cast<T*>(scratch + kBandOffset),
+                        instruction.flat || width < W ? width : round_up(width, W)};
+  const Pitched<T> out = is_stored ? operand(plan.out) : band;
+  const Pitched<T> other = plan.other ? operand(plan.other) : out;
+  Strip<T> strip;
+  strip.a = rows_at<T>(instruction, 0, outer).from(top).data;
+  strip.a_row_stride = a.row_stride, strip.a_depth_stride = a.col_stride;
+  strip.b = b.data, strip.b_pitch = b.pitch, strip.depth = instruction.depth;
+  strip.resumes = false, strip.completes = 0, strip.ahead = nullptr, strip.n_streams = 0;
+  strip.finish = plan.finish;
+  strip.scalar = plan.scalar ? scalar_of<T>(instruction, plan.scalar, outer) : 0;
+  strip.other = other.data, strip.other_pitch = other.pitch;
+  strip.out = out.data, strip.out_pitch = out.pitch;
+  const EvenCut strips(part.rows.size(), plan.tile_rows),
+      panels(ceil_div(width, W), plan.tile_vectors);
+  for (int piece = 0; piece < strips.pieces; ++piece) {
+    const int height = strips.size + (piece < strips.larger);
+    run_strip(strip, height, panels, width);
+    strip.a += height * a.row_stride;
+    strip.other += height * other.pitch, strip.out += height * out.pitch;
+  }
+  if (plan.finished_steps == instruction.n_steps) return;
+  run_chain(instruction, outer, part.rows, part.cols, scratch, is_stored ? nullptr : band.data,
+            band.pitch, plan.finished_steps);
+}
+
+template <class T>
 class Matmul {
   static constexpr int W = Vec<T>::lanes;
 
  public:
-  Matmul(const Instruction& instruction, Index outer, char* scratch)
-      : instruction_(instruction), plan_(instruction.plan), outer_(outer), scratch_(scratch) {
+  Matmul(const Instruction& instruction, const Part& part, Index outer, char* scratch)
+      : instruction_(instruction),
+        part_(part),
+        plan_(*part.plan),
+        outer_(outer),
+        scratch_(scratch) {
     a_ = matrix_at(instruction, 0, outer);
     b_ = matrix_at(instruction, 1, outer);
     if (plan_.swapped) {
@@ -35,27 +93,32 @@ class Matmul {
     }
   }
 
-  void run(Range rows, Range cols, Range depths) {
-    if (plan_.swapped) {
-      const Range first = rows;
-      rows = cols;
-      cols = first;
-    }
+  TMLP_NOINLINE void run() {
+    const Range rows = plan_.swapped ? part_.cols : part_.rows, depths = part_.depths;
+    const Range cols = plan_.swapped ? part_.rows : part_.cols;
     for (Index i = rows.begin; i < rows.end; i += plan_.block_rows) {
       const Range down{i, least(rows.end, i + plan_.block_rows)};
       sparse_rows_ = plan_.may_skip ? choose_sparse_tile(down, depths) : 0;
+      kept_b_ = reinterpret_cast<T*>(part_.kept);
       for (Index j = cols.begin; j < cols.end; j += plan_.block_cols) {
+        Block block;
+        block.rows = down, block.cols = {j, least(cols.end, j + plan_.block_cols)};
+        place_stack(block, rows, cols);
         a_is_kept_ = plan_.keeps_a && j > cols.begin;
+        kept_a_ = scratch(kPackedAOffset);
         Index k = depths.begin;
         do {  // once even for a depth of 0, whose sums are zeros
-          const Range chunk{k, least(depths.end, k + plan_.chunk)};
-          k = chunk.end;
+          const Leaf leaf = leaf_at(part_.subtree, plan_.halvings, k);
+          block.depths = {k, least(depths.end, leaf.depths.end)};
+          k = block.depths.end;
           if (plan_.prefetch_b) {
             const bool wraps = k == depths.end;
-            aim_at({wraps ? depths.begin : k, depths.end},
+            const Index next = wraps ? depths.begin : k;
+            aim_at({next, least(depths.end, next + block.depths.size())},
                    {j + wraps * plan_.block_cols, cols.end});
           }
-          run_block(down, {j, least(cols.end, j + plan_.block_cols)}, chunk);
+          run_pass(block, leaf);
+          kept_a_ += down.size() * scratch_pitch<T>(block.depths.size());
         } while (k < depths.end);
       }
     }
@@ -63,10 +126,21 @@ class Matmul {
 
  private:
   T* scratch(Index offset) const { return reinterpret_cast<T*>(scratch_ + offset); }
+  bool is_partial() const { return part_.round == Round::kPartial; }
+
+  // Where the instruction's operand `k` lies, or for the product of a partial round, its matrix.
+  Pitched<T> result_at(int k) const {
+    return is_partial()
+               ? Pitched<T>{reinterpret_cast<T*>(part_.partials.data), part_.partials.pitch}
+               : rows_at<T>(instruction_, k, outer_);
+  }
+  bool is_stored(int k) const {
+    return is_partial() || instruction_.operands[k].place == Place::kDirect;
+  }
 
   // Points the prefetcher at the first block of b in these ranges.
   void aim_at(Range depths, Range cols) {
-    const Index height = least(plan_.chunk, depths.size()), item = sizeof(T);
+    const Index height = depths.size(), item = sizeof(T);
     const Index width = least(plan_.block_cols, cols.size());
     ahead_ = {};
     if (width <= 0) return;
@@ -77,7 +151,11 @@ class Matmul {
 
   // The height of the tile that skips zeros, or 0 if that does not pay.
   int choose_sparse_tile(Range rows, Range depths) const {
-    double shares[kMaxSparseRows], least_cost = 1;
+    const double scan_price = instruction_.b_is_finite ? 0 : plan_.scan_price;
+    if (!is_worth_a_sample(plan_.skip_prices[0], scan_price) &&
+        !is_worth_a_sample(plan_.skip_prices[1], scan_price))
+      return 0;
+    double shares[kMaxSparseRows], least_cost = 1 - scan_price;
     sample_density<T>(offset(a_, rows.begin, depths.begin), rows.size(), depths.size(), shares);
     int best = 0;
     for (int i = 0; i < kMaxSparseRows; ++i) {
@@ -93,24 +171,38 @@ class Matmul {
     bool last;        // the sums are complete after this block
     bool interprets;  // and then go through the interpreter
     bool banded;      // from a band of scratch, whose rows count from the first that is unfinished
-    Pitched<T> partial, out, other;  // by the product's rows
+    Pitched<T> stack, slot, out, other;  // by the product's rows
     Strip<T> strip;
   };
 
-  TMLP_INLINE void run_block(Range rows, Range cols, Range depths) {
-    Block block;
-    block.rows = rows, block.cols = cols, block.depths = depths;
+  // `rows` and `cols` are the whole part's.
+  void place_stack(Block& block, Range rows, Range cols) const {
+    const bool outlives_call = is_partial() && part_.kept;
+    if (!outlives_call) rows = block.rows, cols = block.cols;
+    T* const first = outlives_call ? reinterpret_cast<T*>(part_.kept) : scratch(kStackOffset);
+    const Index pitch = scratch_pitch<T>(cols.size());
+    block.stack = Pitched<T>{first, pitch}.from(-rows.begin, block.cols.begin - cols.begin);
+    block.strip.slot_pitch = pitch;
+    block.strip.slot_stride = rows.size() * pitch;
+  }
+
+  TMLP_INLINE void run_pass(Block& block, const Leaf& leaf) {
+    const Range rows = block.rows, cols = block.cols, depths = block.depths;
     Matrix b = offset(b_, depths.begin, cols.begin);
     if (plan_.pack_b || (sparse_rows_ && !plan_.b_suits_slices)) {
       const Index pitch = scratch_pitch<T>(cols.size());
-      copy_block(b, depths.size(), cols.size(), scratch(kPackedBOffset), pitch);
-      b = matrix_of(scratch(kPackedBOffset), pitch);
+      const bool keeps_b = !is_partial() && part_.kept;
+      T* const place = keeps_b ? kept_b_ : scratch(kPackedBOffset);
+      if (!keeps_b || (part_.block == 0 && rows.begin == part_.rows.begin))
+        copy_block(b, depths.size(), cols.size(), place, pitch);
+      if (keeps_b) kept_b_ += depths.size() * pitch;
+      b = matrix_of(place, pitch);
     }
     block.strip.b = at<T>(b);
     block.strip.b_pitch = b.row_stride;
     block.strip.depth = depths.size();
     block.strip.n_streams = 0;
-    route_sums(block);
+    route_sums(block, leaf);
 
     const int widest =
         sparse_rows_ ? widest_sparse_tile(sparse_rows_, plan_.slice_bytes) : plan_.tile_vectors;
@@ -123,8 +215,8 @@ class Matmul {
     }
     // The hardware prefetches up to 60 rows past the last one. The first thread works upwards, so
     // that this does not take the weights that the second is updating.
-    const bool upwards = instruction_.split == Split::kRows && rows.end < instruction_.rows &&
-                         rows.begin == 0 && !plan_.swapped && a_.col_stride != 1;
+    const bool upwards = rows.begin == 0 && part_.rows.end < instruction_.rows && !plan_.swapped &&
+                         a_.col_stride != 1;
     Index band_rows = kBandRows;
     if (sparse_rows_)
       band_rows = round_up(ceil_div(rows.size(), ceil_div(rows.size(), kSparseBandRows)), 2);
@@ -143,12 +235,9 @@ class Matmul {
 
   // A band of `a` with contiguous rows.
   Matrix packed_a(const Block& block, Range band) const {
-    const Index pitch = scratch_pitch<T>(least(plan_.chunk, instruction_.depth));
-    T* place = scratch(kPackedAOffset);
-    if (plan_.keeps_a) {
-      const Index chunk = block.depths.begin / plan_.chunk;
-      place += (chunk * block.rows.size() + band.begin - block.rows.begin) * pitch;
-    }
+    const Index pitch = scratch_pitch<T>(block.depths.size());
+    T* const place =
+        plan_.keeps_a ? kept_a_ + (band.begin - block.rows.begin) * pitch : scratch(kPackedAOffset);
     if (!a_is_kept_) {
       copy_block(offset(a_, band.begin, block.depths.begin), band.size(), block.depths.size(),
                  place, pitch);
@@ -157,50 +246,45 @@ class Matmul {
   }
 
   // Decides what the tiles add their sums to, what they do to them, and where they put them.
-  TMLP_INLINE void route_sums(Block& block) {
+  TMLP_INLINE void route_sums(Block& block, const Leaf& leaf) {
     const Index width = block.cols.size(), pitch = scratch_pitch<T>(width);
-    const bool apart = instruction_.split == Split::kDepth;
     const int target = plan_.swapped ? 2 : plan_.out;
-    const auto operand = [&](int k, Index top) {
-      return rows_at<T>(instruction_, k, outer_).from(top, block.cols.begin);
-    };
-    top_ = apart ? block.depths.begin / plan_.chunk * instruction_.rows : 0;
-    block.last = apart || block.depths.end == instruction_.depth;
-    block.interprets = block.last && (plan_.swapped || plan_.finished_steps < instruction_.n_steps);
-    block.banded = block.interprets &&
-                   (plan_.swapped || instruction_.operands[target].place != Place::kDirect);
-    T* const waiting = scratch(kPartialOffset) - block.rows.begin * pitch;
-    block.partial = {apart || block.depths.begin == 0 ? nullptr : waiting, pitch};
-    block.out = {waiting, pitch}, block.other = {waiting, pitch};
+    const auto operand = [&](int k) { return result_at(k).from(0, block.cols.begin); };
+    const bool has_steps = !is_partial() && plan_.finished_steps < instruction_.n_steps;
+    block.last = block.depths.end == part_.subtree.end;
+    block.interprets = block.last && (plan_.swapped || has_steps);
+    block.banded = block.interprets && (plan_.swapped || !is_stored(target));
     Strip<T>& strip = block.strip;
+    strip.resumes = block.depths.begin > leaf.depths.begin;
+    strip.completes = block.depths.end == leaf.depths.end ? leaf.completes : 0;
+    block.slot = block.stack.from(0, leaf.waiting * strip.slot_stride);
+    block.out = block.other = block.slot.from(0, -strip.completes * strip.slot_stride);
     strip.finish = Finish::kStore;
     strip.scalar = 0;
     if (block.banded) {
       const bool is_packed = (instruction_.flat || width < W) && !plan_.swapped;
       block.out = {scratch(kBandOffset), is_packed ? width : pitch};
     } else if (block.last) {
-      block.out = operand(target, top_);
+      block.out = operand(target);
     }
     if (block.last && !plan_.swapped) {
       strip.finish = plan_.finish;
-      if (plan_.other) block.other = operand(plan_.other, 0);
+      if (plan_.other) block.other = operand(plan_.other);
       if (plan_.scalar) strip.scalar = scalar_of<T>(instruction_, plan_.scalar, outer_);
     }
-    strip.partial_pitch = block.partial.pitch;
     strip.other_pitch = block.other.pitch;
     strip.out_pitch = block.out.pitch;
   }
 
   // Points the strip at the product's row `i`, but for its `a` and its `out`.
   TMLP_INLINE void start_strip(Block& block, Index i) const {
-    block.strip.partial = block.partial.data ? block.partial.from(i).data : nullptr;
+    block.strip.slot = block.slot.from(i).data;
     block.strip.other = block.other.from(i).data;
     if (block.last && plan_.prefetch_epilogue) list_streams(block.strip, i, block.cols.begin);
   }
 
   TMLP_INLINE void run_band(Block& block, const EvenCut& panels, Range band, bool upwards) {
     const Index width = block.cols.size();
-    const int last_lanes = static_cast<int>((width - 1) % W + 1);
     const Matrix a =
         plan_.pack_a ? packed_a(block, band) : offset(a_, band.begin, block.depths.begin);
     Strip<T>& strip = block.strip;
@@ -223,10 +307,7 @@ class Matmul {
         strip.ahead = &ahead_;
       }
 
-      const auto& tiles = kTiles<T>.function[height - 1];
-      if (panels.larger) tiles[panels.size](strip, 0, panels.larger, W);
-      tiles[panels.size - 1](strip, panels.larger * (panels.size + 1) * W,
-                             panels.pieces - panels.larger, last_lanes);
+      run_strip(strip, height, panels, width);
 
       next += height;
       const bool fills_tile = (next - unfinished) * width * Index{sizeof(T)} >= kTileBytes / 2;
@@ -281,54 +362,98 @@ class Matmul {
   // Runs the chain on sums that have left the registers.
   void finish(Range rows, Range cols, Pitched<T> band) {
     if (!plan_.swapped) {
-      const bool is_stored = instruction_.operands[plan_.out].place == Place::kDirect;
-      return run_chain(instruction_, outer_, rows, cols, scratch_, is_stored ? nullptr : band.data,
-                       band.pitch, plan_.finished_steps);
+      return run_chain(instruction_, outer_, rows, cols, scratch_,
+                       is_stored(plan_.out) ? nullptr : band.data, band.pitch,
+                       plan_.finished_steps);
     }
-    const bool kept = instruction_.operands[2].place != Place::kProduct;
-    const Matrix upright =
-        kept ? offset(matrix_at(instruction_, 2, outer_), top_ + cols.begin, rows.begin)
-             : matrix_of(scratch(kSwappedBandOffset), rows.size());
-    copy_block(transposed(matrix_of(band.data, band.pitch)), cols.size(), rows.size(),
-               at<T>(upright), upright.row_stride);
-    if (instruction_.n_steps == 0) return;
-    run_chain(instruction_, outer_, cols, rows, scratch_, kept ? nullptr : at<T>(upright),
-              upright.row_stride);
+    const Pitched<T> upright = is_stored(2) ? result_at(2).from(cols.begin, rows.begin)
+                                            : Pitched<T>{scratch(kSwappedBandOffset), rows.size()};
+    copy_block(transposed(matrix_of(band.data, band.pitch)), cols.size(), rows.size(), upright.data,
+               upright.pitch);
+    if (instruction_.n_steps == 0 || is_partial()) return;
+    run_chain(instruction_, outer_, cols, rows, scratch_, is_stored(2) ? nullptr : upright.data,
+              upright.pitch);
   }
 
   const Instruction& instruction_;
+  const Part& part_;
   const MatmulPlan& plan_;
   const Index outer_;
   char* const scratch_;
   Matrix a_, b_;
   Prefetcher ahead_;
-  int sparse_rows_ =
-      0;  // of the tile that skips zeros, or 0 if this block of rows has the dense one
-  bool a_is_kept_ = false;  // packed for an earlier block of columns
-  Index top_ = 0;  // the row at which the current chunk's sums begin, if they are kept apart
+  // The height of the tile that skips zeros, or 0 if this block of rows has the dense one.
+  int sparse_rows_ = 0;
+  bool a_is_kept_ = false;                   // packed for an earlier block of columns
+  T *kept_a_ = nullptr, *kept_b_ = nullptr;  // where this pass's share of each lies
 };
 
 // Whether this is one row's update w -= rate * (x.T @ g), with a gradient that is all zeros. That
 // is so at most steps of online learning with a margin, such as the perceptron's.
 template <class T>
-bool descends_by_nothing(const Instruction& instruction) {
+bool descends_by_nothing(const Instruction& instruction, const Part& part) {
   const MatmulPlan& plan = instruction.plan;
   if (instruction.depth != 1 || plan.finish != Finish::kDescend || plan.out != plan.other ||
       instruction.n_outer)
     return false;
   const Matrix &x = instruction.operands[0].matrix, &g = instruction.operands[1].matrix;
   const T rate = scalar_of<T>(instruction, plan.scalar, 0);
-  return all_zero(at<T>(g), g.col_stride, instruction.cols) && rate > 0 && rate < INFINITY &&
-         all_finite(at<T>(x), x.row_stride, instruction.rows, 1);
+  return all_zero(at<T>(g, 0, part.cols.begin), g.col_stride, part.cols.size()) && rate > 0 &&
+         rate < INFINITY &&
+         all_finite(at<T>(x, part.rows.begin), x.row_stride, part.rows.size(), 1);
+}
+
+// The top of the tree of sums, over one run of elements in each of the partial matrices.
+template <class T>
+TMLP_INLINE void add_partials(const T* first, const PartialSums& partials, Index count, T* out) {
+  const Index stride = partials.stride, matrices = partials.count;
+  for_each_vector<T>(count, [&](Index j, auto load, auto store) TMLP_INLINE_LAMBDA {
+    Vec<T> sum = load(first + j) + load(first + stride + j), stack[8];
+    for (Index next = 2, height = 0; next < matrices; next += 2) {
+      stack[height++] = sum;
+      sum = load(first + next * stride + j) + load(first + (next + 1) * stride + j);
+      for (Index pair = next / 2; pair % 2; pair /= 2) sum = stack[--height] + sum;
+    }
+    store(out + j, sum);
+  });
 }
 
 template <class T>
-void run_matmul(const Instruction& instruction, int part, char* scratch) {
-  const Range depths = share(instruction, Split::kDepth, part);
-  if ((depths.size() == 0 && instruction.depth > 0) || descends_by_nothing<T>(instruction)) return;
-  for_each_block(instruction, part, [&](Index outer, Range rows, Range cols) {
-    Matmul<T>(instruction, outer, scratch).run(rows, cols, depths);
-  });
+TMLP_NOINLINE void run_total(const Instruction& instruction, const Part& part, char* scratch) {
+  const Pitched<const T> partials{reinterpret_cast<T*>(part.partials.data), part.partials.pitch};
+  const bool is_stored = instruction.operands[2].place == Place::kDirect;
+  constexpr Index kWidest = kTileBytes / sizeof(T);
+  for (Index j = part.cols.begin; j < part.cols.end; j += kWidest) {
+    const Index width = least(kWidest, part.cols.end - j);
+    const Index pitch =
+        instruction.flat || width < Vec<T>::lanes ? width : round_up(width, Vec<T>::lanes);
+    const Index band_rows = 2 * kWidest / pitch;
+    for (Index i = part.rows.begin; i < part.rows.end; i += band_rows) {
+      const Index height = least(band_rows, part.rows.end - i);
+      const Pitched<T> out = is_stored
+                                 ? rows_at<T>(instruction, 2, 0).from(i, j)
+                                 : Pitched<T>{reinterpret_cast<T*>(scratch + kBandOffset), pitch};
+      const bool is_one_run = out.pitch == width && partials.pitch == width;
+      for (Index row = 0; row < (is_one_run ? 1 : height); ++row) {
+        add_partials(partials.from(i + row, j).data, part.partials,
+                     is_one_run ? height * width : width, out.from(row).data);
+      }
+      if (instruction.n_steps == 0) continue;
+      run_chain(instruction, 0, {i, i + height}, {j, j + width}, scratch,
+                is_stored ? nullptr : out.data, out.pitch);
+    }
+  }
+}
+
+template <class T>
+void run_matmul(const Instruction& instruction, const Part& part, char* scratch) {
+  if (part.rows.size() == 0 || part.cols.size() == 0) return;
+  if (part.round == Round::kTotal) return run_total<T>(instruction, part, scratch);
+  if (descends_by_nothing<T>(instruction, part)) return;
+  for (Index outer = part.outer.begin; outer < part.outer.end; ++outer) {
+    part.plan->is_small ? run_small_matmul<T>(instruction, part, outer, scratch)
+                        : Matmul<T>(instruction, part, outer, scratch).run();
+  }
 }
 
 }  // namespace

@@ -35,17 +35,19 @@ struct Prefetcher {
   }
 };
 
-// A strip of rows of the product, over one chunk of the depth.
+// A strip of rows of the product, over some or all of one leaf of the depth.
 template <class T>
 struct Strip {
   const T* a;
   Index a_row_stride, a_depth_stride;
   const T* b;
   Index b_pitch, depth;
-  const T* partial;  // the sums of earlier chunks of the depth, or null
-  Index partial_pitch;
+  // The stack of sums that wait for their other halves. `slot` is the first free place on it.
+  const T* slot;
+  Index slot_pitch, slot_stride;
+  bool resumes;   // the slot holds the sums of this leaf's earlier depths
+  int completes;  // how many sums are then taken off the stack and added
   Finish finish;
-
   T scalar;
   const T* other;
   Index other_pitch;
@@ -73,7 +75,20 @@ TMLP_INLINE Vec<T> load_b(const T* row, int c, typename Vec<T>::Tail tail) {
   return kFastTailLoads && c == C - 1 ? Vec<T>::load(row, tail) : Vec<T>::load(row);
 }
 
-// Adds the earlier chunks to a tile's sums, applies the finish, and stores them.
+template <class T, int R, int C>
+TMLP_INLINE void start_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row, Index column) {
+  if (s.resumes) {  // the stack's rows have room for whole vectors
+    const T* const first = s.slot + row * s.slot_pitch + column;
+    TMLP_UNROLL
+    for (int i = 0; i < R * C; ++i)
+      sums[i / C][i % C] = Vec<T>::load(first + i / C * s.slot_pitch + i % C * Vec<T>::lanes);
+  } else {
+    TMLP_UNROLL
+    for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = Vec<T>::splat(0);
+  }
+}
+
+// Adds the earlier leaves to a tile's sums, applies the finish, and stores them.
 template <class T, int R, int C>
 TMLP_INLINE void finish_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row, Index column,
                              int last_lanes) {
@@ -91,8 +106,10 @@ TMLP_INLINE void finish_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row,
       }
     }
   };
-  if (s.partial) {
-    combine(s.partial, s.partial_pitch, [](V sum, V x) { return x + sum; });
+  if (s.completes) {
+    const T* earlier = s.slot;
+    for (int left = s.completes; left > 0; --left)
+      combine(earlier -= s.slot_stride, s.slot_pitch, [](V sum, V x) { return x + sum; });
   } else {  // Adding zero turns -0 into 0, the one difference that skipping zeros could make.
     TMLP_UNROLL
     for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = sums[i / C][i % C] + V::splat(0);
@@ -134,13 +151,10 @@ void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
     prefetch_streams<T, R, C>(s, 0, column);
 
     V sums[R][C];
+    start_tile(s, sums, 0, column);
     const T* rows[R];
     TMLP_UNROLL
-    for (int r = 0; r < R; ++r) {
-      rows[r] = s.a + r * s.a_row_stride;
-      TMLP_UNROLL
-      for (int c = 0; c < C; ++c) sums[r][c] = V::splat(0);
-    }
+    for (int r = 0; r < R; ++r) rows[r] = s.a + r * s.a_row_stride;
     const T* b_row = s.b + column;
     const Index a_stride = s.a_depth_stride, b_pitch = s.b_pitch;
     for (Index left = s.depth, k = 0; left > 0; --left, k += a_stride, b_row += b_pitch) {

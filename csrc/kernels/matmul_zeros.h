@@ -13,7 +13,7 @@
 namespace tmlp {
 namespace {
 
-constexpr Index kSliceDepth = 64, kMaxSlices = ceil_div(kMaxChunk, kSliceDepth);
+constexpr Index kSliceDepth = 64, kMaxSlices = ceil_div(kLongestLeaf, kSliceDepth);
 constexpr Index kSparseBandRows = 128;
 constexpr Index kMaxSliceBytes = 40 << 10, kMaxSliceRowBytes = 1536;
 constexpr int kMaxSparseRows = 2, kMaxSparseVectors = 13;
@@ -69,7 +69,7 @@ void sample_density(Matrix a, Index rows, Index depth, double (&shares)[kMaxSpar
   const Index down = rows > 1 ? a.row_stride : 0, tops = most(rows - 1, 1);
   const Index lines = a.col_stride == 1 ? tops : depth, length = a.col_stride == 1 ? depth : tops;
   if (a.col_stride != 1) a = transposed(a);
-  const Index samples = least(lines, 4), width = least(length, kMaxChunk);
+  const Index samples = least(lines, 4), width = least(length, kLongestLeaf);
   V counts[] = {V::splat(0), V::splat(0)};
   for (Index sample = 0; sample < samples; ++sample) {
     const T* line = at<T>(a, lines * sample / samples, (length - width) * sample / samples);
@@ -133,9 +133,12 @@ void run_sparse_tiles(const Strip<T>& s, const SparseBand<T>& band, Index column
         if (k == 0) prefetch_streams<T, R, C>(s, (is_last ? i + 4 * step : i) * R, j);
         T* const waiting = band.waiting + (i * R * tiles * C * W + (j - column) * R);
         V sums[R][C];
-        TMLP_UNROLL
-        for (int n = 0; n < R * C; ++n)
-          sums[n / C][n % C] = k ? V::load(waiting + n * W) : V::splat(0);
+        if (k == 0) {
+          start_tile(s, sums, i * R, j);
+        } else {
+          TMLP_UNROLL
+          for (int n = 0; n < R * C; ++n) sums[n / C][n % C] = V::load(waiting + n * W);
+        }
         const auto tail = V::tail(lanes_at(j));
         const char* const b = reinterpret_cast<const char*>(slice + j);
         for (uint64_t bits = needed; bits; bits &= bits - 1) {

@@ -12,48 +12,45 @@ namespace tmlp {
 namespace {
 
 template <class T>
-void run(const Instruction& instruction, int part, const Context& context) {
-  const auto rows = [&] { return share(instruction, Split::kRows, part); };
+void run(const Instruction& instruction, const Part& part, const Context& context) {
   switch (instruction.kernel) {
     case Kernel::kChain:
-      return for_each_block(instruction, part, [&](Index outer, Range r, Range c) {
+      return for_each_block(part, [&](Index outer, Range r, Range c) {
         run_chain<T>(instruction, outer, r, c, context.scratch);
       });
     case Kernel::kMatmul:
       return run_matmul<T>(instruction, part, context.scratch);
     case Kernel::kSparseMatmul:
-      return run_sparse_matmul<T>(instruction, rows());
+      return run_sparse_matmul<T>(instruction, part.rows);
     case Kernel::kSparseMatmulT:
-      return run_transposed_sparse_matmul<T>(instruction, rows(), context.scratch);
+      return run_transposed_sparse_matmul<T>(instruction, part.rows, context.scratch);
     case Kernel::kReduce:
-      return run_reduce<T>(instruction, rows());
+      return run_reduce<T>(instruction, part.rows);
     case Kernel::kIntegers:
-      return for_each_block(instruction, part, [&](Index outer, Range r, Range c) {
-        run_integers(instruction, outer, r, c);
-      });
+      return for_each_block(
+          part, [&](Index outer, Range r, Range c) { run_integers(instruction, outer, r, c); });
     case Kernel::kLookup:
-      return for_each_block(instruction, part, [&](Index outer, Range r, Range) {
-        run_lookup<T>(instruction, outer, r);
-      });
+      return for_each_block(
+          part, [&](Index outer, Range r, Range) { run_lookup<T>(instruction, outer, r); });
     case Kernel::kCheck:
       if (!passes_check<T>(instruction)) *context.failed = true;
       return;
     case Kernel::kAllFinite: {
-      const Matrix x = offset(instruction.operands[0].matrix, rows().begin, 0);
-      at<bool>(instruction.operands[1].matrix)[part] =
-          all_finite(at<T>(x), x.row_stride, rows().size(), instruction.cols);
+      const Matrix x = offset(instruction.operands[0].matrix, part.rows.begin, 0);
+      at<bool>(instruction.operands[1].matrix)[part.number] =
+          all_finite(at<T>(x), x.row_stride, part.rows.size(), instruction.cols);
       return;
     }
     case Kernel::kSoftmax:
-      return Softmax<T>(instruction).run(rows());
+      return Softmax<T>(instruction).run(part.rows);
     case Kernel::kUniform:
-      return run_uniform<T>(instruction, rows());
+      return run_uniform<T>(instruction, part.rows);
     case Kernel::kGather:
-      return for_each_block(instruction, part, [&](Index, Range r, Range c) {
+      return for_each_block(part, [&](Index, Range r, Range c) {
         run_gather<T>(instruction, r, c, context.position);
       });
     case Kernel::kScatter:
-      return run_scatter<T>(instruction, rows(), context.position);
+      return run_scatter<T>(instruction, part.rows, context.position);
     case Kernel::kHost:
       return;  // the program calls it
   }

@@ -56,11 +56,6 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b);
 void build_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const Argument& product,
                   const Chain& epilogue = {});
 
-// How many chunks of the depth `threads` threads should sum apart, or 0 if that does not pay.
-int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads);
-// Those sums, stacked in the rows of `sums`. Added in order, they are the product, bit for bit.
-void build_chunked_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const ArrayRef& sums);
-
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols);
 // A transposed product that is not stored has an `epilogue`.

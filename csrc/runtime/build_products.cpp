@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "cpu.h"
-#include "distribute.h"
 #include "operands.h"
-#include "share.h"
+#include "ranges.h"
 
 namespace tmlp {
 namespace {
@@ -106,41 +105,8 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
   choose_loops(instruction);
   if (instruction.plan.finished_steps < instruction.n_steps)
     instruction.epilogue_cycles = instruction.cycles;
-  distribute(instruction, 1, usual_split(instruction, 1));
-}
-
-int depth_chunks(const ArrayRef& a, const ArrayRef& b, int threads) {
-  constexpr Index kMaxChunks = 8;
-  if (product_shape(a, b).ndim != 2 || a.count() == 0 || b.count() == 0) return 0;
-  const Index m = a.sizes[0], depth = a.sizes[1], n = b.sizes[1];
-  const Index chunks = ceil_div(depth, chunk_of(depth));
-  if (threads == 1 || chunks % threads != 0 || chunks > kMaxChunks ||
-      last_two_axes(b).col_stride != 1)
-    return 0;
-  // If `a` is not a batch of rows, the depth is the batch, and each thread has its own half of
-  // that. Exchanging the sums must then be much less traffic than exchanging the halves.
-  const bool pays = last_two_axes(a).col_stride == 1
-                        ? keeps_weight_rows(m, depth, n * b.item_size, threads, caches().l2_bytes)
-                        : 1.5 * m * n * chunks <= static_cast<double>(depth) * (m + n) &&
-                              (n <= 2 * depth || 8 * m <= depth);
-  return pays ? static_cast<int>(chunks) : 0;
-}
-
-void build_chunked_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
-                          const ArrayRef& sums) {
-  require(product_shape(a, b).ndim == 2 && a.count() > 0 && b.count() > 0,
-          "chunks need matrices that are not empty");
-  begin_instruction(instruction, Kernel::kMatmul, a.dtype, a.sizes[0], b.sizes[1], a.sizes[1]);
-  instruction.split = Split::kDepth;
-  instruction.plan.out = 2;
-  add_factor(instruction, a, Split::kRows, Split::kDepth);
-  add_factor(instruction, b, Split::kDepth, Split::kColumns);
-  const Index chunks = ceil_div(instruction.depth, chunk_of(instruction.depth));
-  require(chunks <= kMaxOperands, "the depth has too many chunks");
-  add_rows(instruction, sums, a.dtype, {chunks * instruction.rows, instruction.cols}, true,
-           "the sums")
-      .row_axis = Split::kOuter;
-  distribute(instruction, 1, usual_split(instruction, 1));
+  instruction.plan = kernels_for(a.dtype).plan_matmul(instruction, whole_of(instruction), caches());
+  instruction.cycles = instruction.plan.cycles + instruction.epilogue_cycles;
 }
 
 }  // namespace tmlp

@@ -2,66 +2,49 @@
 // next instruction with their own data.
 #pragma once
 
-#include "share.h"
+#include "sharing.h"
 
 namespace tmlp {
-namespace {
-
-inline bool overlap(const Operand& a, const Operand& b) {
-  return a.begin < b.end && b.begin < a.end;
-}
 
 class Cut {
  public:
-  Cut(const Instruction& instruction, const Operand& operand)
-      : data_(operand.matrix.data),
-        item_size_(operand.matrix.item_size),
-        parts_(instruction.parts) {
-    const bool by_row = operand.row_axis == instruction.split;
-    const Split other = by_row ? operand.col_axis : operand.row_axis;
-    if (parts_ == 1 || instruction.n_outer || other == Split::kOuter ||
-        (!by_row && operand.col_axis != instruction.split))
-      return;
-    stride_ = (by_row ? operand.matrix.row_stride : operand.matrix.col_stride) * item_size_;
-    other_stride_ = (by_row ? operand.matrix.col_stride : operand.matrix.row_stride) * item_size_;
-    count_ = extent_of(instruction, instruction.split);
-    grain_ = instruction.grain;
-    // A vector, such as the labels, has one column whatever the instruction has.
-    const bool is_vector = operand.end - operand.begin <= (count_ - 1) * stride_ + item_size_ &&
-                           other_stride_ <= item_size_;
-    other_count_ = is_vector || other_stride_ == 0 ? 1 : extent_of(instruction, other);
-  }
+  // Each of `parts` threads touches one of so many `pieces` of the operand, anywhere in it.
+  explicit Cut(int parts, int pieces = 1) : share_(1.0 / pieces), parts_(parts) {}
+  Cut(const Instruction&, int operand, const Sharing&);
 
-  bool is_shared() const { return parts_ > 1; }
-  // If not, each thread uses all of the operand.
-  bool is_cut() const { return stride_ != 0; }
-  // How many separate runs of memory each thread has.
-  Index runs() const { return slices_interleave() ? other_count_ : 1; }
+  int parts() const { return parts_; }
+  // The bytes from one slice to the next, or 0 if it is not cut into slices.
+  Index stride() const { return stride_; }
+  // How much of the operand one thread touches.
+  double share() const { return share_; }
+  // How many separate runs of memory that is.
+  Index runs() const { return runs_; }
 
-  // Whether a byte that both reach belongs to the same thread in each.
+  // Whether a byte that both reach belongs to the same slice, and so to the same thread, in each.
   bool matches(const Cut& other) const {
     return stride_ > 0 && data_ == other.data_ && stride_ == other.stride_ &&
-           count_ == other.count_ && parts_ == other.parts_ && grain_ == other.grain_ &&
-           ((slices_follow() && other.slices_follow()) ||
-            (slices_interleave() && other.slices_interleave() &&
-             other_stride_ == other.other_stride_));
+           period_ == other.period_ && slices_ == other.slices_ && parts_ == other.parts_ &&
+           has_usual_edges_ == other.has_usual_edges_;
   }
 
  private:
-  // Whether slice i lies wholly between i and i + 1 strides from the start.
-  bool slices_follow() const {
-    return other_stride_ >= 0 && (other_count_ - 1) * other_stride_ + item_size_ <= stride_;
-  }
-  // The same, modulo the other stride.
-  bool slices_interleave() const {
-    return item_size_ <= stride_ && count_ * stride_ <= other_stride_;
-  }
-
-  const char* data_;
-  Index item_size_, parts_;
-  Index stride_ = 0, count_ = 0, grain_ = 0, other_stride_ = 0,
-        other_count_ = 0;  // strides in bytes
+  // Slice i lies between i and i + 1 strides from the start, modulo the period if there is one.
+  const char* data_ = nullptr;
+  Index stride_ = 0, period_ = 0, slices_ = 0, runs_ = 1;
+  double share_ = 1;
+  int parts_;
+  bool has_usual_edges_ = true;
 };
 
-}  // namespace
+// The one axis that tells the parts apart. If they differ in two, this is the depth.
+inline Split main_axis(const Sharing& sharing) {
+  return sharing.round == Round::kPartial ? Split::kDepth : sharing.axis;
+}
+
+// Whether a round of calls touches the operand. Only a matmul's first two are its factors.
+inline bool touches(Round round, const Instruction& instruction, int operand) {
+  return instruction.operands[operand].begin != instruction.operands[operand].end &&
+         (round == Round::kOnly || (round == Round::kPartial) == (operand < 2));
+}
+
 }  // namespace tmlp

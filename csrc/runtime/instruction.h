@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace tmlp {
+#include "part.h"
 
-using Index = int64_t;
+namespace tmlp {
 
 constexpr int kCacheLine = 64;
 constexpr int kMaxOuterAxes = 6;  // beyond the last two, after merging those that are contiguous
@@ -52,8 +52,7 @@ enum class Place : uint8_t {
   kProduct,   // a matmul's result that never reaches memory
 };
 
-// The axes of an instruction, one of which is split among threads. Only a matmul that leaves the
-// sum of each chunk in a matrix of its own can split its depth.
+// The axes of an instruction, along which threads share it.
 enum class Split : uint8_t { kRows, kColumns, kDepth, kOuter };
 
 // One cache line: a small step spends much of its time reading these.
@@ -76,34 +75,6 @@ constexpr int kLoad = 254, kStore = 255;
 struct Step {
   uint8_t op, out, in[kMaxArity];
   bool flat;  // if the registers are packed, its rows run as one long row
-};
-
-// The steps that a matmul applies while its sums are still in registers.
-enum class Finish : uint8_t {
-  kStore,    // out = sum
-  kAdd,      // out = sum + other
-  kAddRelu,  // out = relu(sum + other)
-  kGate,     // out = where(other > scalar, sum, 0)
-  kDescend,  // out = other - scalar * sum
-};
-
-// The cost of a matmul that skips zeros, over that of one that does not, is `fixed` plus
-// `when_dense` times the share of the depth that remains.
-struct SkipPrice {
-  double fixed, when_dense;
-};
-
-// How a matmul is cut up. No choice here changes a bit of the result.
-struct MatmulPlan {
-  Finish finish;
-  uint8_t out, other, scalar;  // the operands of `finish`
-  uint8_t finished_steps;      // how many steps it stands for. The interpreter runs the rest
-  bool swapped;                // computed as (b.T @ a.T).T, so that vectors run along the rows
-  bool pack_a, keeps_a, pack_b, prefetch_a, prefetch_b, prefetch_epilogue;
-  bool may_skip, b_suits_slices;  // the zeros of `a`; and whether b can then stay where it lies
-  SkipPrice skip_prices[2];       // for tiles of one row and of two
-  int tile_rows, tile_vectors;
-  Index chunk, block_rows, block_cols, slice_bytes;
 };
 
 // A CSR matrix. Its arrays belong to the user, so kernels clamp what they read from them.
@@ -158,7 +129,6 @@ enum class Kernel : uint8_t {
 struct Instruction {
   Kernel kernel;
   DType dtype;
-  Split split;
   bool b_is_finite;   // of a matmul: the program's owner vouches for it, which spares a scan
   bool writes_state;  // so it must wait for every check before it
   Reduction reduction;
@@ -166,9 +136,8 @@ struct Instruction {
   bool tiled;     // the chain has values to keep in L1 between steps
   bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program
-  int parts;      // how many threads share it
   int n_operands, n_steps, n_outer;
-  Index rows, cols, depth, grain;
+  Index rows, cols, depth;
   double cycles;           // a rough cost on one core
   double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
   MatmulPlan plan;
@@ -220,9 +189,8 @@ struct KernelTable {
   int n_ops;
   const LoopInfo* loops;  // first one for each op, in the same order; then the special ones
   int n_loops;
-  // Fills in `plan` and `cycles`, once the instruction is distributed.
-  void (*plan_matmul)(Instruction&, Caches);
-  void (*run)(const Instruction&, int part, const Context&);
+  MatmulPlan (*plan_matmul)(const Instruction&, const Part&, Caches);
+  void (*run)(const Instruction&, const Part&, const Context&);
   // Runs independent multiply-adds, and returns how many floating-point operations it did.
   double (*burn)(Index rounds);
 };

@@ -12,9 +12,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   if (!is_float(dtype)) throw WrongType("the kernels compute in float32 or float64");
   instruction.kernel = kernel;
   instruction.dtype = dtype;
-  instruction.split = Split::kRows;
   instruction.b_is_finite = instruction.writes_state = instruction.tiled = instruction.flat = false;
-  instruction.parts = 1;
   instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
   instruction.cycles = 50, instruction.epilogue_cycles = 0;

@@ -1,7 +1,9 @@
-// Decides whether a short step runs on the pool or on the caller alone, by timing both now and
-// then. No model can tell: a cache line takes five times as long between some pairs of cores as
-// between others, and which pair a process has can change at any moment. Both ways give the same
-// bits.
+// Decides whether a short step runs on the pool or on the caller alone. No model can tell: a cache
+// line takes five times as long between some pairs of cores as between others, and which pair a
+// process has can change at any moment. Both ways give the same bits.
+//
+// It keeps account of the time that sharing has saved. Sharing may spend those savings, and when
+// they are gone it pauses for many times as long as it lost.
 #pragma once
 
 #include <algorithm>
@@ -11,30 +13,39 @@ namespace tmlp {
 
 class Pace {
  public:
-  bool alone() const { return alone_ != in_trial_; }
+  bool should_share() const { return alone_bursts_ <= 0 && pause_ <= 0; }
 
-  // Takes the time of one step, as measured over a burst of steps.
-  void record(double seconds) {
-    if (bursts_left_ <= kTimedBursts) best_[in_trial_] = std::min(best_[in_trial_], seconds);
-    if (--bursts_left_ > 0) return;
-    if (in_trial_) {
-      const bool trial_won = best_[1] < 0.95 * best_[0];
-      alone_ = alone_ != trial_won;
-      settled_bursts_ = trial_won ? kFewestBursts : std::min(2 * settled_bursts_, kMostBursts);
-      best_[0] = best_[1] = kNever;
+  // The times are in seconds, for a burst of `steps`.
+  void record_alone(double seconds, double steps) {
+    fastest_ = std::min(fastest_, seconds / steps);
+    --alone_bursts_, pause_ -= seconds;
+    if (!should_share()) return;
+    alone_step_ = fastest_, fastest_ = kNever;
+    // The first bursts wake the pool and move the data, so they get a loan.
+    savings_ = std::max(savings_, loan_ = std::max(seconds, kLeastLoan));
+    until_timing_ = kSharedPerTiming * kTimedBursts * loan_;
+  }
+
+  void record_shared(double seconds, double steps) {
+    savings_ = std::min(savings_ + alone_step_ * steps - seconds, kMostSavings);
+    until_timing_ -= seconds;
+    if (savings_ > 10 * loan_) patience_ = kLeastPatience;
+    if (savings_ < 0) {
+      pause_ = std::min(patience_ * (loan_ - savings_), kLongestPause);
+      patience_ = std::min(4 * patience_, kMostPatience);
     }
-    in_trial_ = !in_trial_;
-    // A trial's first bursts wake the pool and move the data, and do not count.
-    bursts_left_ = in_trial_ ? 2 * kTimedBursts : settled_bursts_;
+    if (savings_ < 0 || until_timing_ < 0) alone_bursts_ = kTimedBursts;
   }
 
  private:
-  static constexpr int kTimedBursts = 5, kFewestBursts = 400, kMostBursts = 3200;
+  static constexpr int kTimedBursts = 3;
+  static constexpr double kSharedPerTiming = 200, kLeastPatience = 4, kMostPatience = 256;
+  static constexpr double kLeastLoan = 1e-4, kMostSavings = 0.01, kLongestPause = 1;
   static constexpr double kNever = std::numeric_limits<double>::infinity();
 
-  bool alone_ = false, in_trial_ = false;
-  int bursts_left_ = 4 * kTimedBursts, settled_bursts_ = kFewestBursts;
-  double best_[2] = {kNever, kNever};  // when settled, and in the trial
+  int alone_bursts_ = kTimedBursts;  // that are still to be timed
+  double alone_step_ = 0, fastest_ = kNever;
+  double savings_ = 0, loan_ = 0, pause_ = 0, patience_ = kLeastPatience, until_timing_ = 0;
 };
 
 }  // namespace tmlp

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #if __has_include(<pthread.h>)
 #include <pthread.h>
@@ -28,6 +29,10 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kSpinBeforeSleep = 300us;
 constexpr int kSpinsPerClockRead = 256;
 
+// After this long, a waiting thread lets others have its core: one of them may be the awaited one.
+constexpr auto kLongWait = 30us;
+thread_local Clock::duration time_in_long_waits;
+
 struct Scratch {
   alignas(kCacheLine) char bytes[kScratchBytes];
 };
@@ -35,40 +40,48 @@ struct Scratch {
 class Worker {
  public:
   explicit Worker(int part) : part_(part) {
+    mail_.callers_core.store(current_core(), std::memory_order_relaxed);
     std::thread([this] { serve(); }).detach();
   }
 
-  void post(Task task, const void* job, Index position) {
-    mail_.task = task;
+  void post(Work work, const void* job) {
+    mail_.work = work;
     mail_.job = job;
-    mail_.position = position;
     mail_.callers_core.store(current_core(), std::memory_order_relaxed);
     mail_.state.store(kPosted);
-    if (asleep_.load()) {
-      {
-        std::lock_guard lock(mutex_);
-      }
-      wake_.notify_one();
+    wake();
+  }
+
+  // Returns whether it was awake already.
+  bool wake() {
+    if (!asleep_.load()) return true;
+    mail_.callers_core.store(current_core(), std::memory_order_relaxed);
+    {
+      std::lock_guard lock(mutex_);
     }
+    wake_.notify_one();
+    return false;
   }
 
   // Whoever wins this runs the part.
-  bool claim(int next_state = kIdle) {
-    int expected = kPosted;
+  bool claim(Index next_state = kIdle) {
+    Index expected = kPosted;
     return mail_.state.load(std::memory_order_relaxed) == kPosted &&
            mail_.state.compare_exchange_strong(expected, next_state);
   }
 
-  bool idle() const { return mail_.state.load(std::memory_order_acquire) == kIdle; }
+  void wait_until_idle() const { wait_for(mail_.state, kIdle); }
 
  private:
-  enum { kIdle, kPosted, kRunning };
+  static constexpr Index kPosted = 0, kRunning = 1, kIdle = 2;
 
   void serve() {
     const KernelFloatMode mode;
+    avoid_callers_core();
+    asleep_.store(false);
     while (true) {
       await_post();
-      mail_.task(mail_.job, part_, {scratch_->bytes, mail_.position});
+      mail_.work(mail_.job, part_, scratch_->bytes);
       mail_.state.store(kIdle, std::memory_order_release);
     }
   }
@@ -86,8 +99,9 @@ class Worker {
       asleep_.store(true);
       // No loop: if the caller has taken the part back, another is likely to follow soon.
       if (mail_.state.load() != kPosted) wake_.wait(lock);
-      asleep_.store(false);
+      lock.unlock();
       avoid_callers_core();
+      asleep_.store(false);
       spins = 0;
     }
   }
@@ -100,12 +114,12 @@ class Worker {
   // One cache line carries the job to the worker and the news of its end back. Neighbouring
   // lines are fetched in pairs, hence the alignment.
   struct alignas(2 * kCacheLine) {
-    std::atomic<int> state{kIdle}, callers_core{-1};
-    Task task;
+    std::atomic<Index> state{kIdle};
+    std::atomic<int> callers_core{-1};
+    Work work;
     const void* job;
-    Index position;
   } mail_;
-  std::atomic<bool> asleep_{false};
+  std::atomic<bool> asleep_{true};  // or not yet started
   const int part_;
   const std::unique_ptr<Scratch> scratch_{new Scratch};
   std::mutex mutex_;
@@ -134,68 +148,89 @@ class Contention {
   Clock::duration lost_{}, pause_ = kShortestPause;
 };
 
-class Pool {
- public:
-  // Returns false, having done nothing, if the caller should run the parts alone.
-  bool run(Task task, const void* job, int parts, const Context& context) {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    const Clock::time_point start = Clock::now();
-    const bool usable = !contention_.should_work_alone(start) && hire(parts - 1);
-    if (usable) {
-      for (int i = 1; i < parts; ++i) workers_[i - 1]->post(task, job, context.position);
-      task(job, 0, context);
-      finish(task, job, parts, context, start);
-    }
-    taken_.store(false, std::memory_order_release);
-    return usable;
-  }
+struct Pool {
+  std::atomic<bool> taken{false};
+  std::atomic<int> callers{0};
+  Contention contention;
+  int hired = 0;
+  Worker* workers[kMaxThreads] = {};  // never freed: their threads run until the process ends
 
- private:
   bool hire(int count) {
     try {
-      for (; hired_ < count; ++hired_) workers_[hired_] = new Worker(hired_ + 1);
+      for (; hired < count; ++hired) workers[hired] = new Worker(hired + 1);
     } catch (const std::exception&) {  // no memory or no threads left: the result is the same
       return false;
     }
     return true;
   }
 
-  void finish(Task task, const void* job, int parts, const Context& context,
-              Clock::time_point start) {
-    for (int i = 1; i < parts; ++i) {
-      if (!workers_[i - 1]->claim()) continue;
+  // With `takes_over`, the caller runs the part of any worker that has not begun.
+  void run(Work work, const void* job, int parts, bool takes_over) {
+    char* const scratch = own_scratch();
+    const Clock::time_point start = Clock::now();
+    time_in_long_waits = {};
+    for (int i = 1; i < parts; ++i) workers[i - 1]->post(work, job);
+    work(job, 0, scratch);
+    for (int i = 1; i < parts && takes_over; ++i) {
+      if (!workers[i - 1]->claim()) continue;
       const Clock::time_point before = Clock::now();
-      task(job, i, context);
+      work(job, i, scratch);
       const Clock::time_point now = Clock::now();
-      contention_.add_lost_time(now - before, now);
+      contention.add_lost_time(now - before, now);
     }
-    Clock::time_point waiting_since{};
-    for (int i = 1, spins = 1; i < parts; ++spins) {
-      if (workers_[i - 1]->idle()) {
-        ++i;
-      } else if (spins % kSpinsPerClockRead) {
-        relax();
-      } else if (waiting_since == Clock::time_point{}) {
-        waiting_since = Clock::now();
-      } else if (Clock::now() - waiting_since > 50us) {
-        std::this_thread::yield();  // the worker may be queued behind this very thread
-      }
-    }
-    if (waiting_since == Clock::time_point{}) return;
-    // Parts are not exactly even, so a wait as long as our own part is no sign of contention.
+    for (int i = 1; i < parts; ++i) workers[i - 1]->wait_until_idle();
+    if (time_in_long_waits < kLongWait) return;
+    // Parts are not exactly even, so to wait for as long as we worked is no sign of contention.
     const Clock::time_point now = Clock::now();
-    const Clock::duration excess = (now - waiting_since) - (waiting_since - start);
-    if (excess > 200us) contention_.add_lost_time(excess, now);
+    const Clock::duration excess = 2 * time_in_long_waits - (now - start);
+    if (excess > 200us) contention.add_lost_time(excess, now);
+  }
+};
+
+// Two threads pass a counter back and forth.
+struct RoundTrips {
+  static constexpr Index kLaps = 4, kOver = std::numeric_limits<Index>::max();
+  // No two cores are further apart. A longer trip means that a thread was not running.
+  static constexpr double kLongestNs = 1000;
+
+  int trips, partner;
+  mutable double least_ns = std::numeric_limits<double>::infinity();
+  alignas(2 * kCacheLine) mutable std::atomic<Index> turn{0};
+
+  void play(int part) const {
+    if (part == partner) {
+      for (Index mine = 1; await(mine) != kOver; mine += 2)
+        turn.store(mine + 1, std::memory_order_release);
+    }
+    if (part != 0) return;
+    const Clock::time_point deadline = Clock::now() + trips * 10us;
+    Clock::time_point now{};
+    for (Index mine = 0; mine < 2 * trips && now < deadline;) {
+      const Clock::time_point before = Clock::now();
+      Index done = 0;
+      for (const Index count = mine ? std::min(trips / kLaps, Index{256}) : 1; done < count;
+           ++done) {
+        turn.store(mine + 1, std::memory_order_release);
+        await(mine += 2);
+      }
+      now = Clock::now();
+      least_ns =
+          std::min(least_ns, std::chrono::duration<double, std::nano>(now - before).count() / done);
+    }
+    turn.store(kOver, std::memory_order_release);
   }
 
-  std::atomic<bool> taken_{false};
-  Contention contention_;
-  int hired_ = 0;
-  Worker* workers_[kMaxThreads] = {};  // never freed: their threads run until the process ends
+  // It spins with no pause at first, since a pause takes as long as a trip between near cores.
+  Index await(Index target) const {
+    for (int spins = 0; spins < 4096 && turn.load(std::memory_order_acquire) < target;) ++spins;
+    wait_for(turn, target);
+    return turn.load(std::memory_order_acquire);
+  }
 };
 
 Pool pool;
 std::atomic<int> thread_limit{1};
+thread_local int own_thread_limit = kMaxThreads;
 
 #if TMLP_HAS_FORK
 // A child of fork has none of the parent's threads, and hires its own.
@@ -210,10 +245,54 @@ char* own_scratch() {
   return scratch->bytes;
 }
 
-void run_parts(Task task, const void* job, int parts, Index position) {
-  const Context context{own_scratch(), position};
-  if (parts > 1 && parts <= num_threads() && pool.run(task, job, parts, context)) return;
-  for (int part = 0; part < parts; ++part) task(job, part, context);
+Team::Team(int threads, Clock::time_point now) : threads_(threads) {
+  if (threads == 1 || pool.taken.exchange(true, std::memory_order_acquire)) return;
+  is_hired_ = !pool.contention.should_work_alone(now) && pool.hire(threads - 1);
+  if (!is_hired_) pool.taken.store(false, std::memory_order_release);
+}
+
+Team::~Team() {
+  if (is_hired_) pool.taken.store(false, std::memory_order_release);
+}
+
+bool Team::wake() {
+  bool were_awake = true;
+  for (int i = 1; i < threads_; ++i) were_awake &= pool.workers[i - 1]->wake();
+  return were_awake;
+}
+
+void Team::run(Work work, const void* job, int parts) {
+  // A host instruction may have forked the process since the team was hired.
+  if (!pool.hire(parts - 1)) throw std::runtime_error("no thread could be started");
+  pool.run(work, job, parts, false);
+}
+
+double Team::round_trip_ns(int trips) {
+  RoundTrips job{trips, threads_ - 1};
+  run([](const void* own, int part, char*) { static_cast<const RoundTrips*>(own)->play(part); },
+      &job, threads_);
+  return std::min(job.least_ns, RoundTrips::kLongestNs);
+}
+
+void run_parts(Work work, const void* job, int parts) {
+  if (const Team team(parts <= num_threads() ? parts : 1, Clock::now()); team.is_hired())
+    return pool.run(work, job, parts, true);
+  for (int part = 0; part < parts; ++part) work(job, part, own_scratch());
+}
+
+void wait_long_for(const std::atomic<Index>& counter, Index target) {
+  const auto is_done = [&] { return counter.load(std::memory_order_acquire) >= target; };
+  for (int spins = 0; spins < kSpinsPerClockRead; ++spins) {
+    if (is_done()) return;
+    relax();
+  }
+  const Clock::time_point start = Clock::now();
+  Clock::duration waited{};
+  while (!is_done()) {
+    waited < kLongWait ? relax() : std::this_thread::yield();
+    waited = Clock::now() - start;
+  }
+  time_in_long_waits += waited;
 }
 
 void set_num_threads(int count) {
@@ -221,32 +300,34 @@ void set_num_threads(int count) {
   thread_limit.store(count, std::memory_order_relaxed);
 }
 
-int num_threads() { return thread_limit.load(std::memory_order_relaxed); }
+int set_own_thread_limit(int count) {
+  if (count < 1 || count > kMaxThreads) throw std::invalid_argument("bad number of threads");
+  return std::exchange(own_thread_limit, count);
+}
+
+int num_threads() {
+  return std::min(thread_limit.load(std::memory_order_relaxed), own_thread_limit);
+}
+
+Caller::Caller() { pool.callers.fetch_add(1, std::memory_order_relaxed); }
+Caller::~Caller() { pool.callers.fetch_sub(1, std::memory_order_relaxed); }
+
+int Caller::fair_share() const {
+  const int callers = std::max(pool.callers.load(std::memory_order_relaxed), 1);
+  return std::clamp(thread_limit.load(std::memory_order_relaxed) / callers, 1, own_thread_limit);
+}
 
 double core_round_trip_ns() {
-  constexpr int kTrips = 50000;
-  alignas(2 * kCacheLine) std::atomic<int> turn{-1};
-  const Clock::time_point deadline = Clock::now() + 200ms;
-  const auto play = [&](int first) {
-    for (int mine = first; mine < 2 * kTrips; mine += 2) {
-      for (int spins = 1; turn.load(std::memory_order_acquire) != mine; ++spins) {
-        if (spins % 65536 == 0 && Clock::now() > deadline) return;
-      }
-      turn.store(mine + 1, std::memory_order_release);
-    }
-  };
+  RoundTrips trips{4000, 1};
   const int own_core = current_core();
   std::thread other([&] {
     if (current_core() == own_core) leave_current_core();
-    turn.store(0);
-    play(1);
+    trips.play(1);
   });
-  while (turn.load() < 0) std::this_thread::yield();
-  const Clock::time_point start = Clock::now();
-  play(0);
-  const std::chrono::duration<double, std::nano> elapsed = Clock::now() - start;
+  trips.play(0);
   other.join();
-  return turn == 2 * kTrips ? elapsed.count() / kTrips : std::numeric_limits<double>::quiet_NaN();
+  return trips.least_ns < RoundTrips::kLongestNs ? trips.least_ns
+                                                 : std::numeric_limits<double>::quiet_NaN();
 }
 
 }  // namespace tmlp

@@ -1,49 +1,32 @@
 #include "program.h"
 
 #include <algorithm>
-#include <chrono>
-#include <optional>
 
 #include "cpu.h"
-#include "distribute.h"
-#include "pool.h"
+#include "ranges.h"
 
 namespace tmlp {
-namespace {
-
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
-
-// The clock is read between bursts of steps, about every 25 us.
-constexpr double kCyclesPerBurst = 100000;
-// A longer step, about 400 us, gains from threads however far apart they are.
-constexpr double kMostPacedCycles = 1500000;
-
-void run_calls(const void* job, int thread, const Context& context) {
-  for (const Call& call : static_cast<const Stage*>(job)->calls[thread]) {
-    call.run(*call.instruction, call.part, context);
-  }
-}
-
-}  // namespace
 
 bool passes_check(const Instruction& check) {
   bool failed = false;
-  kernels_for(check.dtype).run(check, 0, {nullptr, 0, &failed});
+  kernels_for(check.dtype).run(check, whole_of(check), {nullptr, 0, &failed});
   return !failed;
 }
 
 Instruction& Program::append(const Instruction& instruction) {
-  scheduled_threads_ = 0;
+  executor_.reset();
   steps_ = done_ = 0;
   Instruction& stored = code_.emplace_back(instruction);
   stored.number = code_.size() - 1;
-  cycles_ += stored.kernel == Kernel::kHost ? kCyclesPerBurst : stored.cycles;
+  cycles_ += stored.cycles;
   if (stored.kernel == Kernel::kScatter) scatters_.push_back(&stored);
   if (stored.kernel == Kernel::kGather) gathers_.push_back(&stored);
-  if (stored.kernel != Kernel::kCheck) return stored;
-  stored.kernel = Kernel::kHost;  // so that the threads meet around it
-  return checks_[stored.number] = instruction;
+  return stored;
+}
+
+void Program::declare_temporaries(Temporaries temporaries) {
+  executor_.reset();
+  temporaries_ = temporaries;
 }
 
 void Program::check_on_entry(size_t gather, const Instruction& check) {
@@ -85,11 +68,7 @@ void Program::replace_matrix(size_t instruction, const Csr& csr) {
   code_[instruction].csr = &csr;
 }
 
-void Program::vouch(size_t number, bool is_finite) {
-  Instruction& instruction = code_.at(number);
-  instruction.b_is_finite = is_finite;
-  distribute(instruction, instruction.parts, instruction.split);  // its plan goes by that
-}
+void Program::vouch(size_t number, bool is_finite) { code_.at(number).b_is_finite = is_finite; }
 
 bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
                    const std::vector<ArrayRef>& sinks, Index first, Index steps) {
@@ -146,92 +125,25 @@ bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
   return true;
 }
 
-void Program::reschedule() {
-  const int threads = num_threads();
-  if (threads == scheduled_threads_) return;
-  scheduled_threads_ = 0;
-  stages_ = schedule(code_, threads);
-  scheduled_threads_ = threads;
-  pace_ = {};
-  paced_ =
-      cycles_ < kMostPacedCycles && std::any_of(
-                                        stages_.begin(), stages_.end(),
-                                        [](const Stage& stage) { return stage.calls.size() > 1; });
-}
-
-void Program::run_steps(Index count, bool alone, const HostCall& host) {
-  char* const scratch = own_scratch();
-  std::optional<KernelFloatMode> mode(std::in_place);
-  for (; count > 0; --count, ++done_) {
-    const Index position = first_ + done_ * batch_;
-    for (const Stage& stage : stages_) {
-      const int threads = static_cast<int>(stage.calls.size());
-      if (stage.host) {
-        const auto check = checks_.find(stage.host->number);
-        if (check != checks_.end() && passes_check(check->second)) continue;
-        mode.reset();  // NumPy runs in the caller's mode, as it does in eager code
-        host(stage.host->number);
-        mode.emplace();
-      } else if (alone || threads == 1) {
-        for (int thread = 0; thread < threads; ++thread)
-          run_calls(&stage, thread, {scratch, position});
-      } else {
-        run_parts(run_calls, &stage, threads, position);
-      }
-    }
-  }
+Executor& Program::executor() {
+  if (executor_) return *executor_;
+  Code code;
+  for (const Instruction& instruction : code_) code.push_back(&instruction);
+  return executor_.emplace(code, temporaries_);
 }
 
 Index Program::run(double seconds, const HostCall& host) {
-  reschedule();
-  if (steps_ - done_ == 1 && !paced_) run_steps(1, false, host);  // with no need for a clock
-  if (done_ == steps_) return done_;
-  const Index burst = static_cast<Index>(kCyclesPerBurst / (cycles_ + 50)) + 1;
-  const Clock::time_point start = Clock::now();
-  for (Clock::time_point before = start;;) {
-    const Index count = std::min(burst, steps_ - done_);
-    run_steps(count, pace_.alone(), host);
-    const Clock::time_point now = Clock::now();
-    if (paced_) pace_.record(Seconds(now - before).count() / count);
-    if (done_ == steps_ || Seconds(now - start).count() > seconds) return done_;
-    before = now;
-  }
+  executor().run({steps_, first_, batch_}, done_, seconds, host);
+  return done_;
 }
 
 std::vector<double> Program::profile(int repeats, const HostCall& host) {
   require(done_ < steps_ && repeats > 0, "there is no step to profile");
-  reschedule();
   std::vector<double> seconds(code_.size());
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    for (const Instruction& instruction : code_) {
-      std::optional<KernelFloatMode> mode;
-      if (instruction.kernel != Kernel::kHost) mode.emplace();
-      const Clock::time_point start = Clock::now();
-      if (mode) {
-        run_parts(run_part, &instruction, instruction.parts,
-                  first_ + (done_ + repeat % (steps_ - done_)) * batch_);
-      } else if (const auto check = checks_.find(instruction.number);
-                 check == checks_.end() || !passes_check(check->second)) {
-        host(instruction.number);
-      }
-      seconds[instruction.number] += Seconds(Clock::now() - start).count() / repeats;
-    }
-  }
+  for (int repeat = 0; repeat < repeats; ++repeat)
+    executor().profile(first_ + (done_ + repeat % (steps_ - done_)) * batch_, seconds, host);
+  for (double& each : seconds) each /= repeats;
   return seconds;
-}
-
-std::vector<std::vector<std::vector<size_t>>> Program::stages() {
-  reschedule();
-  std::vector<std::vector<std::vector<size_t>>> result;
-  for (const Stage& stage : stages_) {
-    auto& threads = result.emplace_back();
-    if (stage.host) threads.push_back({stage.host->number});
-    for (const std::vector<Call>& calls : stage.calls) {
-      auto& numbers = threads.emplace_back();
-      for (const Call& call : calls) numbers.push_back(call.instruction->number);
-    }
-  }
-  return result;
 }
 
 }  // namespace tmlp

@@ -1,12 +1,11 @@
 // A list of instructions that is replayed, step after step, with no return to Python.
 #pragma once
 
-#include <functional>
-#include <map>
+#include <deque>
+#include <optional>
 
 #include "array.h"
-#include "pace.h"
-#include "schedule.h"
+#include "executor.h"
 
 namespace tmlp {
 
@@ -15,14 +14,12 @@ bool passes_check(const Instruction& check);
 
 class Program {
  public:
-  // Runs the host instruction with the given number, counted over all instructions. It is
-  // also called for a check that fails, and must then throw.
-  using HostCall = std::function<void(size_t)>;
-
   // Returns the program's own copy, which never moves.
   Instruction& append(const Instruction& instruction);
   size_t size() const { return code_.size(); }
   double cycles() const { return cycles_; }
+
+  void declare_temporaries(Temporaries);
 
   // Makes a check of some columns of a gather's batch apply to all the rows that are bound.
   void check_on_entry(size_t gather, const Instruction& check);
@@ -42,11 +39,10 @@ class Program {
   void unbind() { steps_ = done_ = 0; }
   // Runs the bound steps that remain, for about `seconds` at most. Returns how many are done.
   Index run(double seconds, const HostCall& host);
-  // Runs `repeats` of the bound steps, with a meeting after every instruction, and returns the
-  // mean seconds of each.
+  // Runs `repeats` of the bound steps on one thread, and returns the mean seconds of each
+  // instruction.
   std::vector<double> profile(int repeats, const HostCall& host);
-  // The calls of each stage and thread, as instruction numbers.
-  std::vector<std::vector<std::vector<size_t>>> stages();
+  Executor& executor();
 
  private:
   struct EntryCheck {
@@ -55,18 +51,11 @@ class Program {
     Instruction check;
   };
 
-  void reschedule();
-  void run_steps(Index count, bool alone, const HostCall& host);
-
   std::deque<Instruction> code_;
   std::vector<Instruction*> gathers_, scatters_;
   std::deque<EntryCheck> entry_checks_;
-  std::map<size_t, Instruction>
-      checks_;  // by the number of the host instruction that stands for each
-  std::vector<Stage> stages_;
-  int scheduled_threads_ = 0;
-  Pace pace_;
-  bool paced_ = false;
+  Temporaries temporaries_;
+  std::optional<Executor> executor_;
   double cycles_ = 0;
   Index first_ = 0, batch_ = 0, steps_ = 0, done_ = 0;
 };

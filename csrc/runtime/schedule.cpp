@@ -1,135 +1,164 @@
+// Makes a schedule. run.cpp runs it.
 #include "schedule.h"
 
 #include <algorithm>
 
 #include "cpu.h"
-#include "cut.h"
-#include "distribute.h"
-#include "splits.h"
+#include "ranges.h"
 
 namespace tmlp {
 namespace {
 
-// A step is shared only if each thread gets several times the cost of a meeting, about 600 cycles.
-constexpr double kStepCyclesPerThread = 5000;
-// A stage in which the other threads have less than this to do is not worth a meeting.
-constexpr double kLeastSharedCycles = 450;
+// The hardware prefetches this far past the end of one thread's sums, into another's.
+constexpr Index kGapBytes = 4096;
 
-// kOwnPart: each thread needs only what it did itself in the first instruction.
-enum class Dependence { kNone, kOwnPart, kAll };
-
-Dependence dependence(const Instruction& first, const Instruction& second) {
-  if (first.kernel == Kernel::kHost || second.kernel == Kernel::kHost) return Dependence::kAll;
-  Dependence result = Dependence::kNone;
-  for (const Operand* a = first.operands; a != first.operands + first.n_operands; ++a) {
-    for (const Operand* b = second.operands; b != second.operands + second.n_operands; ++b) {
-      if (!(a->written || b->written) || !overlap(*a, *b)) continue;
-      if (!Cut(first, *a).matches(Cut(second, *b))) return Dependence::kAll;
-      result = Dependence::kOwnPart;
-    }
-  }
-  return result;
-}
-
-struct Placement {
-  size_t stage = 0;
-  int thread = -1;  // of an instruction that is not shared
-};
-
-class Scheduler {
- public:
-  Scheduler(std::deque<Instruction>& code, int threads) : code_(code), threads_(threads) {}
-
-  std::vector<Stage> run() {
-    choose_splits(code_, threads_);
-    for (size_t i = 0; i < code_.size(); ++i) {
-      std::vector<Dependence> needs(i);
-      for (size_t j = 0; j < i; ++j) needs[j] = dependence(code_[j], code_[i]);
-      place(code_[i], needs);
-    }
-    std::vector<Stage> stages(loads_.size());
-    for (size_t i = 0; i < code_.size(); ++i)
-      append(stages[placed_[i].stage], code_[i], placed_[i]);
-    return stages;
-  }
-
- private:
-  void place(const Instruction& instruction, const std::vector<Dependence>& needs) {
-    Placement own;
-    for (size_t j = 0; j < needs.size(); ++j) {
-      if (needs[j] != Dependence::kNone) own.stage = std::max(own.stage, placed_[j].stage);
-    }
-    bool must_wait = false;
-    for (size_t j = 0; j < needs.size(); ++j) {
-      if (needs[j] == Dependence::kNone || placed_[j].stage != own.stage) continue;
-      const Instruction& earlier = code_[j];
-      if (earlier.kernel == Kernel::kHost || instruction.kernel == Kernel::kHost) {
-        must_wait = true;
-      } else if (earlier.parts == 1 && instruction.parts == 1) {
-        must_wait |= own.thread >= 0 && own.thread != placed_[j].thread;
-        own.thread = placed_[j].thread;
-      } else {
-        must_wait |= needs[j] != Dependence::kOwnPart;
-      }
-    }
-    if (must_wait) own = {own.stage + 1, -1};
-    if (own.stage == loads_.size()) loads_.emplace_back(threads_, 0.0);
-    std::vector<double>& loads = loads_[own.stage];
-    if (instruction.parts == 1) {
-      if (own.thread < 0)
-        own.thread = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
-      loads[own.thread] += instruction.cycles;
-    } else {
-      for (int part = 0; part < instruction.parts; ++part)
-        loads[part] += instruction.cycles / instruction.parts;
-    }
-    placed_.push_back(own);
-  }
-
-  void append(Stage& stage, const Instruction& instruction, Placement where) const {
-    if (instruction.kernel == Kernel::kHost) {
-      stage.host = &instruction;
-      return;
-    }
-    const std::vector<double>& loads = loads_[where.stage];
-    const bool alone = *std::max_element(loads.begin() + 1, loads.end()) < kLeastSharedCycles;
-    for (int part = 0; part < instruction.parts; ++part) {
-      const size_t thread = alone ? 0 : instruction.parts == 1 ? where.thread : part;
-      if (thread >= stage.calls.size()) stage.calls.resize(thread + 1);
-      stage.calls[thread].push_back({kernels_for(instruction.dtype).run, &instruction, part});
-    }
-  }
-
-  std::deque<Instruction>& code_;
-  const int threads_;
-  std::vector<Placement> placed_;
-  std::vector<std::vector<double>> loads_;  // cycles, by stage and thread
-};
-
-std::vector<Stage> schedule_in_order(const std::deque<Instruction>& code) {
-  std::vector<Stage> stages;
-  for (const Instruction& instruction : code) {
-    if (instruction.kernel == Kernel::kHost) {
-      stages.push_back({{}, &instruction});
-      continue;
-    }
-    if (stages.empty() || stages.back().host) stages.push_back({{{}}, nullptr});
-    stages.back().calls.resize(1);
-    stages.back().calls[0].push_back({kernels_for(instruction.dtype).run, &instruction, 0});
-  }
-  return stages;
+// Rows start on a cache line, unless the steps that follow can take many as one.
+Index pitch_for_sums(const Instruction& instruction) {
+  const Index line = kCacheLine / instruction.operands[0].matrix.item_size, cols = instruction.cols;
+  return cols <= line ? cols : round_up(cols, line);
 }
 
 }  // namespace
 
-std::vector<Stage> schedule(std::deque<Instruction>& code, int threads) {
-  double cycles = 0;
-  for (Instruction& instruction : code) {
-    distribute(instruction, 1, usual_split(instruction, 1));
-    cycles += instruction.cycles;
+Schedule::Schedule(const Code& code, int threads, Distance distance, Temporaries temporaries)
+    : calls_(threads), tasks_(threads) {
+  std::vector<OrderedTask> tasks;
+  bool is_shared = false;
+  for (Task task :
+       threads == 1 ? share_among_blocks(code) : share_among_threads(code, threads, distance)) {
+    is_shared |= task.sharing.parts > 1;
+    if (task.instruction->kernel == Kernel::kCheck) task.sharing.parts = threads;
+    tasks.push_back({task, {}, {}, {}});
   }
-  threads = static_cast<int>(std::clamp<double>(cycles / kStepCyclesPerThread, 1, threads));
-  return threads == 1 ? schedule_in_order(code) : Scheduler(code, threads).run();
+  if (threads == 1 && !is_shared) {
+    calls_[0].reserve(code.size());
+    for (const Instruction* each : code)
+      calls_[0].push_back(
+          {kernels_for(each->dtype).run, each, false, {}, {}, whole_of(*each), 0, 0});
+    return;
+  }
+  describe_uses(tasks);
+  assign_phases(tasks, threads, distance);
+  for (const Group& group : group_into_blocks(tasks, temporaries)) {
+    for (int number = 0; number < tasks[group.tasks[0]].sharing.parts; ++number)
+      add_calls(tasks, group, number);
+  }
+  while (calls_.size() > 1 && calls_.back().empty()) calls_.pop_back();
+  add_waits(tasks);
+  progress_.reset(new Progress[calls_.size()]);
+  tasks_.clear();
+}
+
+char* Schedule::allocate(Index bytes) {
+  return sums_.emplace_back(new Line[ceil_div(bytes, kCacheLine)])[0].bytes;
+}
+
+void Schedule::describe_uses(std::vector<OrderedTask>& tasks) {
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    OrderedTask& task = tasks[i];
+    const Instruction& instruction = *task.instruction;
+    const Sharing& sharing = task.sharing;
+    for (int k = 0; k < instruction.n_operands; ++k) {
+      const Operand& operand = instruction.operands[k];
+      if (!touches(sharing.round, instruction, k)) continue;
+      const Cut cut =
+          instruction.kernel == Kernel::kCheck ? Cut(sharing.parts) : Cut(instruction, k, sharing);
+      task.uses.push_back({operand.begin, operand.end, operand.written, cut, k});
+    }
+    if (sharing.round == Round::kOnly) continue;
+    const Index item = instruction.operands[0].matrix.item_size;
+    if (sharing.round == Round::kPartial) {
+      const Index pitch = pitch_for_sums(instruction);
+      const Index bytes = round_up(instruction.rows * pitch * item, kCacheLine) + kGapBytes;
+      task.partials = {allocate(bytes * sharing.subtrees), pitch, bytes / item, sharing.subtrees};
+      tasks[i + 1].partials = task.partials;
+    }
+    const PartialSums& sums = task.partials;
+    task.uses.push_back({sums.data, sums.data + sums.count * sums.stride * item,
+                         sharing.round == Round::kPartial, Cut(sharing.parts, sums.count), -1});
+  }
+}
+
+// Appends part `number` of each task of the group to its thread's calls, block after block.
+void Schedule::add_calls(const std::vector<OrderedTask>& tasks, const Group& group, int number) {
+  std::vector<Part> parts;
+  for (const int i : group.tasks) {
+    const OrderedTask& task = tasks[i];
+    const Instruction& instruction = *task.instruction;
+    const Sharing& sharing = task.sharing;
+    Part& part = parts.emplace_back(instruction.kernel == Kernel::kCheck
+                                        ? whole_of(instruction)
+                                        : part_of(instruction, sharing, number));
+    part.partials = task.partials;
+    if (instruction.kernel != Kernel::kMatmul || sharing.round == Round::kTotal) continue;
+    const MatmulPlan& plan = plans_.emplace_back(
+        kernels_for(instruction.dtype)
+            .plan_matmul(instruction, block_of(part, sharing, group.blocks, 0), caches()));
+    part.plan = &plan;
+    if (plan.kept_bytes) part.kept = allocate(plan.kept_bytes);
+    if (sharing.round == Round::kOnly) continue;
+    const Index item = instruction.operands[0].matrix.item_size;
+    part.partials.data += number / (sharing.parts / sharing.subtrees) * part.partials.stride * item;
+  }
+  for (int block = 0; block < group.blocks; ++block) {
+    for (size_t k = 0; k < parts.size(); ++k) {
+      const OrderedTask& task = tasks[group.tasks[k]];
+      const int thread = (task.first_thread + number) % threads();
+      Part part = block_of(parts[k], task.sharing, group.blocks, block);
+      const Split axis = main_axis(task.sharing);
+      const Index back = range_of(parts[k], axis).begin - range_of(part, axis).begin;
+      Call call{kernels_for(task.instruction->dtype).run,
+                task.instruction,
+                false,
+                {},
+                {},
+                part,
+                task.phase,
+                task.moved_lines / group.blocks};
+      for (const int use : group.recycled[k]) {
+        if (back)
+          call.moves.emplace_back(task.uses[use].operand, back * task.uses[use].cut.stride());
+      }
+      calls_[thread].push_back(std::move(call));
+      tasks_[thread].push_back(group.tasks[k]);
+    }
+  }
+}
+
+void Schedule::add_waits(const std::vector<OrderedTask>& tasks) {
+  const int count = threads();
+  // By task and thread, how many calls the thread has made when its part is done; or 0.
+  std::vector<int> done(tasks.size() * count);
+  for (int thread = 0; thread < count; ++thread) {
+    longest_ = most(longest_, calls_[thread].size());
+    for (size_t k = 0; k < tasks_[thread].size(); ++k)
+      done[tasks_[thread][k] * count + thread] = static_cast<int>(k + 1);
+  }
+  for (int thread = 0; thread < count; ++thread) {
+    std::vector<Index> seen(count, -longest_);
+    // In each phase, a thread looks at another's progress once, when it first needs to.
+    std::vector<Call*> looked_at(count);
+    for (size_t k = 0; k < calls_[thread].size(); ++k) {
+      Call& call = calls_[thread][k];
+      for (const Need& need : tasks[tasks_[thread][k]].needs) {
+        for (int other = 0; other < count && !need.own_part; ++other) {
+          const Index calls = done[need.task * count + other];
+          const Index needed = calls - need.in_last_step * longest_;
+          if (other == thread || calls == 0 || needed <= seen[other]) continue;
+          seen[other] = needed;
+          Call*& first = looked_at[other];
+          if (!first || first->phase != call.phase) (first = &call)->waits.push_back({other, 0});
+          for (Wait& wait : first->waits) wait.calls = wait.thread == other ? needed : wait.calls;
+        }
+      }
+    }
+  }
+  for (const std::vector<Call>& calls : calls_) {
+    for (const Call& call : calls) {
+      for (const Wait& wait : call.waits)
+        calls_[wait.thread][(wait.calls + longest_ - 1) % longest_].is_awaited = true;
+    }
+  }
 }
 
 }  // namespace tmlp

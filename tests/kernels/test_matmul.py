@@ -139,6 +139,19 @@ def test_skipping_zeros_hides_nothing(dtype, poison, alike):
             np.testing.assert_array_equal(kernels.matmul(a, b), np.einsum("ik,kj->ij", a, b))
 
 
+@pytest.mark.parametrize(("density", "is_skipped"), [(0.05, True), (1, False)])
+def test_zeros_are_skipped_where_they_are_many(dtype, density, is_skipped):
+    """Told falsely that `b` is finite, a product that skips zeros never meets its NaN."""
+    a = with_zeros(np.random.default_rng(7), (128, 784), density, 1, dtype)
+    b, out = padded(np.ones((784, 128), dtype)), np.empty((128, 128), dtype)
+    a[:, 300], b[300] = 0, np.nan
+    program = native.Program()
+    program.add_matmul(a, b, out, (), ())
+    program.vouch(0, True)
+    program.step((), ())
+    assert (np.isfinite(out) == is_skipped).all()
+
+
 def test_a_long_sum_does_not_stall(dtype):
     ones = np.broadcast_to(dtype(1), (20_000_000,))
     assert kernels.matmul(ones, ones) == 20_000_000

@@ -9,7 +9,7 @@ import scipy.sparse
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
-from tinygrad_mlp.kernels import door
+from tinygrad_mlp.kernels import door, machine, settings
 from tinygrad_mlp.kernels.sparse import SparseRows
 
 OPTIMIZERS = [
@@ -137,6 +137,33 @@ def test_eight_threads_each_repeat_their_own_job(job):
     with ThreadPoolExecutor(8) as pool:
         results = pool.map(twice, [job(seed) for seed in range(8)])
     assert not any(map(differences, results, serial))
+
+
+@pytest.mark.parametrize("group", range(5))
+def test_every_schedule_gives_the_same_bits(group, thorough):
+    """A short fit never hires the pool, but a simulation always follows the schedule."""
+
+    def simulated(job, count, round_trip_ns):
+        results = {}
+        seconds = machine.simulated_step_seconds(
+            lambda: results.update(job.run()), count, round_trip_ns
+        )
+        assert seconds > 0
+        return results
+
+    tm.set_num_threads(1)
+    for seed in range(100 + group, 400 if thorough else 110, 5):
+        expected = Training(seed).run()
+        for count, round_trip_ns in [(2, 400), (3, 1), (4, 80), (12, 1), (64, 1)]:
+            results = simulated(Training(seed), count, round_trip_ns)
+            assert not differences(results, expected), f"seed {seed}, {count} threads"
+
+
+def test_a_thread_limit_holds_in_its_own_python_thread_alone():
+    tm.set_num_threads(4)
+    with settings.thread_limit(2), ThreadPoolExecutor(1) as pool:
+        assert (tm.get_num_threads(), pool.submit(tm.get_num_threads).result()) == (2, 4)
+    assert tm.get_num_threads() == 4
 
 
 def test_eight_threads_predict_with_one_model():

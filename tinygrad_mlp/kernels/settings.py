@@ -3,6 +3,8 @@
 import operator
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,14 +14,28 @@ from .extension import native
 
 def set_num_threads(count: int) -> None:
     """Use up to `count` threads, the caller's included. Results do not depend on the count."""
-    if not 1 <= operator.index(count) <= native.max_threads:
-        raise ValueError(f"the thread count must be from 1 to {native.max_threads}, not {count}")
-    native.set_num_threads(count)
+    native.set_num_threads(_checked(count))
 
 
 def get_num_threads() -> int:
-    """The most threads that a kernel uses."""
+    """The most threads that a kernel uses, when this Python thread calls it."""
     return native.get_num_threads()
+
+
+@contextmanager
+def thread_limit(count: int) -> Iterator[None]:
+    """Use at most `count` threads for the kernels that this Python thread calls."""
+    before = native.set_own_thread_limit(_checked(count))
+    try:
+        yield
+    finally:
+        native.set_own_thread_limit(before)
+
+
+def _checked(count: int) -> int:
+    if not 1 <= operator.index(count) <= native.max_threads:
+        raise ValueError(f"the thread count must be from 1 to {native.max_threads}, not {count}")
+    return count
 
 
 def instruction_set() -> str:

@@ -14,14 +14,13 @@ from ...kernels import door
 from ...kernels.door.checks import bounds_for, raise_if_outside
 from ...kernels.programs import CHAIN_REGISTERS, NativeProgram
 from ...kernels.sparse import SparseRows
-from ...kernels.storage import Array, padded_zeros
+from ...kernels.storage import Array
 from ..ir.graph import (
     Buffer,
     Graph,
     Instruction,
     Operand,
     View,
-    statements_to_add,
 )
 from .memory import Workspace
 
@@ -38,6 +37,7 @@ class Lowering:
         self._workspace, self._state = workspace, state
         self.written = [i for i, buffer in enumerate(graph.state) if buffer in graph.write_counts]
         self.native = NativeProgram(state, self.written)
+        self.native.declare_temporaries(workspace.arena)
         self.origins: list[Instruction | str] = []  # of each native instruction
         self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
         # (native instruction, b) for each matmul by weights that the program does not change
@@ -82,25 +82,9 @@ class Lowering:
         weights = instruction.reads[1].buffer
         if weights.role == "state" and weights not in self._graph.write_counts:
             self.steady_weights.append((len(self.origins), instruction.reads[1]))
-        if chunks := self.native.depth_chunks(a, b):
-            return self._add_chunked_matmul(instruction, a, b, chunks)
         product = self._stored_product(instruction)
         chain = self._chain(instruction, out.shape, {out.buffer: product})
         self.native.add_matmul(a, b, product, *chain)
-
-    def _add_chunked_matmul(self, instruction: Instruction, a: Array, b: Array, count: int) -> None:
-        """Threads sum the chunks of the depth apart, and statements add those up."""
-        (out,) = instruction.outputs
-        rows, columns = out.shape
-        sums = padded_zeros((count * rows, columns), out.dtype)
-        self.native.add_chunked_matmul(a, b, sums)
-        self.origins.append(replace(instruction, statements=()))
-
-        chunks = [View.whole(Buffer("temporary", out.shape, out.dtype)) for _ in range(count)]
-        statements = statements_to_add(*[view.spread(out.shape) for view in (out, *chunks)])
-        total = replace(instruction, statements=(*statements, *instruction.statements))
-        given = {x.buffer: array for x, array in zip(chunks, np.split(sums, count), strict=True)}
-        self.native.add_chain(out.dtype, out.shape, *self._chain(total, out.shape, given))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), options = instruction.reads[:2], instruction.options

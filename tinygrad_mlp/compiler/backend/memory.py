@@ -123,7 +123,7 @@ class Workspace:
 
     def __init__(self, plan: MemoryPlan) -> None:
         self._plan = plan
-        self._arena = aligned_zeros(plan.workspace_bytes, np.uint8)
+        self.arena = aligned_zeros(plan.workspace_bytes, np.uint8)
         self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
 
     def array(self, view: View, state: Sequence[Array]) -> Array:
@@ -136,7 +136,7 @@ class Workspace:
         if (own := self._outputs.get(buffer, buffer.values)) is not None:
             return view.over(own)
         _, offset, shape, strides, dtype = plan._padded.get(view, view)
-        return np.ndarray(shape, dtype, self._arena, plan._starts[buffer] + offset, strides)
+        return np.ndarray(shape, dtype, self.arena, plan._starts[buffer] + offset, strides)
 
 
 def _with_pitch(view: View, row: int, pitch: int) -> View | None:

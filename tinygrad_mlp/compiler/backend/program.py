@@ -174,7 +174,7 @@ class Runner:
     def profile(self, inputs: Sequence[Feed], repeats: int = 100) -> Profile:
         """Time each instruction over `repeats` steps, and then put the state back as it was.
 
-        Threads meet after every instruction here, so the sum is a little over a real step's time.
+        The steps run on one thread.
         """
         written = [owner(self._native.state()[i]) for i in self._clocks]
         saved = [array.copy() for array in written]

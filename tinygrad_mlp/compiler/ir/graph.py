@@ -102,11 +102,6 @@ class Statement(NamedTuple):
     operands: tuple[Operand, ...]
 
 
-def statements_to_add(total: View, first: Operand, *rest: Operand) -> list[Statement]:
-    """`total = first + ...`, from left to right, as a matmul adds up its chunks."""
-    return [Statement("add", total, (total if i else first, term)) for i, term in enumerate(rest)]
-
-
 @dataclass(eq=False, slots=True)
 class Instruction:
     """One kernel call, and then its statements. The kernel "elementwise" is statements alone."""

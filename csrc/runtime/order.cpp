@@ -1,0 +1,114 @@
+#include "order.h"
+
+#include <algorithm>
+
+#include "history.h"
+
+namespace tmlp {
+namespace {
+
+// The second lap sees what a step needs of the one before.
+void find_needs(std::vector<OrderedTask>& tasks) {
+  const int count = static_cast<int>(tasks.size());
+  MemoryHistory history;
+  for (int entry = 0; entry < 2 * count; ++entry) {
+    OrderedTask& task = tasks[entry % count];
+    for (int k = 0; k < static_cast<int>(task.uses.size()); ++k) {
+      const Use& use = task.uses[k];
+      const auto need = [&](Access earlier) {
+        if (entry < count || earlier.entry < 0 || earlier.entry == entry) return;
+        const Cut& cut = tasks[earlier.entry % count].uses[earlier.operand].cut;
+        task.needs.push_back({earlier.entry % count, earlier.entry < count, cut.matches(use.cut)});
+      };
+      history.record(use.begin, use.end, {entry, k}, use.writes,
+                     [&](const MemoryHistory::Stretch& stretch) {
+                       need(stretch.write);
+                       if (use.writes)
+                         std::for_each(stretch.reads.begin(), stretch.reads.end(), need);
+                     });
+    }
+  }
+}
+
+class Phases {
+ public:
+  Phases(std::vector<OrderedTask>& tasks, int threads, Distance distance)
+      : tasks_(tasks), threads_(threads), distance_(distance) {}
+
+  void place(OrderedTask& task) {
+    const Instruction& instruction = *task.instruction;
+    const bool is_check = instruction.kernel == Kernel::kCheck;
+    const bool writes_state = instruction.writes_state && task.sharing.round != Round::kPartial;
+    // Threads that stop at a check have all made the same changes to the state.
+    task.phase = is_check ? after_state_ : writes_state ? after_check_ : 0;
+    int followed = -1;  // the thread of an unshared task that this one needs
+    for (const Need& need : task.needs) {
+      if (!need.in_last_step) task.phase = std::max(task.phase, tasks_[need.task].phase);
+    }
+    bool must_wait = false, must_follow = false;
+    for (const Need& need : task.needs) {
+      const OrderedTask& earlier = tasks_[need.task];
+      if (need.in_last_step) continue;
+      const bool both_unshared = earlier.sharing.parts == 1 && task.sharing.parts == 1;
+      if (earlier.phase < task.phase) {
+        if (both_unshared && !must_follow) followed = earlier.first_thread;
+      } else if (both_unshared) {
+        must_wait |= must_follow && followed != earlier.first_thread;
+        must_follow = true, followed = earlier.first_thread;
+      } else {
+        must_wait |= !need.own_part;
+      }
+    }
+    task.phase += must_wait;
+    if (is_check) after_check_ = task.phase + 1;
+    if (writes_state) after_state_ = std::max(after_state_, task.phase + 1);
+    choose_thread(task, std::max(followed, 0), must_follow && !must_wait);
+  }
+
+ private:
+  void choose_thread(OrderedTask& task, int preferred, bool is_forced) {
+    loads_.resize(std::max<size_t>(loads_.size(), task.phase + 1), std::vector<double>(threads_));
+    if (task.sharing.parts == threads_) return;
+    std::vector<double>& loads = loads_[task.phase];
+    if (task.sharing.parts == 1) {
+      const auto idlest = std::min_element(loads.begin(), loads.end());
+      const bool stays = is_forced || loads[preferred] - *idlest <= distance_.signal_cycles();
+      task.first_thread = stays ? preferred : static_cast<int>(idlest - loads.begin());
+    }
+    Part part = part_of(*task.instruction, task.sharing, 0);
+    part.partials = task.partials;
+    const double cycles =
+        cycles_of(*task.instruction, part) + task.moved_lines * distance_.line_cycles();
+    for (int number = 0; number < task.sharing.parts; ++number)
+      loads[(task.first_thread + number) % threads_] += cycles;
+  }
+
+  const std::vector<OrderedTask>& tasks_;
+  const int threads_;
+  const Distance distance_;
+  int after_check_ = 0, after_state_ = 0;
+  std::vector<std::vector<double>> loads_;  // cycles, by phase and thread
+};
+
+// Splits each phase in two, so that what other threads wait for is done first.
+void hurry_what_is_awaited(std::vector<OrderedTask>& tasks) {
+  std::vector<bool> is_awaited(tasks.size());
+  for (size_t i = tasks.size(); i-- > 0;) {
+    for (const Need& need : tasks[i].needs) {
+      if (!need.in_last_step && (is_awaited[i] || tasks[need.task].phase < tasks[i].phase))
+        is_awaited[need.task] = true;
+    }
+  }
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i].phase = 2 * tasks[i].phase + !is_awaited[i];
+}
+
+}  // namespace
+
+void assign_phases(std::vector<OrderedTask>& tasks, int threads, Distance distance) {
+  find_needs(tasks);
+  Phases phases(tasks, threads, distance);
+  for (OrderedTask& task : tasks) phases.place(task);
+  hurry_what_is_awaited(tasks);
+}
+
+}  // namespace tmlp
