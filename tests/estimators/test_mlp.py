@@ -223,7 +223,7 @@ def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, captures):
     for rows in range(20, 60):
         mlp.partial_fit(X[:rows], y[:rows], classes=range(10))
     assert mlp.t_ == sum(range(20, 60))
-    assert len(captures) <= 1  # the optimizer's update, which no size affects
+    assert len(captures) <= 2  # the first call, and the optimizer's update
 
 
 def test_fits_that_share_programs_leave_no_trace_in_each_other(tables):
@@ -269,14 +269,14 @@ def test_reports(tables, capsys):
 
 def test_ctrl_c_keeps_what_was_learned(tables, monkeypatch):
     X, y = tables["iris"]
-    expected, row_order = small(max_iter=3).fit(X, y), Epochs.row_order
+    expected, train = small(max_iter=3).fit(X, y), Epochs._train
 
-    def interrupt(self, epochs_done):
-        if epochs_done == 3:
+    def interrupt(self, *args):
+        if self.mlp.n_iter_ == 3:
             raise KeyboardInterrupt
-        return row_order(self, epochs_done)
+        return train(self, *args)
 
-    monkeypatch.setattr(Epochs, "row_order", interrupt)
+    monkeypatch.setattr(Epochs, "_train", interrupt)
     with pytest.warns(UserWarning, match="interrupted"):
         mlp = small().fit(X, y)
     assert mlp.n_iter_ == 3

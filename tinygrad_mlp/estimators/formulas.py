@@ -1,17 +1,17 @@
-"""scikit-learn's losses, penalty and optimizers, where they differ from those of `nn` and `optim`.
+"""scikit-learn's losses, step and optimizers, where they differ from ours.
 
 A loss takes the last layer's values before the output activation, and gives one value a row.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from .. import nn, optim
+from ..compiler import jit
 from ..optim.optimizer import State
 from ..state import buffer
-from ..tensor import Tensor, where
-from .network import Body
+from ..tensor import Tensor, evaluating, no_grad, setting, where
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -41,16 +41,6 @@ class Huber:
         return _mean_with_gradient_of_sum(values)
 
 
-@dataclass(frozen=True)
-class Weighted:
-    """`loss` for a target that is a pair: the true target, and the weight of each row."""
-
-    loss: Loss
-
-    def __call__(self, output: Tensor, target: Any) -> Tensor:
-        return self.loss(output, target[0]) * target[1]
-
-
 def poisson(output: Tensor, target: Tensor) -> Tensor:
     """Half the Poisson deviance of the mean exp(output)."""
     log_target = where(target > 0, target, 1.0).log()
@@ -66,13 +56,49 @@ def _mean_with_gradient_of_sum(values: Tensor) -> Tensor:
     return total if outputs == 1 else total - total.detach() * (1 - 1 / outputs)
 
 
-def l2_penalty(body: Body, batch_weight: Tensor | float) -> Tensor:
+def l2_penalty(body: Any, batch_weight: Tensor | float) -> Tensor:
     """alpha / 2 times the sum of the squared weights, for each unit of the batch's weight."""
     # Summed by row, the squares are never stored.
     first, *rest = [_sum(x.weight**2).sum() for x in body if isinstance(x, nn.Linear)]
-    if isinstance(batch_weight, Tensor):  # a batch with no weight costs nothing
-        batch_weight = where(batch_weight == 0, float("inf"), batch_weight)
     return sum(rest, first) * (body.alpha * (0.5 / batch_weight))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is fixed in a compiled step."""
+
+    loss: Loss
+    is_penalised: bool
+    divides_by_batch_weight: (
+        bool  # scikit-learn's rule for sample_weight, which undoes class weights
+    )
+
+
+@jit
+def train_step(
+    body: Any, optimizer: Any, recipe: Recipe, x: Any, target: Tensor, weights: Any = None
+) -> Tensor:
+    """Learn from one batch. Returns a value for each row, whose mean is the batch's loss."""
+    losses, batch_weight = recipe.loss(body(x), target), cast(Any, len(target))
+    if weights is not None and recipe.divides_by_batch_weight:
+        batch_weight = weights.sum()
+        batch_weight = where(batch_weight == 0, float("inf"), batch_weight)  # then it costs nothing
+        weights = weights * (len(target) / batch_weight)
+    losses = losses if weights is None else losses * weights
+    penalty = l2_penalty(body, batch_weight) if recipe.is_penalised else None
+    (losses.mean() if penalty is None else losses.mean() + penalty).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    with no_grad():
+        return losses.detach() if penalty is None else losses + penalty
+
+
+@jit
+def evaluate(body: Any, recipe: Recipe, x: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The values before the output activation, and the loss of each row."""
+    with setting(evaluating, True), no_grad():
+        output = body(x)
+        return output, recipe.loss(output, target)
 
 
 class Momentum(optim.SGD):

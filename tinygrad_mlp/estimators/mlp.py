@@ -192,7 +192,7 @@ class BaseMLP(EngineEstimator):
         goes_on = network is not None and "_network" not in forget
         if goes_on:
             network.apply_edits()
-            state = network.model.state_dict()
+            state = network.snapshot()
         curves = [(curve, len(curve)) for name in _CURVES if (curve := getattr(self, name, None))]
         try:
             with self._fitting("learning_rate_init", forget):
@@ -204,7 +204,7 @@ class BaseMLP(EngineEstimator):
             if goes_on and isinstance(
                 error.__cause__ or error, DivergenceError | KeyboardInterrupt
             ):
-                network.model.load_state_dict(state)
+                network.restore(state)
                 network.optimizer = None
                 for curve, length in curves:
                     del curve[length:]

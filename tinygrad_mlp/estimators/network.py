@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +13,10 @@ import numpy as np
 from .. import nn
 from ..arguments import check_choice
 from ..kernels.storage import Array, expose
+from ..nn.module import training_mode
 from ..pickling import Picklable
-from ..training import Trainer
+from ..tensor import no_grad
+from . import formulas
 from .base import assign
 
 ACTIVATIONS: dict[str, Any] = {"logistic": nn.Sigmoid, **nn.activations.ACTIVATIONS}
@@ -26,7 +30,7 @@ class Architecture(NamedTuple):
 
 
 class Body(nn.Sequential):
-    """The layers that a Trainer fits. `alpha` is a Tensor, so that no program depends on it."""
+    """The layers that are trained. `alpha` is a Tensor, so that no program depends on it."""
 
     def __init__(self, layers: list[nn.Module], dtype: np.dtype) -> None:
         super().__init__(*layers)
@@ -53,7 +57,7 @@ class Network(Picklable):
         self.activations = architecture.activation, out_activation  # as the estimator last asked
         self.model = nn.MLP(
             [n_in, *architecture.hidden_layer_sizes, n_out],
-            *[ACTIVATIONS[name]() for name in self.activations],
+            *["sigmoid" if name == "logistic" else name for name in self.activations],
             norm="batch" if architecture.batch_norm else None,
             init="zeros",
             dtype=dtype,
@@ -69,9 +73,10 @@ class Network(Picklable):
             if share:
                 dropout = nn.Dropout(share, seed=generator.randint(2**31 - 1))
                 self.model.layers.insert(self.model.layers.index(following), dropout)
-        self.model.eval()
+        for module in (self.model, *self.model):
+            module.train_mode = False
         self.optimizer: Any = None
-        self.recipe: tuple[Any, ...] = ()  # the parameters that the optimizer was built from
+        self.settings: tuple[Any, ...] = ()  # the parameters that the optimizer was built from
         self._take_layers()
 
     def hidden(self, index: int) -> nn.Sequential:
@@ -112,6 +117,21 @@ class Network(Picklable):
         found = [x.raw for layer in self._dense for x in (layer.weight, layer.bias)]
         return self.model.layers != self._layers or not all(map(operator.is_, found, self._memory))
 
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Put the model in training mode for a while, if any of its layers has modes."""
+        has_modes = any(type(x) not in (nn.Linear, *ACTIVATIONS.values()) for x in self._layers)
+        with training_mode(self.model) if has_modes else nullcontext():
+            yield
+
+    def snapshot(self) -> list[Array]:
+        return [tensor.numpy() for tensor in self._tensors]
+
+    def restore(self, snapshot: list[Array]) -> None:
+        with no_grad():
+            for tensor, values in zip(self._tensors, snapshot, strict=True):
+                tensor[...] = values
+
     def _linears(self) -> list[Any]:
         return [layer for layer in self.model if isinstance(layer, nn.Linear)]
 
@@ -130,13 +150,13 @@ class Network(Picklable):
         }
         self.weights: dict[str, list[Array]] = {name: [*own] for name, own in self._arrays.items()}
         self.body = Body(self._layers[:-1], self.dtype)
-        if any(isinstance(layer, nn.Dropout | nn.BatchNorm) for layer in self.body):
-            self.body.eval()  # so that the Trainer turns training on while it fits
-        self.trainer: Trainer | None = None
+        self._tensors = [tensor for _, tensor in self.model.named_tensors()]
+        self.parameters = [x for x in self._tensors if isinstance(x, nn.Parameter)]
+        self.train_step, self.evaluate = formulas.train_step.sibling(), formulas.evaluate.sibling()
 
     def __getstate__(self) -> dict[str, Any]:
         self.apply_edits()
-        kept = ("out_activation", "activations", "model", "optimizer", "recipe")
+        kept = ("out_activation", "activations", "model", "optimizer", "settings")
         return {"architecture": tuple(self.architecture)} | {n: getattr(self, n) for n in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""How an MLP estimator's parameters become a Trainer and a call of its `fit`."""
+"""An MLP estimator's three solvers: their optimizers, and how a fit with each goes and ends."""
 
 import warnings
 from typing import Any, cast
@@ -23,7 +23,7 @@ SOLVERS = {
 
 _AUTO_BATCH_SIZE = 200
 # A step of a model this small runs eagerly in a small part of the time that compiling takes. So a
-# short fit compiles only for a size of batch that recurs: those of a stream may never.
+# few epochs more compile only for a size of batch that recurs: those of a stream may never.
 _MAX_EAGER_WEIGHTS, _EAGER_STEPS = 2**17, 8
 _LBFGS_TOLERANCE_CHANGE = 1e7 * float(np.finfo(np.float64).eps)  # SciPy's default
 
@@ -56,34 +56,55 @@ def descend(
         warnings.warn(message, stacklevel=3)
     batch_size = min(batch_size, len(rows))
 
-    weights = data.weights if getattr(mlp, "class_weight", None) is None else None
-    each = Epochs(mlp, rows, batch_size, weights, validation, generator)
+    network, alpha, weights = mlp._network, float(mlp.alpha), cast(Array, data.weights)
+    if has_class_weights := getattr(mlp, "class_weight", None) is not None:
+        # The mean is over all the rows so far, since a small partial_fit may lack a rare class.
+        total, count = mlp._weight_seen
+        total, count = total + float(weights[rows].sum()), count + len(rows)
+        if not total:
+            raise ValueError("class_weight gives every training row a weight of zero")
+        mlp._weight_seen, mean = (total, count), total / count
+        data, alpha = data._replace(weights=weights / mean), alpha / mean
+    recipe = formulas.Recipe(mlp._loss(), alpha > 0, not has_class_weights)
+    each = Epochs(mlp, recipe, data, batch_size, validation)
+    _set_up_optimizer(mlp, alpha)
+    size = sum(parameter.size for parameter in network.optimizer.parameters)
+    waits = mlp.t_ > 0 and epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
+    network.train_step.patience = _EAGER_STEPS * waits
     try:
-        options = {"row_order": each.row_order, "callbacks": [each]}
-        trainer = _train(mlp, data, rows, epochs, batch_size, **options)
+        has_stopped = each.run(rows, epochs, generator)
     except KeyboardInterrupt:
         return UserWarning("training was interrupted: the estimator keeps what it has learned")
     except DivergenceError as error:
         if not mlp.early_stopping:
             raise
-        each.record_divergence()
-        mlp._network.optimizer = None
+        network.optimizer = None
         return ConvergenceWarning(
             f"{first_sentence(error)}. The estimator keeps its best weights from "
             "before that: scale the data, or lower learning_rate_init"
         )
-    if trainer.stop_training:
+    if has_stopped:
         return None
     return ConvergenceWarning(f"the loss was still improving after max_iter={epochs} epochs")
 
 
 def search(mlp: Any, data: Dataset) -> Warning | None:
     """Run L-BFGS. Returns a warning if it did not converge."""
-    # The Trainer chooses batches that only bound the memory, but batch norm would feel them.
-    batch_size = len(data.target) if mlp.batch_norm else 1
-    _train(mlp, data, slice(None), 1, batch_size)
-    result = mlp._network.optimizer.result
-    mlp._network.optimizer = mlp._network.trainer = None  # its memory is many times the model
+    network = mlp._network
+    _set_up_optimizer(mlp, float(mlp.alpha))
+    # It is not kept, since its memory is many times the model's.
+    optimizer, network.optimizer = network.optimizer, None
+    with network.learning():
+        Trainer(network.body, mlp._loss(), optimizer, seed=0).fit(
+            data.X,
+            data.target,
+            # The Trainer's own batches only bound the memory, but batch norm would feel them.
+            batch_size=len(data.target) if mlp.batch_norm else None,
+            sample_weight=data.weights,
+            penalty=formulas.l2_penalty if mlp.alpha else None,
+            verbose=mlp.progress_bar,
+        )
+    result = optimizer.result
     mlp.n_iter_, mlp.loss_ = min(result.nit, mlp.max_iter), float(result.fun)
     outcome = f"after {mlp.n_iter_} iterations, with the loss {mlp.loss_:.8f}"
     if mlp.verbose:
@@ -95,58 +116,22 @@ def search(mlp: Any, data: Dataset) -> Warning | None:
     )
 
 
-def _train(
-    mlp: Any, data: Dataset, rows: Array | slice, epochs: int, batch_size: int, **options: Any
-) -> Trainer:
-    """Fit the training `rows` of `data`, which `row_order` must give if they are not all."""
-    loss, alpha = mlp._loss(), float(mlp.alpha)
-    y, weights = cast(tuple[Any, Any], data[1:])
-    if getattr(mlp, "class_weight", None) is not None:
-        # Dividing by each batch's own weight, as for sample_weight, would undo class weights.
-        total, count = mlp._weight_seen
-        total, count = total + float(weights[rows].sum()), count + len(weights[rows])
-        if not total:
-            raise ValueError("class_weight gives every training row a weight of zero")
-        mlp._weight_seen, mean = (total, count), total / count
-        loss, alpha = formulas.Weighted(loss), alpha / mean
-        y, weights = (y, weights / mean), None
-    trainer = _trainer(mlp, loss)
-    mlp._network.body.alpha[...] = alpha
-    size = sum(parameter.size for parameter in trainer.optimizer.parameters)
-    waits = epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
-    trainer.steps.train.patience = _EAGER_STEPS * waits
-    trainer.fit(
-        data.X,
-        y,
-        epochs=epochs,
-        batch_size=batch_size,
-        sample_weight=weights,
-        penalty=formulas.l2_penalty if mlp.alpha else None,
-        verbose=mlp.progress_bar,
-        **options,
-    )
-    return trainer
-
-
-def _trainer(mlp: Any, loss: formulas.Loss) -> Trainer:
-    """The last Trainer, with its optimizer, as far as they still do the right thing."""
+def _set_up_optimizer(mlp: Any, alpha: float) -> None:
+    """Keep the last optimizer, with its state, unless a parameter of its method has changed."""
     network = mlp._network
-    recipe = mlp.solver, *[getattr(mlp, name) for name in SOLVERS[mlp.solver]]
-    if network.optimizer is None or recipe != network.recipe[1:]:
+    settings = mlp.solver, *[getattr(mlp, name) for name in SOLVERS[mlp.solver]]
+    if network.optimizer is None or settings != network.settings[1:]:
         network.optimizer = _new_optimizer(mlp)
-    elif mlp.learning_rate_init != network.recipe[0]:
+    elif mlp.learning_rate_init != network.settings[0]:
         network.optimizer.lr = mlp.learning_rate_init
-    network.recipe = mlp.learning_rate_init, *recipe
-    trainer = network.trainer
-    if trainer is None or trainer.optimizer is not network.optimizer or trainer.loss != loss:
-        trainer = network.trainer = Trainer(network.body, loss, network.optimizer, seed=0)
-        trainer.divides_by_batch_weight = mlp.solver != "lbfgs"  # its batch is all the rows
-    trainer.skip_rest_of_epoch()  # if the last call was interrupted
-    return trainer
+    network.settings = mlp.learning_rate_init, *settings
+    network.optimizer.zero_grad()
+    if alpha != network.body.alpha.item():
+        network.body.alpha[...] = alpha
 
 
 def _new_optimizer(mlp: Any) -> optim.Optimizer | optim.LBFGS:
-    parameters, rate = mlp._network.body.parameters(), mlp.learning_rate_init
+    parameters, rate = mlp._network.parameters, mlp.learning_rate_init
     if mlp.solver == "adam":
         return formulas.Adam(parameters, rate, (mlp.beta_1, mlp.beta_2), mlp.epsilon)
     if mlp.solver == "sgd":

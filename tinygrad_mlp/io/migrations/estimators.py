@@ -14,7 +14,7 @@ def _network(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
         "out_activation": out,
         "activations": (state["architecture"].activation, out),
         "optimizer": None,
-        "recipe": (),
+        "settings": (),
     }
 
 
@@ -24,7 +24,7 @@ def _mlp(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     if (trainer := state.pop("_trainer", None)) is not None:
         network, (_, _, *recipe) = state["_network"], state.pop("_recipe")
         network.optimizer = trainer.optimizer
-        network.recipe = state["learning_rate_init"], *recipe
+        network.settings = state["learning_rate_init"], *recipe
         state["_weight_seen"] = 0.0, 0
     return state
 
