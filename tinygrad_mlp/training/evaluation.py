@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sized
 
 from ..data import Block, Stream
-from .run import Run, blank_generator
+from .run import Run
 from .scalars import treatment_of
 from .tally import Tally
+from .vetting import vet_logits
 
 _UNKNOWN_ROWS = 2**16  # a guess, for an iterable that has no length
 
@@ -23,22 +24,25 @@ class Evaluation:
 
     def report(self, logs: dict[str, float]) -> None:
         run, tally = self.run, self.tally
-        if tally is None or tally.objective is not run.objective:
-            tally = None
+        is_first = tally is None or tally.objective is not run.objective
+        tally = None if is_first else tally
         for block in self.data.converted():
             if tally is None:
                 tally = self.tally = self._tally_for(block)
             tally.add(block, (run.model, run.objective, tally.scalars, block.layout))
         assert tally is not None
+        if is_first and run.steps.has_changed(run.steps.evaluate):
+            vet_logits(run, self.data if isinstance(self.data, Block) else block)
         pieces, tally.pieces = tally.pieces, []
         tally.report(logs, pieces)
 
     def _tally_for(self, block: Block) -> Tally:
         run, data = self.run, self.data
         sample = data if isinstance(data, Block) else block
+        if run.steps.vetted.get(run.steps.evaluate) is None:
+            vet_logits(run, sample)
         rows = rows_of(data, block)
-        with blank_generator().as_default():  # a trial must not move the stream of the figures
-            treatment = treatment_of(run.model, run.objective, sample, rows, False, run.by_row)
+        treatment = treatment_of(run.model, run.objective, sample, rows, False, run.by_row)
         step = run.steps.evaluate
         return Tally(
             step, run.objective, treatment, block, self.prefix, undisturbed=self.undisturbed

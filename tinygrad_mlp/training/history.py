@@ -11,10 +11,10 @@ from ..pickling import Picklable
 
 
 class History(Picklable, dict[str, list[float]]):
-    """A list of values for each figure, such as "loss" and "val_accuracy", with one for each check.
+    """A list of values for each figure, such as "loss" and "val_accuracy", with one for each entry.
 
-    `epoch` and `step` say when each check was made, counting from 1 through every call of `fit`.
-    A figure that was not measured at some check is NaN there, so the lists have one length.
+    `epoch` and `step` say when each entry was made, counting from 1 through every call of `fit`.
+    A figure that was not measured for some entry is NaN there, so the lists have one length.
     """
 
     def __init__(self) -> None:

@@ -100,6 +100,10 @@ class Place(Picklable):
         is_iterator = isinstance(source, Iterator)
         length = len(source) if isinstance(source, Sized) and not is_iterator else 0
         self.enter("iterator" if is_iterator else "batches", length)
+        if isinstance(source, list | tuple):
+            for index in range(self.batches, length):
+                yield stream.block(source[index], index + 1)
+            return
         first_step = steps_done - self.batches
         if self.open is not None and self.open[0] is source and self.open[2] == self.batches:
             iterator, given = self.open[1:]
@@ -116,7 +120,7 @@ class Place(Picklable):
                 if index < self.batches:
                     continue
                 block = stream.block(batch, index + 1)
-            if not is_iterator and not isinstance(source, list | tuple):
+            if not is_iterator:
                 self.open = source, iterator, index + 1
             yield block
             self.open = None

@@ -65,16 +65,19 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
     return join([(piece,) for piece in pieces])[0]
 
 
-def input_dtype(model: Module) -> np.dtype:
-    """The dtype that batches are converted to: that of the model's first parameter."""
+def check_is_module(model: object) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
-    learned = (
-        tensor
-        for _, tensor in model.named_tensors()
-        if tensor.requires_grad or isinstance(tensor, Parameter)
-    )
-    return next((tensor.dtype for tensor in learned), np.dtype(np.float32))
+
+
+def input_dtype(model: Module) -> np.dtype:
+    """The dtype that batches are converted to: that of the model's first parameter."""
+    check_is_module(model)
+    return dtype_of(model.named_tensors())
+
+
+def dtype_of(tensors: list[tuple[str, Tensor]]) -> np.dtype:
+    return next((t.dtype for _, t in tensors if isinstance(t, Parameter)), np.dtype(np.float32))
 
 
 def forward_rows(model: Module, inputs: Sequence[Any]) -> Any:

@@ -11,20 +11,31 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_count, check_number
-from ..nn import Module
+from ..compiler import Jitted
+from ..nn import Module, Parameter
 from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
 from ..pickling import Picklable
-from ..tensor import Generator, Tensor, check_seed, random
+from ..tensor import Tensor, check_seed, random
 from .heads import Function
 from .history import History
 from .objective import Objective
 from .place import Place
-from .prediction import input_dtype
+from .prediction import check_is_module, dtype_of
+from .scalars import blank_generator
 from .steps import Steps
 
 _COUNTERS = ("epochs_done", "steps_done")
 # What `_make_transients` makes anew, so that no copy carries it.
-_TRANSIENT = ("objective", "steps", "by_row", "vetted", "_aside", "_keys", "_inherited")
+_TRANSIENT = (
+    "dtype",
+    "objective",
+    "steps",
+    "by_row",
+    "_aside",
+    "_validating",
+    "_keys",
+    "_inherited",
+)
 
 
 class Run(Picklable):
@@ -74,8 +85,7 @@ class Run(Picklable):
         self.objective = Objective(self._loss, self._metrics)
         self.steps = Steps()
         self.by_row: set[str] = set()  # the losses and metrics known to give a value for each row
-        self.vetted = False  # whether a trial has shown that nothing is left untrained
-        self._aside = blank_generator()
+        self._aside, self._validating = blank_generator(), blank_generator()
         self._keys: dict[int, tuple[str, object]] = {}
         self._inherited: dict[str, dict[str, Any]] = {}
 
@@ -104,7 +114,7 @@ class Run(Picklable):
 
     def _aim_at(self, loss: Any, metrics: Any) -> None:
         self.objective = Objective(loss, metrics)
-        self._loss, self._metrics, self.by_row, self.vetted = loss, metrics, set(), False
+        self._loss, self._metrics, self.by_row, self.steps.vetted = loss, metrics, set(), {}
         self.forget()
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.forget()
@@ -124,8 +134,14 @@ class Run(Picklable):
         return self._drawing(1, step)
 
     def drawing_aside(self) -> AbstractContextManager[Any]:
-        """Random numbers for checks and callbacks, which thus never move those of training."""
+        """Random numbers for callbacks, which thus never move those of training."""
         return self._drawing(2, self.steps_done)
+
+    def drawing_for_validation(self) -> AbstractContextManager[Any]:
+        """The same random numbers each time, so that only the weights make the figures differ."""
+        if self._validating.state.raw[1]:
+            self._validating.set_state((0, 0))
+        return self._validating.as_default()
 
     def _drawing(self, purpose: int, number: int) -> AbstractContextManager[Any]:
         self._aside.set_state((_key(self._seed, purpose, number), 0))
@@ -133,7 +149,7 @@ class Run(Picklable):
 
     def check_settings(self) -> None:
         """The model, the optimizer, the schedule and the limits may each have been replaced."""
-        input_dtype(self.model)
+        check_is_module(self.model)
         self.clip_norm, self.clip_value = (
             None if limit is None else check_number(name, limit, ends="()")
             for name, limit in (("clip_norm", self.clip_norm), ("clip_value", self.clip_value))
@@ -157,7 +173,13 @@ class Run(Picklable):
         parameter joins them later, or takes the place of one that the optimizer holds.
         """
         model, optimizer = self.model, self.optimizer
-        named = model.named_parameters()
+        tensors = model.named_tensors()
+        named = [(name, tensor) for name, tensor in tensors if isinstance(tensor, Parameter)]
+        if len(named) < len(tensors) and any(
+            t.requires_grad and type(t) is Tensor for _, t in tensors
+        ):
+            model.parameters()  # it refuses such a Tensor, and says why
+        self.dtype = dtype_of(tensors)
         own, held = {id(p) for _, p in named}, {*map(id, optimizer.parameters)}
         is_new = self._paired[0] is not model or self._paired[1] is not optimizer
         if optimizer is self._made and own != held:
@@ -179,11 +201,14 @@ class Run(Picklable):
                 "trainer.optimizer to a new one over model.parameters(), or freeze them"
             )
         if is_new:
-            self._paired, self.vetted = (model, optimizer), False
+            self._paired, self.steps.vetted = (model, optimizer), {}
             self.forget()
-        left_out = [t for _, t in model.named_tensors() if t.requires_grad and id(t) not in held]
+        left_out = [t for _, t in tensors if t.requires_grad and id(t) not in held]
         if [*map(id, left_out)] != [*map(id, self.left_out)]:
             self.left_out = left_out
+
+    def compiled_step(self) -> Jitted:
+        return self.steps.gradient if isinstance(self.optimizer, LBFGS) else self.steps.train
 
     def memory_of(self, callback: Any) -> dict[str, Any]:
         """A dict for plain values and arrays, which is saved with the run and outlasts a fit.
@@ -228,7 +253,7 @@ class Run(Picklable):
     def _weights_checksum(self) -> int:
         checksum = 0
         for _, tensor in self.model.named_tensors():
-            checksum = zlib.crc32(np.ascontiguousarray(tensor.raw), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(tensor.raw).data, checksum)
         return checksum
 
     def skip_rest_of_epoch(self) -> None:
@@ -297,10 +322,6 @@ def _listed(metrics: Any) -> list[Any]:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-
-
-def blank_generator() -> Generator:
-    return Generator.on(Tensor([0, 0], dtype=np.float64))
 
 
 def _key(seed: int, purpose: int, number: int) -> int:

@@ -16,7 +16,7 @@ from ..compiler import take_batch
 from ..data import Block
 from ..kernels.storage import Array
 from ..nn import Module
-from ..tensor import Tensor, enable_grad, evaluating, history, no_grad, setting
+from ..tensor import Generator, Tensor, enable_grad, evaluating, history, no_grad, setting
 from .heads import Function, Head
 from .objective import AVERAGED, Objective, Scalars, are_rows, behind, flatten, mapped
 from .prediction import forward_rows
@@ -44,12 +44,6 @@ def treatment_of(
 
     `by_row` holds the functions that are known to return a value for each row, and is extended.
     """
-    if unsure := [head for head in objective.heads if head.assumes_logits]:
-        output = trial_batch(model, block, spread_rows(block, 8))[0]
-        for head in unsure:
-            values = head.pick(output).raw
-            if (values != values.round()).any():  # rows of 0s and 1s may be either
-                head.check_logits(head.pick(output))
     functions = [
         (name, head, function)
         for head in objective.heads
@@ -58,15 +52,20 @@ def treatment_of(
     ]
     if not functions:
         return Treatment()
-    trial = _Trial(model, block)
-    ways = {}
-    for name, head, function in functions:
-        ways[name] = trial.way(head, function, name == head.loss_name, rows, trains)
-        if ways[name] == "by row":
-            by_row.add(name)
+    with blank_generator().as_default():  # a trial must move no stream that matters
+        trial = _Trial(model, block)
+        ways = {
+            name: trial.way(head, function, name == head.loss_name, rows, trains)
+            for name, head, function in functions
+        }
+    by_row.update(name for name, way in ways.items() if way == "by row")
     summed, whole = (tuple(n for n in ways if ways[n] == way) for way in ("sum", "whole"))
-    outline = mapped(lambda tensor: behind(tensor)[0], trial.forward(trial.rows)) if whole else ()
+    outline = mapped(lambda tensor: behind(tensor)[0], trial.arguments) if whole else ()
     return Treatment(Scalars(summed, whole, len(flatten(outline))), outline)
+
+
+def blank_generator() -> Generator:
+    return Generator.on(Tensor([0, 0], dtype=np.float64))
 
 
 def spread_rows(block: Block, count: int) -> Array:
@@ -104,7 +103,7 @@ class _Trial:
                 value = function(head.pick(output), head.pick(target))
             return value if isinstance(value, Tensor) else Tensor(value, dtype=np.float64)
 
-        arguments = self.forward(self.rows)
+        arguments = self.arguments = self.forward(self.rows)
         parts = flatten(arguments)
         can_keep = are_rows(parts, len(self.rows))
         try:

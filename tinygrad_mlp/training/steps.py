@@ -6,7 +6,7 @@ They take what they use as arguments, never the Trainer, whose history changes a
 from collections.abc import Sequence
 from typing import Any
 
-from ..compiler import jit
+from ..compiler import Jitted, jit
 from ..data import Layout
 from ..nn import Module, Parameter
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
@@ -100,7 +100,13 @@ class Steps:
     def __init__(self) -> None:
         self.train, self.gradient = _TRAIN.sibling(), _GRADIENT.sibling()
         self.evaluate = _EVALUATE.sibling()
+        self.vetted: dict[Jitted, object] = {}  # the program of each step when it was last vetted
         self._mean_weights: dict[tuple[int, Any], list[Tensor]] = {}
+
+    def has_changed(self, step: Jitted) -> bool:
+        """Whether `step` has lost the program that it was vetted with. It is vetted anew."""
+        before, self.vetted[step] = self.vetted.get(step), step.program
+        return before is not None and before is not step.program
 
     def mean_weights(self, count: int, dtype: Any) -> list[Tensor]:
         """Scalars that last from fit to fit, so that new weights need no new program."""

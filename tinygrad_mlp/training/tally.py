@@ -30,6 +30,7 @@ class Tally:
     """
 
     _loop: BatchLoop
+    _last: Piece = ()
 
     def __init__(
         self,
@@ -44,6 +45,8 @@ class Tally:
         self.objective, self.scalars = objective, treatment.scalars
         self.pieces: list[Piece] = []
         self.rows_added = 0  # by the last `add`, even if it raised an exception
+        self.last_sum = 0.0  # of the losses of those rows, with no weights
+        self._has_penalty = has_penalty
         self._step, self._treatment, self._loop_options = step, treatment, loop_options
         self._sources: list[Any] | None = None  # what `_loop` was made for
         self._loss_name = prefix + "loss"
@@ -83,7 +86,8 @@ class Tally:
     def _keep(self, columns: Sequence[Array], block: Block) -> Piece:
         piece = columns if block.layout.weighted else (columns[0], None, *columns[1:])
         self.pieces.append(piece)
-        self.rows_added = len(columns[0])
+        self.rows_added, self.last_sum = len(columns[0]), total(columns[0])
+        self._last = piece
         return piece
 
     def report(self, logs: dict[str, float], pieces: list[Piece]) -> None:
@@ -96,8 +100,13 @@ class Tally:
     def loss(self, whole: Piece) -> float:
         if self._losses:
             return sum(weight * figure(whole) for weight, figure in self._losses)
-        losses = whole[0]
-        return total(losses) / len(losses) if whole[1] is None else _weighted_mean(0, None, whole)
+        if whole is self._last and whole[1] is None:
+            return self.last_sum / len(whole[0])
+        return _weighted_mean(0, None, whole)
+
+    def meaning(self) -> str:
+        """Tallies for which this is equal can read each other's pieces."""
+        return repr((self.objective.names, *self.scalars, self._has_penalty))
 
     def _head_loss(self, head: Head, places: Iterator[int]) -> Callable[..., float]:
         place = next(places)

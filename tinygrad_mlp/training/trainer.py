@@ -12,7 +12,6 @@ from ..nn.module import training_mode
 from ..optim import LBFGS
 from ..tensor import enable_grad
 from .callbacks import Callback
-from .checks import checked_callbacks
 from .evaluation import Evaluation
 from .fitting import Fitting
 from .history import History
@@ -20,6 +19,7 @@ from .objective import Penalty
 from .place import RowOrder
 from .prediction import BATCH_SIZE, input_dtype, outputs
 from .run import Run
+from .vetting import checked_callbacks
 
 _IN_FIT = "pass it to fit"
 # Attributes that a user may set on a Trainer in the belief that it reads them, and what it reads.
@@ -98,7 +98,7 @@ class Trainer(Run):
         if searches and row_order is not None:
             raise ValueError("L-BFGS takes all the rows at each step, so row_order has no use")
 
-        reader = self._reader()
+        reader = Reader(self.model, self.dtype, self.objective.goal())
         data: Block | Stream
         validation: Block | Stream | None = None
         with self.drawing_aside():
@@ -131,7 +131,7 @@ class Trainer(Run):
         callbacks = checked_callbacks(self, callbacks or (), validation is not None)
 
         fitting = Fitting(
-            self, data, validation, reader.dtype, epochs, max_steps, validate_every,
+            self, data, validation, epochs, max_steps, validate_every,
             shuffle, row_order, penalty, callbacks, verbose,
         )  # fmt: skip
         reader.record_columns()
@@ -146,7 +146,8 @@ class Trainer(Run):
         self, X: Any, y: Any = None, *, sample_weight: Any = None, batch_size: int = BATCH_SIZE
     ) -> dict[str, float]:
         """The loss and the metrics over all the rows, in eval mode. Weights apply to the loss."""
-        reader, batch_size = self._reader(), check_count("batch_size", batch_size)
+        reader = Reader(self.model, input_dtype(self.model), self.objective.goal())
+        batch_size = check_count("batch_size", batch_size)
         if y is None and sample_weight is not None:
             raise ValueError("sample_weight needs X and y as arrays; a batch can carry its own")
         data = (
@@ -168,15 +169,8 @@ class Trainer(Run):
 
     def explain(self) -> str:
         """The compiled program of the last training step, or the reason why there is none."""
-        steps = self.steps
-        return (steps.gradient if isinstance(self.optimizer, LBFGS) else steps.train).explain()
+        return self.compiled_step().explain()
 
-    @property
-    def _compiled(self) -> Any:
-        return self.steps
-
-    def _reader(self) -> Reader:
-        return Reader(self.model, input_dtype(self.model), self.objective.goal())
 
 
 def _as_the_batches_come(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ..data import Block, Stream
 from ..tensor import Tensor
 from .run import Run
@@ -12,13 +10,13 @@ from .run import Run
 class MeanWeights:
     """One for each head: exact for arrays or a list, and the mean so far for another iterable."""
 
-    def __init__(self, run: Run, data: Block | Stream, dtype: np.dtype) -> None:
-        self.run, self.dtype = run, dtype
+    def __init__(self, run: Run, data: Block | Stream) -> None:
+        self.run = run
         self.tensors: list[Tensor] | None = None  # None while every weight is 1
         self.is_running = isinstance(data, Stream) and not isinstance(data.batches, list | tuple)
-        if not self.is_running:
+        if not self.is_running and (run.objective.is_class_weighted or _has_weights(data)):
             blocks = [data] if isinstance(data, Block) else data.converted()
-            totals = [*map(sum, zip(*map(self._totals, blocks), strict=True))]
+            totals: list[float] = [*map(sum, zip(*map(self._totals, blocks), strict=True))]
             if not all(totals):
                 raise ValueError("the weights of the training rows are all zero")
             self._set(totals)
@@ -42,6 +40,12 @@ class MeanWeights:
         if run.divides_by_batch_weight or (self.tensors is None and {*totals} == {rows}):
             self.tensors = None
             return
-        self.tensors = run.steps.mean_weights(len(totals) - 1, self.dtype)
+        self.tensors = run.steps.mean_weights(len(totals) - 1, run.dtype)
         for tensor, total in zip(self.tensors, totals[1:], strict=True):
             tensor[...] = total / rows or 1.0
+
+
+def _has_weights(data: Block | Stream) -> bool:
+    if isinstance(data, Block):
+        return data.layout.weighted
+    return data.class_weight is not None or any(len(batch) == 3 for batch in data.batches)

@@ -15,7 +15,7 @@ from ..tensor import Tensor, history
 from .callbacks import Callback
 from .objective import Penalty, flatten
 from .run import Run
-from .scalars import spread_rows, trial_batch
+from .scalars import blank_generator, spread_rows, trial_batch
 from .steps import penalty_of
 
 _SAMPLED_ROWS = 64
@@ -41,16 +41,32 @@ def checked_callbacks(run: Run, callbacks: Iterable[Callback], validates: bool) 
     return callbacks
 
 
-def check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | None) -> None:
+def vet_training(run: Run, block: Block, penalty: Penalty | None) -> None:
+    """Try the model and the loss on a few rows, for the faults that no step would notice."""
+    vet_logits(run, block)
+    with blank_generator().as_default():
+        _check_nothing_is_left_untrained(run, block, penalty)
+
+
+def vet_logits(run: Run, block: Block) -> None:
+    """Refuse probabilities where the loss takes logits. One row could look like either."""
+    if unsure := [head for head in run.objective.heads if head.assumes_logits]:
+        with blank_generator().as_default():
+            output = trial_batch(run.model, block, spread_rows(block, 8))[0]
+        for head in unsure:
+            values = head.pick(output).raw
+            if (values != values.round()).any():  # rows of 0s and 1s may be either, too
+                head.check_logits(head.pick(output))
+
+
+def _check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | None) -> None:
     """Refuse a Tensor that would get a gradient at each step, but that nothing holds.
 
     A leaf that the model or the loss makes anew for each batch is no such Tensor.
     """
 
     def strangers() -> dict[int, Tensor]:
-        output, target = trial_batch(
-            run.model, block, spread_rows(block, block.batch_size if block.batch_size < 4 else 4)
-        )
+        output, target = trial_batch(run.model, block, spread_rows(block, min(block.batch_size, 4)))
         rows = len(flatten(target)[0])
         roots = [] if penalty is None else [penalty_of(penalty, run.model, rows)]
         for head in run.objective.heads:
@@ -59,7 +75,7 @@ def check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | N
                 roots.append(own[0] if head.has_terms else head.terms(*own, rows)[0])
             except Exception:  # it may need train mode or a whole batch, so the step must tell
                 roots += [part for part in flatten(own[0]) if isinstance(part, Tensor)]
-        leaves = [node for root in roots for node in history(root) if node.op is None]
+        leaves: list[Any] = [node for root in roots for node in history(root) if node.op is None]
         return {id(leaf): leaf for leaf in leaves if leaf.tracked and id(leaf) not in known}
 
     known = {*map(id, run.optimizer.parameters), *map(id, run.left_out)}
@@ -81,7 +97,7 @@ def checksum_of(*sets: Block | Stream | None) -> int:
         if isinstance(data, Block):
             parts += [data.rows, *_sample(data, _SAMPLED_ROWS)]
         elif data is not None:
-            batches = data.batches
+            batches: Any = data.batches
             count = len(batches) if isinstance(batches, Sized) else 0
             parts.append(count)
             for index in range(
@@ -92,7 +108,7 @@ def checksum_of(*sets: Block | Stream | None) -> int:
                 )
     checksum = 0
     for part in parts:
-        checksum = zlib.crc32(np.ascontiguousarray(part), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(part).tobytes(), checksum)
     return checksum
 
 

@@ -1,0 +1,136 @@
+"""The entries that a fit adds to the history, and the callbacks that follow each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..data import Block, Stream
+from ..optim import LBFGS, ReduceLROnPlateau
+from .callbacks import Callback
+from .evaluation import Evaluation
+from .run import Run
+from .tally import Piece, Tally, join
+from .vetting import checksum_of
+
+
+class Logbook:
+    """An entry is due after each epoch, or else after `every` so many steps.
+
+    A fit that ends between two gets an extra one, which is `cut_short`. Its rows are remembered as
+    unlogged all the same, so that the next regular entry is that of an unbroken run.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        data: Block | Stream,
+        validation: Evaluation | None,
+        every: int | None,
+        callbacks: list[Callback],
+    ) -> None:
+        self.run, self.data, self.validation = run, data, validation
+        self.every, self.callbacks = every, callbacks
+        self.tally: Tally | None = None  # made when the first batch has come
+        self.lr: float | None = None  # the rate at the start of this entry
+        self._shown = 0  # how many of the tally's pieces are in an extra entry already
+        self.was_interrupted = False  # whether the last fit ended with an entry due
+        self._begun: list[Callback] = []
+        # Telling data apart takes time, so a fit does it only if there is something to remember.
+        remembers = isinstance(data, Stream) or isinstance(run.optimizer, LBFGS)
+        if remembers or callbacks or run.memories or run.unlogged:
+            run.open_memories(self._checksum())
+        self._resumed, run.unlogged = run.unlogged, {}
+
+    def begin(self) -> None:
+        run, callbacks = self.run, self.callbacks
+        if not callbacks:
+            return
+        with run.drawing_aside():
+            for callback in callbacks:
+                callback.on_train_begin(run)
+                self._begun.append(callback)
+        # A callback that saves the run must find the others' memories up to date.
+        remember = [run.has_memory(each) and not each.saves_trainer for each in callbacks]
+        end = max((index + 1 for index, does in enumerate(remember) if does), default=0)
+        callbacks[:end] = sorted(callbacks[:end], key=lambda callback: callback.saves_trainer)
+
+    def end(self) -> None:
+        run = self.run
+        self._remember_unlogged()
+        self.tally = None  # it refers back to the fit, and the cycle would keep the data alive
+        try:
+            for callback in self._begun:
+                with run.drawing_aside():
+                    callback.on_train_end(run)
+        finally:
+            run.close_memories()
+
+    def keep(self, tally: Tally) -> None:
+        """Go on with `tally`, which starts with any rows that the last fit left unlogged."""
+        resumed, self._resumed, self.tally, self._shown = self._resumed, {}, tally, 0
+        if resumed and resumed.get("meaning") == tally.meaning():
+            tally.pieces, self._shown, self.lr = [resumed["columns"]], 1, resumed["lr"]
+            self.was_interrupted = resumed["is_due"]
+
+    def is_due(self, ends_epoch: bool) -> bool:
+        return ends_epoch if self.every is None else self.run.steps_done % self.every == 0
+
+    def has_news(self) -> bool:
+        return self.tally is not None and len(self.tally.pieces) > self._shown
+
+    def write(self, epoch: int, cut_short: bool = False) -> None:
+        run, tally = self.run, self.tally
+        if tally is None or not tally.pieces:
+            return
+        logs: dict[str, float] = {}
+        pieces = tally.pieces[self._shown :] if cut_short else tally.pieces
+        if tally.scalars.whole:
+            with run.drawing_aside():
+                tally.report(logs, pieces)
+        else:
+            tally.report(logs, pieces)
+        if self.validation is not None:
+            with run.drawing_for_validation():
+                self.validation.report(logs)
+        if self.lr is not None:
+            logs["lr"] = self.lr
+        run.history.append(logs, epoch, run.steps_done)
+        run.logs = logs
+        if cut_short:
+            self._remember_unlogged()  # a callback may save the run
+        else:
+            tally.pieces, self._shown = [], 0
+            if run.schedule is not None and isinstance(run.schedule, ReduceLROnPlateau):
+                run.schedule.step(logs[run.schedule.monitor])
+        if self.callbacks:
+            self._call_back(logs, pieces, cut_short)
+
+    def _call_back(self, logs: dict[str, float], pieces: list[Piece], cut_short: bool) -> None:
+        run = self.run
+        losses = np.concatenate([piece[0] for piece in pieces])  # a copy, which they may keep
+        before = run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value
+        run.cut_short = cut_short
+        try:
+            with run.drawing_aside():
+                for callback in self.callbacks:
+                    callback.on_row_losses(run, losses)
+                    callback.on_epoch_end(run, logs)
+        finally:
+            run.cut_short = False
+        if before != (run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value):
+            run.check_settings()
+
+    def _remember_unlogged(self) -> None:
+        run, tally = self.run, self.tally
+        run.unlogged = self._resumed
+        # An iterator may never end, and then its rows would pile up from fit to fit.
+        if tally is None or not tally.pieces or (run.place.kind == "iterator" and not self.every):
+            return
+        columns = join(tally.pieces)
+        if list not in map(type, columns):
+            run.data_checksum = self._checksum()
+            run.unlogged = {"columns": columns, "meaning": tally.meaning(), "lr": self.lr}
+            run.unlogged["is_due"] = self.is_due(run.place.rows == 0)
+
+    def _checksum(self) -> int:
+        return checksum_of(self.data, getattr(self.validation, "data", None))
