@@ -57,7 +57,7 @@ def test_the_model_can_still_be_pickled_and_freed(blobs):
     for X in [blobs[0], blobs[0][:1]] * WARM:
         expected = tm.predict(model, X)
     assert np.array_equal(tm.predict(pickle.loads(pickle.dumps(model)), X), expected)
-    weights = weakref.ref(model[0].weight._array)
+    weights = weakref.ref(model[0].weight.raw)
     del model
     gc.collect()
     assert weights() is None

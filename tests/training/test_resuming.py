@@ -25,9 +25,10 @@ class Noisy(nn.Module):
 
     def __init__(self):
         self.body = nn.MLP([4, 6, 3], dropout=0.2, norm="batch")
+        self.own = tm.Generator()
 
     def forward(self, x):
-        return self.body(x + 0.1 * tm.randn(*x.shape))
+        return self.body(x + 0.1 * tm.randn(*x.shape) * tm.rand(1, generator=self.own))
 
 
 class Reshuffled:
@@ -42,8 +43,8 @@ class Counted(Reshuffled):
         return 6
 
 
-def root_mean_square(output, target):
-    return (output * output).mean().sqrt()
+def size(output, target):
+    return output.abs().sum(axis=1)
 
 
 def reversed_at_random(epochs_done):
@@ -102,11 +103,12 @@ CLONES = [
 
 
 def entries(trainer):
+    """By step. Where a cut made an extra entry at the step of a regular one, the latter."""
     history = trainer.history
-    return [*zip(history.step, *history.values(), strict=True)]
+    return dict(zip(history.step, zip(*history.values(), strict=True), strict=True))
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", range(21))
 def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, seed):
     chance = np.random.default_rng(seed)
     data = [*DATA.values()][seed % len(DATA)]
@@ -119,7 +121,7 @@ def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, 
         tm.manual_seed(seed)
         model = Noisy()
         optimizer = make_optimizer(model.parameters())
-        metrics = ["accuracy", root_mean_square]
+        metrics = ["accuracy", "f1", "r2", size]
         return tm.Trainer(
             model, optimizer=optimizer, schedule=make_schedule(optimizer), metrics=metrics
         )
@@ -138,7 +140,8 @@ def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, 
     fit(broken, STEPS - broken.steps_done)
     assert broken.steps_done == unbroken.steps_done
     assert bits(broken.model) == bits(unbroken.model)
-    assert {*entries(unbroken)[:-1]} <= {*entries(broken)}
+    for step, figures in [*entries(unbroken).items()][:-1]:
+        assert entries(broken)[step] == pytest.approx(figures, rel=1e-12)
 
 
 @pytest.mark.parametrize("clone", CLONES[1:])

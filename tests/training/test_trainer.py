@@ -519,7 +519,7 @@ def test_a_dropped_trainer_keeps_nothing_alive(make_trainer, blobs):
     X = blobs[0].copy()
     trainer.fit(X, blobs[1], validation_split=0.2)
     trainer.predict_proba(X)
-    data, model, weights = map(weakref.ref, (X, trainer.model, trainer.model[0].weight._array))
+    data, model, weights = map(weakref.ref, (X, trainer.model, trainer.model[0].weight.raw))
     del X
     assert data() is None
     del trainer

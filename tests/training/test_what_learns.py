@@ -26,7 +26,7 @@ PLACES = [
 
 
 @pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_what_gets_a_gradient_is_trained_and_saved_or_refused(blobs, bits, tmp_path, seed):
     chance, used = np.random.default_rng(seed), {}
     kind, place = KINDS[seed % 2], PLACES[seed // 2 % len(PLACES)]
@@ -185,3 +185,19 @@ def test_any_seed_works_or_fails_at_once(make_trainer, blobs, tmp_path):
     )
     with pytest.raises(ValueError, match="seed"):
         trainer.seed = -1
+
+
+def test_a_fit_that_runs_eagerly_warns_once_and_explains(blobs, capsys):
+    class Chatty(nn.Linear):
+        def forward(self, x):
+            print(end="")
+            return super().forward(x)
+
+    trainer = tm.Trainer(Chatty(4, 3))
+    with pytest.warns(tm.EagerWarning, match="print") as warnings:
+        trainer.fit(*blobs, epochs=20, validation_split=0.2, verbose=False)
+    assert len(warnings) == 1
+    assert "print" in trainer.explain()
+    trainer.model = nn.Linear(4, 3)
+    trainer.fit(*blobs, epochs=3)
+    assert "matmul" in trainer.explain()

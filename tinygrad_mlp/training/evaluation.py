@@ -32,18 +32,18 @@ class Evaluation:
             tally.add(block, (run.model, run.objective, tally.scalars, block.layout))
         assert tally is not None
         if is_first and run.steps.has_changed(run.steps.evaluate):
-            vet_logits(run, self.data if isinstance(self.data, Block) else block)
+            with run.streams.for_trial():
+                vet_logits(run, self.data if isinstance(self.data, Block) else block)
         pieces, tally.pieces = tally.pieces, []
         tally.report(logs, pieces)
 
     def _tally_for(self, block: Block) -> Tally:
-        run, data = self.run, self.data
-        sample = data if isinstance(data, Block) else block
-        if run.steps.vetted.get(run.steps.evaluate) is None:
-            vet_logits(run, sample)
-        rows = rows_of(data, block)
-        treatment = treatment_of(run.model, run.objective, sample, rows, False, run.by_row)
-        step = run.steps.evaluate
+        run, step, rows = self.run, self.run.steps.evaluate, rows_of(self.data, block)
+        sample = self.data if isinstance(self.data, Block) else block
+        with run.streams.for_trial():
+            if run.steps.vetted.get(step) is None:
+                vet_logits(run, sample)
+            treatment = treatment_of(run.model, run.objective, sample, rows, False, run.by_row)
         return Tally(
             step, run.objective, treatment, block, self.prefix, undisturbed=self.undisturbed
         )

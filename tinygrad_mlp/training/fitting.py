@@ -20,7 +20,7 @@ from .progress import ProgressBar
 from .run import Run
 from .scalars import treatment_of
 from .steps import UntrainedError
-from .tally import Tally, join
+from .tally import Tally
 from .vetting import vet_training
 from .weighting import MeanWeights
 
@@ -68,15 +68,15 @@ class Fitting:
 
     def train(self) -> None:
         run, validation = self.run, self.validation
-        evaluation = None if validation is None else Evaluation(run, validation, "val_", self.undisturbed)
+        evaluation = (
+            None if validation is None else Evaluation(run, validation, "val_", self.undisturbed)
+        )
         self.logbook = Logbook(run, self.data, evaluation, self.validate_every, self.callbacks)
-        if self.first_tally is not None:
-            self.logbook.keep(self.first_tally)
-            self.first_tally = None
+        self.logbook.tally, self.first_tally = self.first_tally, None
         self.bar = self._bar() if self.verbose else None
         run.stop_training = False
         run.optimizer.zero_grad()
-        with self.interrupt, run.generator.as_default():
+        with self.interrupt, run.streams.training.as_default():
             try:
                 self.logbook.begin()
                 self._train_to_the_end()
@@ -95,7 +95,7 @@ class Fitting:
             logbook.write(self.epoch - (run.place.rows == 0))
         while run.epochs_done < self.last_epoch and not self._stopped():
             self._run_epoch()
-        if logbook.has_news():
+        if logbook.tally is not None and logbook.tally.pieces:
             self._judge(is_whole_epoch=False)
             logbook.write(self.epoch, cut_short=True)
         check_weights(run.optimizer.parameters, self.epoch, run.steps_done)
@@ -112,12 +112,12 @@ class Fitting:
     def _tally_for(self, block: Block) -> Tally:
         """It tries the model and the loss on some rows of `block`: the data, or its first batch."""
         run, step = self.run, self.run.compiled_step()
-        # Otherwise a trial is needed only if the first steps turn out to have another program.
-        if run.steps.vetted.get(step) is None:
-            vet_training(run, block, self.penalty)
-        treatment = treatment_of(
-            run.model, run.objective, block, rows_of(self.data, block), True, run.by_row
-        )
+        with run.streams.without_trace():
+            # Otherwise a trial is needed only if the first steps turn out to have another program.
+            if run.steps.vetted.get(step) is None:
+                vet_training(run, block, self.penalty)
+            rows = rows_of(self.data, block)
+            treatment = treatment_of(run.model, run.objective, block, rows, True, run.by_row)
         return Tally(
             step, run.objective, treatment, block, "", self.penalty is not None,
             on_progress=self._advance, undisturbed=self.undisturbed,
@@ -127,7 +127,8 @@ class Fitting:
         """For an iterable's first batch, or because a callback has set another loss."""
         if self.logbook.tally is not None:
             self.mean_weights, self.watch = MeanWeights(self.run, self.data), None
-        self.logbook.keep(tally := self._tally_for(block))
+            self.logbook.earlier = {}
+        tally = self.logbook.tally = self._tally_for(block)
         return tally
 
     def _stopped(self) -> bool:
@@ -168,7 +169,7 @@ class Fitting:
     def _rest_of_epoch(self) -> Iterable[Block]:
         run, data = self.run, self.data
         if isinstance(data, Stream):
-            return run.place.rest_of_batches(data, run.steps_done, run.drawing_for_batch)
+            return run.place.rest_of_batches(data, run.steps_done, run.streams)
         blocks = run.place.rest_of_rows(
             data, self.epoch, run.seed if self.shuffle else None, self.row_order
         )
@@ -190,7 +191,7 @@ class Fitting:
         run, tally = self.run, self.logbook.tally
         if tally is None or tally.objective is not run.objective:
             tally = self._new_tally(block)
-        if run.schedule is not None and not tally.pieces:
+        if run.schedule is not None and not tally.pieces and not self.logbook.earlier:
             self.logbook.lr = run.optimizer.lr
         weights = self.mean_weights
         seen = weights.count(block) if weights.is_running else run.weights_seen
@@ -211,7 +212,7 @@ class Fitting:
             return
         finally:
             rows, self.block_start = tally.rows_added, None
-            run.steps_done = max(run.steps_done, start - (-rows // block.batch_size))
+            run.steps_done = start - (-rows // block.batch_size)
             if rows:
                 run.place.rows += rows
                 run.place.batches += 1
@@ -219,7 +220,8 @@ class Fitting:
         if (watch := self.watch) is None:
             watch = self.watch = LossWatch(run.objective.task, losses[: block.batch_size])
             if run.steps.has_changed(run.steps.train):
-                vet_training(run, block, self.penalty)
+                with run.streams.without_trace():
+                    vet_training(run, block, self.penalty)
         if not abs(tally.last_sum) < watch.limit and watch.see(losses, block, start):
             self._diverge(*watch.first)
         if monotonic() >= self.pause_at:
@@ -255,7 +257,7 @@ class Fitting:
             for block in data.converted():
                 tally.add(block, args)
             self._advance(0)
-            loss = tally.loss(join(tally.pieces[len(earlier) :]))
+            loss = tally.loss(tally.pieces[len(earlier) :])
             return loss
 
         try:

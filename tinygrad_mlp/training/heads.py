@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice
-from ..data import Goal, Task
+from ..data import Goal, Task, checked_weights
 from ..kernels.storage import Array
-from ..nn.losses import LOSSES, builtin_name, class_logits, terms_of
+from ..nn.losses import LOSSES, builtin_name, class_logits, cross_entropy, terms_of
 from ..tensor import Tensor, check_logits, logits_of, one_hot
 from .metrics import METRICS, Metric, as_numbers
 
@@ -48,7 +48,7 @@ class Head:
         self.class_weight = options.get("class_weight") if self.has_terms else None
         self.from_logits = options.get("from_logits")
         self.assumes_logits = self.task is Task.CLASSES and self.from_logits is None
-        self._loss_of_logits = partial(self.loss, from_logits=True) if self.assumes_logits else None
+        self._loss_of_logits = partial(cross_entropy, **options | {"from_logits": True})
         if options.get("axis") not in (None, -1):
             raise ValueError("a Trainer takes classes on the last axis: transpose the output")
 
@@ -64,9 +64,9 @@ class Head:
                 self.builtin_metrics[name] = METRICS[metric]
             self.names.append(name)
         # Precision, recall and F1 need the same numbers from each row, which are kept once.
-        distinct = {metric.rows: metric for metric in self.builtin_metrics.values()}.values()
-        self.class_readers = [metric for metric in distinct if metric.classifies]
-        self.error_readers = [metric for metric in distinct if not metric.classifies]
+        builtins = self.builtin_metrics.values()
+        self.class_readers = tuple({m.rows: 0 for m in builtins if m.classifies})
+        self.error_readers = tuple({m.rows: 0 for m in builtins if not m.classifies})
 
     def goal(self) -> Goal:
         classifies, keeps_form = bool(self.class_readers), bool(self.own_metrics)
@@ -79,7 +79,7 @@ class Head:
     def terms(self, output: Any, target: Any, rows: int) -> tuple[Tensor, Tensor | None]:
         """The loss, as a scalar or with a row first, and the class weights that are in it."""
         loss = self.loss
-        if self._loss_of_logits is not None and logits_of(output, "softmax") is None:
+        if self.assumes_logits and logits_of(output, "softmax") is None:
             loss = self._loss_of_logits  # `vet_logits` has looked once, so no step needs to
         if self.has_terms:
             return terms_of(loss, output, target)
@@ -90,7 +90,18 @@ class Head:
 
     def class_weights(self, target: Array, are_labels: bool) -> Array:
         """The mean of each row's class weights, as `terms` gives them."""
-        table = np.asarray(self.class_weight, np.float64)
+        table = checked_weights(self.class_weight, "class_weight", np.dtype(np.float64))
+        needed = (
+            2
+            if self.task is not Task.CLASSES
+            else target.max() + 1
+            if are_labels
+            else target.shape[-1]
+        )
+        if len(table) < needed:
+            raise ValueError(
+                f"class_weight has {len(table)} weights, but there are {needed} classes"
+            )
         if self.task is Task.CLASSES:
             weights = table[target] if are_labels else target @ table
         else:
@@ -131,7 +142,7 @@ class Head:
             output = self.probabilities(output)
         if self.task is Task.CLASSES and target.ndim < output.ndim:
             target = one_hot(target, output.shape[-1], dtype=output.dtype)
-        return [column for metric in self.error_readers for column in metric.rows(output, target)]
+        return [column for read in self.error_readers for column in read(output, target)]
 
     def reads_both_ways(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
         """Whether such targets may be multi-label or one-hot, which only the whole set shows."""
@@ -160,7 +171,7 @@ class Head:
         return [*self._read(scores, target, threshold), has_one_class, *by_class]
 
     def _read(self, scores: Tensor, target: Tensor, threshold: float = 0.0) -> list[Tensor]:
-        return [c for metric in self.class_readers for c in metric.rows(scores, target, threshold)]
+        return [c for read in self.class_readers for c in read(scores, target, threshold)]
 
 
 def one_a_row(values: Any, rows: int, what: str) -> Tensor:

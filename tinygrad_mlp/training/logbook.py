@@ -9,14 +9,14 @@ from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
 from .evaluation import Evaluation
 from .run import Run
-from .tally import Piece, Tally, join
+from .tally import Piece, Summaries, Tally
 from .vetting import checksum_of
 
 
 class Logbook:
     """An entry is due after each epoch, or else after `every` so many steps.
 
-    A fit that ends between two gets an extra one, which is `cut_short`. Its rows are remembered as
+    A fit that ends between two gets an extra one, which is `cut_short`. Its rows are summarised as
     unlogged all the same, so that the next regular entry is that of an unbroken run.
     """
 
@@ -32,20 +32,22 @@ class Logbook:
         self.every, self.callbacks = every, callbacks
         self.tally: Tally | None = None  # made when the first batch has come
         self.lr: float | None = None  # the rate at the start of this entry
-        self._shown = 0  # how many of the tally's pieces are in an extra entry already
+        self.earlier: Summaries = {}  # of the rows that the last fit left unlogged
         self.was_interrupted = False  # whether the last fit ended with an entry due
         self._begun: list[Callback] = []
         # Telling data apart takes time, so a fit does it only if there is something to remember.
         remembers = isinstance(data, Stream) or isinstance(run.optimizer, LBFGS)
         if remembers or callbacks or run.memories or run.unlogged:
             run.open_memories(self._checksum())
-        self._resumed, run.unlogged = run.unlogged, {}
+        if unlogged := run.unlogged:
+            self.earlier, self.lr = unlogged["summaries"], unlogged["lr"]
+            self.was_interrupted = unlogged["is_due"]
 
     def begin(self) -> None:
         run, callbacks = self.run, self.callbacks
         if not callbacks:
             return
-        with run.drawing_aside():
+        with run.streams.for_callbacks(run.steps_done):
             for callback in callbacks:
                 callback.on_train_begin(run)
                 self._begun.append(callback)
@@ -60,37 +62,27 @@ class Logbook:
         self.tally = None  # it refers back to the fit, and the cycle would keep the data alive
         try:
             for callback in self._begun:
-                with run.drawing_aside():
+                with run.streams.for_callbacks(run.steps_done):
                     callback.on_train_end(run)
         finally:
             run.close_memories()
 
-    def keep(self, tally: Tally) -> None:
-        """Go on with `tally`, which starts with any rows that the last fit left unlogged."""
-        resumed, self._resumed, self.tally, self._shown = self._resumed, {}, tally, 0
-        if resumed and resumed.get("meaning") == tally.meaning():
-            tally.pieces, self._shown, self.lr = [resumed["columns"]], 1, resumed["lr"]
-            self.was_interrupted = resumed["is_due"]
-
     def is_due(self, ends_epoch: bool) -> bool:
         return ends_epoch if self.every is None else self.run.steps_done % self.every == 0
 
-    def has_news(self) -> bool:
-        return self.tally is not None and len(self.tally.pieces) > self._shown
-
     def write(self, epoch: int, cut_short: bool = False) -> None:
         run, tally = self.run, self.tally
-        if tally is None or not tally.pieces:
+        if tally is None or not (tally.pieces or (self.earlier and not cut_short)):
             return
         logs: dict[str, float] = {}
-        pieces = tally.pieces[self._shown :] if cut_short else tally.pieces
+        pieces, earlier = tally.pieces, None if cut_short else self.earlier
         if tally.scalars.whole:
-            with run.drawing_aside():
-                tally.report(logs, pieces)
+            with run.streams.without_trace():
+                tally.report(logs, pieces, earlier)
         else:
-            tally.report(logs, pieces)
+            tally.report(logs, pieces, earlier)
         if self.validation is not None:
-            with run.drawing_for_validation():
+            with run.streams.without_trace():
                 self.validation.report(logs)
         if self.lr is not None:
             logs["lr"] = self.lr
@@ -99,7 +91,9 @@ class Logbook:
         if cut_short:
             self._remember_unlogged()  # a callback may save the run
         else:
-            tally.pieces, self._shown = [], 0
+            tally.pieces = []
+            if earlier:
+                self.earlier, run.unlogged = {}, {}
             if run.schedule is not None and isinstance(run.schedule, ReduceLROnPlateau):
                 run.schedule.step(logs[run.schedule.monitor])
         if self.callbacks:
@@ -107,11 +101,13 @@ class Logbook:
 
     def _call_back(self, logs: dict[str, float], pieces: list[Piece], cut_short: bool) -> None:
         run = self.run
-        losses = np.concatenate([piece[0] for piece in pieces])  # a copy, which they may keep
+        losses = np.concatenate(
+            [piece[0] for piece in pieces] or [np.empty(0)]
+        )  # a copy, which they may keep
         before = run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value
         run.cut_short = cut_short
         try:
-            with run.drawing_aside():
+            with run.streams.for_callbacks(run.steps_done):
                 for callback in self.callbacks:
                     callback.on_row_losses(run, losses)
                     callback.on_epoch_end(run, logs)
@@ -122,15 +118,12 @@ class Logbook:
 
     def _remember_unlogged(self) -> None:
         run, tally = self.run, self.tally
-        run.unlogged = self._resumed
-        # An iterator may never end, and then its rows would pile up from fit to fit.
-        if tally is None or not tally.pieces or (run.place.kind == "iterator" and not self.every):
-            return
-        columns = join(tally.pieces)
-        if list not in map(type, columns):
-            run.data_checksum = self._checksum()
-            run.unlogged = {"columns": columns, "meaning": tally.meaning(), "lr": self.lr}
-            run.unlogged["is_due"] = self.is_due(run.place.rows == 0)
+        if tally is not None and tally.pieces:
+            # The user's own functions are left out, since one of them may just have failed.
+            self.earlier = tally.summaries(tally.pieces, self.earlier, skip=tally.scalars.whole)
+            tally.pieces, run.data_checksum = [], self._checksum()
+            is_due = self.is_due(run.place.rows == 0)
+            run.unlogged = {"summaries": self.earlier, "lr": self.lr, "is_due": is_due}
 
     def _checksum(self) -> int:
         return checksum_of(self.data, getattr(self.validation, "data", None))

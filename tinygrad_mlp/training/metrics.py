@@ -1,12 +1,15 @@
 """Metrics over a whole epoch.
 
 Each has two halves. The first runs inside the compiled step and gives a few numbers for each row.
-The second turns those of all the rows into one figure, so the batch size never changes it.
+The second turns those of all the rows into one figure, so the batch size never changes it. It goes
+by way of a summary, which is all that a run keeps of an unfinished epoch: it holds nobody's data.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +20,33 @@ from ..nn.losses import match_target
 from ..tensor import Tensor, float_dtype, logits_of
 
 Rows = tuple[Tensor, ...]
+Summary = list[float]
+
+
+def _added(first: Summary, second: Summary) -> Summary:
+    return [a + b for a, b in zip_longest(first, second, fillvalue=0.0)]
+
+
+class Figure(NamedTuple):
+    """`summarise` takes columns. `merge` joins the summaries of earlier and of later rows."""
+
+    summarise: Callable[..., Summary]
+    finish: Callable[[Summary], float] = lambda summary: summary[0] / (summary[1] or 1)
+    merge: Callable[[Summary, Summary], Summary] = _added
+
+
+def unmergeable(function: Callable[..., float]) -> Figure:
+    """A figure that needs every row. After a cut it covers only the rows that came later."""
+    return Figure(lambda *columns: [function(*columns)], itemgetter(0), lambda _, later: later)
+
+
+MEAN = Figure(lambda values: [total(values), values.size])
+SUM = Figure(lambda values: [total(values)], itemgetter(0))
 
 
 class Metric(NamedTuple):
     rows: Callable[..., Rows]
-    total: Callable[..., float]
+    figure: Figure
     width: int = 1  # how many Tensors `rows` returns
     # `rows` takes (output, target). If this is set, it takes (scores, target, threshold): scores
     # say yes where they are over the threshold, and the target is labels or has their shape.
@@ -61,20 +86,23 @@ def _decisions(scores: Tensor, target: Tensor, threshold: float) -> Rows:
     )
 
 
-def _counts(predicted: Array, actual: Array) -> Array:
-    """Three rows with a column for each class that counts: true positives, predicted, actual."""
+def _counts(predicted: Array, actual: Array) -> Summary:
+    """For each class in turn: its true positives, and how often it was predicted and actual."""
     if actual.dtype == bool:
         rows = tuple(range(actual.ndim - 1))
-        return np.array([(predicted & actual).sum(rows), predicted.sum(rows), actual.sum(rows)])
-    classes = int(max(predicted.max(), actual.max())) + 1
-    groups = actual[predicted == actual], predicted.ravel(), actual.ravel()
-    counts = np.array([np.bincount(group.astype(int), minlength=classes) for group in groups])
-    return counts[:, counts.any(axis=0)]
+        counts = [(predicted & actual).sum(rows), predicted.sum(rows), actual.sum(rows)]
+    else:
+        classes = int(max(predicted.max(), actual.max())) + 1
+        groups = actual[predicted == actual], predicted.ravel(), actual.ravel()
+        counts = [np.bincount(group.astype(int), minlength=classes) for group in groups]
+    # The first number says if every class counts, even one that never occurs.
+    return [float(actual.dtype == bool), *np.array(counts, np.float64).T.ravel().tolist()]
 
 
-def _f_score(recall_weight: float, *decisions: Array) -> float:
+def _f_score(recall_weight: float, summary: Summary) -> float:
     """The weighted harmonic mean of precision and recall, averaged over classes. 0 / 0 is 0."""
-    right, predicted, actual = _counts(*decisions)
+    counts = np.reshape(summary[1:], (-1, 3))
+    right, predicted, actual = (counts if summary[0] else counts[counts.any(axis=1)]).T
     tried = (1 - recall_weight) * predicted + recall_weight * actual
     return mean(right / np.where(tried > 0, tried, 1))
 
@@ -128,23 +156,38 @@ def _pairs(output: Tensor, target: Tensor) -> Rows:
     return output, match_target(output, target)
 
 
-def _r2(output: Array, target: Array) -> float:
-    """The mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
-    scores = []
+def _moments(output: Array, target: Array) -> Summary:
+    """For each output in turn: the rows, the target's mean and variance, and the squared error."""
+    summary: Summary = []
     for predicted, actual in zip(*(a.reshape(len(a), -1).T for a in (output, target)), strict=True):
         error = mean(np.square(predicted - actual, dtype=np.float64))
-        variance = float(actual.var(dtype=np.float64))
-        scores.append(1 - error / variance if variance else float(error == 0))
-    return float(np.mean(scores))
+        summary += len(actual), mean(actual), float(actual.var(dtype=np.float64)), error
+    return summary
+
+
+def _pooled(first: Summary, second: Summary) -> Summary:
+    a, b = np.reshape(first, (-1, 4)).T, np.reshape(second, (-1, 4)).T
+    share = b[0] / (a[0] + b[0])
+    pooled = a + share * (b - a)
+    pooled[0] = a[0] + b[0]
+    pooled[2] += share * (1 - share) * (b[1] - a[1]) ** 2
+    return [*pooled.T.ravel().tolist()]
+
+
+def _r2(summary: Summary) -> float:
+    """The mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
+    pairs = zip(summary[2::4], summary[3::4], strict=True)
+    scores = [1 - error / variance if variance else float(error == 0) for variance, error in pairs]
+    return sum(scores) / len(scores)
 
 
 METRICS = {
-    "accuracy": Metric(_hits, mean, classifies=True),
-    "precision": Metric(_decisions, partial(_f_score, 0.0), 2, classifies=True),
-    "recall": Metric(_decisions, partial(_f_score, 1.0), 2, classifies=True),
-    "f1": Metric(_decisions, partial(_f_score, 0.5), 2, classifies=True),
-    "auc": Metric(_ranking, _auc, 2, classifies=True),
-    "mae": Metric(_absolute_errors, mean),
-    "mse": Metric(_squared_errors, mean),
-    "r2": Metric(_pairs, _r2, 2),
+    "accuracy": Metric(_hits, MEAN, classifies=True),
+    "precision": Metric(_decisions, Figure(_counts, partial(_f_score, 0.0)), 2, classifies=True),
+    "recall": Metric(_decisions, Figure(_counts, partial(_f_score, 1.0)), 2, classifies=True),
+    "f1": Metric(_decisions, Figure(_counts, partial(_f_score, 0.5)), 2, classifies=True),
+    "auc": Metric(_ranking, unmergeable(_auc), 2, classifies=True),
+    "mae": Metric(_absolute_errors, MEAN),
+    "mse": Metric(_squared_errors, MEAN),
+    "r2": Metric(_pairs, Figure(_moments, _r2, _pooled), 2),
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..data import Block, Stream
 from ..kernels import door
 from ..kernels.storage import Array
 from ..pickling import Picklable
+from .streams import Streams
 
 RowOrder = Callable[[int], Any]
 
@@ -86,16 +86,8 @@ class Place(Picklable):
             return () if rest is None else rest.converted()
         return block.converted()
 
-    def rest_of_batches(
-        self,
-        stream: Stream,
-        steps_done: int,
-        drawing_for: Callable[[int], AbstractContextManager[Any]],
-    ) -> Iterator[Block]:
-        """An iterator keeps its own place. Any other iterable is brought back to its place.
-
-        `drawing_for(step)` supplies the random numbers with which that step's batch is made.
-        """
+    def rest_of_batches(self, stream: Stream, steps_done: int, random: Streams) -> Iterator[Block]:
+        """An iterator keeps its own place. Any other iterable is brought back to its place."""
         source = stream.batches
         is_iterator = isinstance(source, Iterator)
         length = len(source) if isinstance(source, Sized) and not is_iterator else 0
@@ -108,17 +100,18 @@ class Place(Picklable):
         if self.open is not None and self.open[0] is source and self.open[2] == self.batches:
             iterator, given = self.open[1:]
         else:
-            with drawing_for(first_step):
+            with random.for_batch(first_step):
                 iterator, given = iter(source), self.batches if is_iterator else 0
         self.open = None  # until the batch has come, since an exception ends a generator
         for index in itertools.count(given):
-            with drawing_for(first_step + index + 1):
+            with random.for_batch(first_step + index + 1):
                 if (batch := next(iterator, _END)) is _END:
                     if index == 0:
                         raise stream.empty_error()
                     return
-                if index < self.batches:
-                    continue
+            if index < self.batches:
+                continue
+            with random.without_trace():
                 block = stream.block(batch, index + 1)
             if not is_iterator:
                 self.open = source, iterator, index + 1

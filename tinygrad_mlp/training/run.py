@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from numbers import Real
 from typing import Any
 
@@ -21,21 +20,12 @@ from .history import History
 from .objective import Objective
 from .place import Place
 from .prediction import check_is_module, dtype_of
-from .scalars import blank_generator
 from .steps import Steps
+from .streams import Streams
 
 _COUNTERS = ("epochs_done", "steps_done")
 # What `_make_transients` makes anew, so that no copy carries it.
-_TRANSIENT = (
-    "dtype",
-    "objective",
-    "steps",
-    "by_row",
-    "_aside",
-    "_validating",
-    "_keys",
-    "_inherited",
-)
+_TRANSIENT = ("dtype", "objective", "steps", "by_row", "_keys", "_inherited")
 
 
 class Run(Picklable):
@@ -68,8 +58,7 @@ class Run(Picklable):
 
     def start_new(self, seed: int) -> None:
         """Set the state of a run that has taken no step."""
-        self.generator = blank_generator()  # the default one, while the model trains
-        self.seed = seed
+        self.streams = Streams(check_seed(seed))
         self.history = History()
         self.logs: dict[str, float] = {}  # the entry of the history that the weights belong to
         self.epochs_done = self.steps_done = 0
@@ -85,7 +74,6 @@ class Run(Picklable):
         self.objective = Objective(self._loss, self._metrics)
         self.steps = Steps()
         self.by_row: set[str] = set()  # the losses and metrics known to give a value for each row
-        self._aside, self._validating = blank_generator(), blank_generator()
         self._keys: dict[int, tuple[str, object]] = {}
         self._inherited: dict[str, dict[str, Any]] = {}
 
@@ -121,31 +109,12 @@ class Run(Picklable):
 
     @property
     def seed(self) -> int:
-        return self._seed
+        return self.streams.seed
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        if (seed := check_seed(seed)) != vars(self).get("_seed"):
-            self._seed = seed
-            self.generator.set_state([_key(seed, 0, 0), 0])
-
-    def drawing_for_batch(self, step: int) -> AbstractContextManager[Any]:
-        """Random numbers that follow from `step` alone, for an iterable that makes its batch."""
-        return self._drawing(1, step)
-
-    def drawing_aside(self) -> AbstractContextManager[Any]:
-        """Random numbers for callbacks, which thus never move those of training."""
-        return self._drawing(2, self.steps_done)
-
-    def drawing_for_validation(self) -> AbstractContextManager[Any]:
-        """The same random numbers each time, so that only the weights make the figures differ."""
-        if self._validating.state.raw[1]:
-            self._validating.set_state((0, 0))
-        return self._validating.as_default()
-
-    def _drawing(self, purpose: int, number: int) -> AbstractContextManager[Any]:
-        self._aside.set_state((_key(self._seed, purpose, number), 0))
-        return self._aside.as_default()
+        if (seed := check_seed(seed)) != self.seed:
+            self.streams = Streams(seed)
 
     def check_settings(self) -> None:
         """The model, the optimizer, the schedule and the limits may each have been replaced."""
@@ -180,6 +149,7 @@ class Run(Picklable):
         ):
             model.parameters()  # it refuses such a Tensor, and says why
         self.dtype = dtype_of(tensors)
+        self.streams.find_in([tensor for _, tensor in tensors])
         own, held = {id(p) for _, p in named}, {*map(id, optimizer.parameters)}
         is_new = self._paired[0] is not model or self._paired[1] is not optimizer
         if optimizer is self._made and own != held:
@@ -230,7 +200,7 @@ class Run(Picklable):
     def forget(self) -> None:
         """Drop what only makes sense if the next fit carries on with the same run."""
         self.memories: dict[str, dict[str, Any]] = {}
-        self.unlogged: dict[str, Any] = {}  # what the rows since the last regular entry gave
+        self.unlogged: dict[str, Any] = {}  # sums over the rows since the last regular entry
         self.weights_seen: list[float] = []  # an iterable's rows so far, then each total weight
         self.model_checksum: int | None = None  # of the weights that the last fit left
 
@@ -282,7 +252,7 @@ class Run(Picklable):
             **self.history.as_arrays(),
             "logs": self.figures(),
             **self.place.as_plain(),
-            "draws": self.generator.get_state()[1],
+            "draws": self.streams.training.get_state()[1],
             "made_optimizer": self.optimizer is self._made,
             "memories": self.memories,
             "unlogged": self.unlogged,
@@ -305,15 +275,23 @@ class Run(Picklable):
             "memories": {
                 str(name): dict(kept) for name, kept in dict(progress.get("memories", {})).items()
             },
-            "unlogged": dict(progress.get("unlogged", {})),
+            "unlogged": _checked_unlogged(dict(progress.get("unlogged", {}))),
             "weights_seen": [check_number("a weight", x) for x in progress.get("weights_seen", [])],
         }
         for name in ("data_checksum", "model_checksum"):
             state[name] = (
                 None if progress.get(name) is None else check_count(name, progress[name], 0)
             )
-        self.generator.set_state([_key(self.seed, 0, 0), progress.get("draws", 0)])
+        state["streams"] = Streams(self.seed, progress.get("draws", 0))
         vars(self).update(state)
+
+
+def _checked_unlogged(saved: dict[str, Any]) -> dict[str, Any]:
+    return saved and {
+        "summaries": {str(name): [*map(float, x)] for name, x in dict(saved["summaries"]).items()},
+        "lr": None if saved["lr"] is None else float(saved["lr"]),
+        "is_due": bool(saved["is_due"]),
+    }
 
 
 def _listed(metrics: Any) -> list[Any]:
@@ -322,9 +300,3 @@ def _listed(metrics: Any) -> list[Any]:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-
-
-def _key(seed: int, purpose: int, number: int) -> int:
-    """The key of a random stream. The large odd factors keep those of nearby seeds far apart."""
-    mixed = (seed + 1) * 0x9E3779B97F4A7C15 + (3 * number + purpose) * 0xBF58476D1CE4E5B9
-    return mixed % 2**64 >> 11

@@ -16,7 +16,7 @@ from ..compiler import take_batch
 from ..data import Block
 from ..kernels.storage import Array
 from ..nn import Module
-from ..tensor import Generator, Tensor, enable_grad, evaluating, history, no_grad, setting
+from ..tensor import Tensor, enable_grad, evaluating, history, no_grad, setting
 from .heads import Function, Head
 from .objective import AVERAGED, Objective, Scalars, are_rows, behind, flatten, mapped
 from .prediction import forward_rows
@@ -52,20 +52,15 @@ def treatment_of(
     ]
     if not functions:
         return Treatment()
-    with blank_generator().as_default():  # a trial must move no stream that matters
-        trial = _Trial(model, block)
-        ways = {
-            name: trial.way(head, function, name == head.loss_name, rows, trains)
-            for name, head, function in functions
-        }
+    trial = _Trial(model, block)
+    ways = {
+        name: trial.way(head, function, name == head.loss_name, rows, trains)
+        for name, head, function in functions
+    }
     by_row.update(name for name, way in ways.items() if way == "by row")
     summed, whole = (tuple(n for n in ways if ways[n] == way) for way in ("sum", "whole"))
     outline = mapped(lambda tensor: behind(tensor)[0], trial.arguments) if whole else ()
     return Treatment(Scalars(summed, whole, len(flatten(outline))), outline)
-
-
-def blank_generator() -> Generator:
-    return Generator.on(Tensor([0, 0], dtype=np.float64))
 
 
 def spread_rows(block: Block, count: int) -> Array:

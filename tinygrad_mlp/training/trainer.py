@@ -101,7 +101,7 @@ class Trainer(Run):
         reader = Reader(self.model, self.dtype, self.objective.goal())
         data: Block | Stream
         validation: Block | Stream | None = None
-        with self.drawing_aside():
+        with self.streams.without_trace():
             if y is None:
                 data = reader.batches(X, "X", class_weight)
                 if (
@@ -170,7 +170,6 @@ class Trainer(Run):
     def explain(self) -> str:
         """The compiled program of the last training step, or the reason why there is none."""
         return self.compiled_step().explain()
-
 
 
 def _as_the_batches_come(

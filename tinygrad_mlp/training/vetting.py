@@ -15,7 +15,7 @@ from ..tensor import Tensor, history
 from .callbacks import Callback
 from .objective import Penalty, flatten
 from .run import Run
-from .scalars import blank_generator, spread_rows, trial_batch
+from .scalars import spread_rows, trial_batch
 from .steps import penalty_of
 
 _SAMPLED_ROWS = 64
@@ -44,15 +44,13 @@ def checked_callbacks(run: Run, callbacks: Iterable[Callback], validates: bool) 
 def vet_training(run: Run, block: Block, penalty: Penalty | None) -> None:
     """Try the model and the loss on a few rows, for the faults that no step would notice."""
     vet_logits(run, block)
-    with blank_generator().as_default():
-        _check_nothing_is_left_untrained(run, block, penalty)
+    _check_nothing_is_left_untrained(run, block, penalty)
 
 
 def vet_logits(run: Run, block: Block) -> None:
     """Refuse probabilities where the loss takes logits. One row could look like either."""
     if unsure := [head for head in run.objective.heads if head.assumes_logits]:
-        with blank_generator().as_default():
-            output = trial_batch(run.model, block, spread_rows(block, 8))[0]
+        output = trial_batch(run.model, block, spread_rows(block, 8))[0]
         for head in unsure:
             values = head.pick(output).raw
             if (values != values.round()).any():  # rows of 0s and 1s may be either, too
