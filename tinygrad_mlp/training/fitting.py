@@ -91,13 +91,12 @@ class Fitting:
 
     def _train_to_the_end(self) -> None:
         run, logbook = self.run, self.logbook
-        if logbook.was_interrupted:
+        if run.unlogged.get("is_due"):  # the last fit was interrupted
             logbook.write(self.epoch - (run.place.rows == 0))
         while run.epochs_done < self.last_epoch and not self._stopped():
             self._run_epoch()
-        if logbook.tally is not None and logbook.tally.pieces:
-            self._judge(is_whole_epoch=False)
-            logbook.write(self.epoch, cut_short=True)
+        self._judge(is_whole_epoch=False)
+        logbook.write(self.epoch, cut_short=True)
         check_weights(run.optimizer.parameters, self.epoch, run.steps_done)
 
     def _end(self) -> None:
@@ -127,7 +126,6 @@ class Fitting:
         """For an iterable's first batch, or because a callback has set another loss."""
         if self.logbook.tally is not None:
             self.mean_weights, self.watch = MeanWeights(self.run, self.data), None
-            self.logbook.earlier = {}
         tally = self.logbook.tally = self._tally_for(block)
         return tally
 
@@ -191,7 +189,7 @@ class Fitting:
         run, tally = self.run, self.logbook.tally
         if tally is None or tally.objective is not run.objective:
             tally = self._new_tally(block)
-        if run.schedule is not None and not tally.pieces and not self.logbook.earlier:
+        if run.schedule is not None and not tally.pieces and not run.unlogged:
             self.logbook.lr = run.optimizer.lr
         weights = self.mean_weights
         seen = weights.count(block) if weights.is_running else run.weights_seen

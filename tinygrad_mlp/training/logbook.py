@@ -9,7 +9,7 @@ from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
 from .evaluation import Evaluation
 from .run import Run
-from .tally import Piece, Summaries, Tally
+from .tally import Piece, Tally
 from .vetting import checksum_of
 
 
@@ -31,17 +31,12 @@ class Logbook:
         self.run, self.data, self.validation = run, data, validation
         self.every, self.callbacks = every, callbacks
         self.tally: Tally | None = None  # made when the first batch has come
-        self.lr: float | None = None  # the rate at the start of this entry
-        self.earlier: Summaries = {}  # of the rows that the last fit left unlogged
-        self.was_interrupted = False  # whether the last fit ended with an entry due
         self._begun: list[Callback] = []
         # Telling data apart takes time, so a fit does it only if there is something to remember.
         remembers = isinstance(data, Stream) or isinstance(run.optimizer, LBFGS)
         if remembers or callbacks or run.memories or run.unlogged:
             run.open_memories(self._checksum())
-        if unlogged := run.unlogged:
-            self.earlier, self.lr = unlogged["summaries"], unlogged["lr"]
-            self.was_interrupted = unlogged["is_due"]
+        self.lr: float | None = run.unlogged.get("lr")  # the rate at the start of this entry
 
     def begin(self) -> None:
         run, callbacks = self.run, self.callbacks
@@ -72,15 +67,19 @@ class Logbook:
 
     def write(self, epoch: int, cut_short: bool = False) -> None:
         run, tally = self.run, self.tally
-        if tally is None or not (tally.pieces or (self.earlier and not cut_short)):
-            return
+        pieces = [] if tally is None else tally.pieces
         logs: dict[str, float] = {}
-        pieces, earlier = tally.pieces, None if cut_short else self.earlier
-        if tally.scalars.whole:
-            with run.streams.without_trace():
+        if tally is not None and pieces:
+            earlier = None if cut_short else run.unlogged.get("summaries")
+            if tally.scalars.whole:
+                with run.streams.without_trace():
+                    tally.report(logs, pieces, earlier)
+            else:
                 tally.report(logs, pieces, earlier)
+        elif run.unlogged and not cut_short:
+            logs |= run.unlogged["figures"]
         else:
-            tally.report(logs, pieces, earlier)
+            return
         if self.validation is not None:
             with run.streams.without_trace():
                 self.validation.report(logs)
@@ -91,9 +90,9 @@ class Logbook:
         if cut_short:
             self._remember_unlogged()  # a callback may save the run
         else:
-            tally.pieces = []
-            if earlier:
-                self.earlier, run.unlogged = {}, {}
+            run.unlogged = {}
+            if tally is not None:
+                tally.pieces = []
             if run.schedule is not None and isinstance(run.schedule, ReduceLROnPlateau):
                 run.schedule.step(logs[run.schedule.monitor])
         if self.callbacks:
@@ -118,12 +117,15 @@ class Logbook:
 
     def _remember_unlogged(self) -> None:
         run, tally = self.run, self.tally
-        if tally is not None and tally.pieces:
-            # The user's own functions are left out, since one of them may just have failed.
-            self.earlier = tally.summaries(tally.pieces, self.earlier, skip=tally.scalars.whole)
-            tally.pieces, run.data_checksum = [], self._checksum()
-            is_due = self.is_due(run.place.rows == 0)
-            run.unlogged = {"summaries": self.earlier, "lr": self.lr, "is_due": is_due}
+        if tally is None or not tally.pieces:
+            return
+        # The user's own functions are left out, since one of them may just have failed.
+        earlier, figures = run.unlogged.get("summaries", {}), dict[str, float]()
+        summaries = tally.summaries(tally.pieces, earlier, skip=tally.scalars.whole)
+        tally.report(figures, [], summaries)
+        tally.pieces, run.data_checksum = [], self._checksum()
+        is_due = self.is_due(run.place.rows == 0)
+        run.unlogged = {"summaries": summaries, "figures": figures, "lr": self.lr, "is_due": is_due}
 
     def _checksum(self) -> int:
         return checksum_of(self.data, getattr(self.validation, "data", None))

@@ -1,30 +1,26 @@
 """A model's outputs in eval mode, as NumPy arrays."""
 
-import weakref
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..arguments import check_count
 from ..compiler import Jitted
-from ..data import Layout, Reader, join, surely_finite
+from ..data import Layout, Reader, exact_dtype, join, surely_finite
 from ..nn import Module, Parameter
 from ..tensor import Tensor, evaluating, no_grad, setting
-from .objective import plain
+from .objective import mapped, plain
 
 # Enough rows for a matmul to near its peak, and few enough for the activations to stay in cache.
 BATCH_SIZE = 256
 # Compiling costs as much as many eager batches, and a model is often asked only once.
 EAGER_BATCHES = 16
 
-_ONE_INPUT = Layout(None)
-
 Finish = Callable[[Tensor], Tensor]
 
-# By the id of each model: its compiled forward pass, and the dtype that it last took.
-# Kept on the model itself, they would be pickled and copied with it.
-_compiled: dict[int, tuple[Jitted, np.dtype]] = {}
+_FLOAT32 = np.dtype(np.float32)
 
 
 def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
@@ -37,27 +33,24 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     if (
         type(X) is np.ndarray
         and X.ndim > 1
-        and X.dtype.kind == "f"
         and 0 < len(X) <= batch_size
-        and (known := _compiled.get(id(model))) is not None
-        and surely_finite(X, known[1])
+        and (
+            surely_finite(X, _FLOAT32)
+            if X.dtype.kind == "f"
+            else X.dtype.kind in "iub" and exact_dtype(X, _FLOAT32) is _FLOAT32
+        )
     ):
-        output = known[0](model, known[1], None, _ONE_INPUT, X)
-        return output.raw if isinstance(output, Tensor) else tuple(t.raw for t in output)
+        output = _one_batch(model, X)
+        return output.raw if isinstance(output, Tensor) else mapped(_array_of, output)
     return outputs(model, X, batch_size, None)
 
 
 def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> Any:
     """As `predict`, with `finish` applied to each batch's output inside the compiled pass."""
-    dtype = input_dtype(model)
-    block = Reader(model, dtype).inputs(X).block(check_count("batch_size", batch_size))
-    if (known := _compiled.get(id(model))) is None:
-        weakref.finalize(model, _compiled.pop, id(model), None)
-    forward = Jitted(_forward, patience=EAGER_BATCHES) if known is None else known[0]
-    _compiled[id(model)] = forward, dtype
-    args = model, None, finish, block.layout
+    block = Reader(model, input_dtype(model)).inputs(X).block(check_count("batch_size", batch_size))
+    args = model, finish, block.layout
     pieces = [
-        forward.loop(part.sources, part.dtypes, part.batch_size).run(args, None)
+        _batches.loop(part.sources, part.dtypes, part.batch_size).run(args, None)
         for part in block.converted()
     ]
     if isinstance(pieces[0], tuple):
@@ -77,7 +70,7 @@ def input_dtype(model: Module) -> np.dtype:
 
 
 def dtype_of(tensors: list[tuple[str, Tensor]]) -> np.dtype:
-    return next((t.dtype for _, t in tensors if isinstance(t, Parameter)), np.dtype(np.float32))
+    return next((t.dtype for _, t in tensors if isinstance(t, Parameter)), _FLOAT32)
 
 
 def forward_rows(model: Module, inputs: Sequence[Any]) -> Any:
@@ -92,11 +85,25 @@ def evaluate_forward(model: Module, inputs: Sequence[Any]) -> Any:
         return forward_rows(model, inputs)
 
 
-def _forward(model: Module, dtype: Any, finish: Finish | None, layout: Layout, *batch: Any) -> Any:
-    """With a `dtype`, the batch is one array that has yet to be converted to it."""
-    inputs = layout.unpack(batch)[0] if dtype is None else [Tensor(batch[0], dtype=dtype)]
-    output = evaluate_forward(model, inputs)
+def _predict_batch(model: Module, finish: Finish | None, layout: Layout, *batch: Any) -> Any:
+    output = evaluate_forward(model, layout.unpack(batch)[0])
     if finish is not None:
         with no_grad():
             output = finish(output)
     return plain(output) if isinstance(output, Tensor) else tuple(map(plain, output))
+
+
+def _predict_array(model: Module, X: Any) -> Any:
+    """Integers reach the model as floats unless it refuses those, which is a Reader's rule too."""
+    try:
+        output = evaluate_forward(model, [Tensor(X, dtype=input_dtype(model))])
+    except (TypeError, IndexError):
+        if X.dtype.kind == "f":
+            raise
+        output = evaluate_forward(model, [Tensor(X, dtype=bool if X.dtype == bool else np.int64)])
+    return mapped(plain, output)
+
+
+_array_of = attrgetter("raw")
+_batches = Jitted(_predict_batch, patience=EAGER_BATCHES)
+_one_batch = Jitted(_predict_array, patience=EAGER_BATCHES)

@@ -289,6 +289,7 @@ class Run(Picklable):
 def _checked_unlogged(saved: dict[str, Any]) -> dict[str, Any]:
     return saved and {
         "summaries": {str(name): [*map(float, x)] for name, x in dict(saved["summaries"]).items()},
+        "figures": {str(name): float(x) for name, x in dict(saved["figures"]).items()},
         "lr": None if saved["lr"] is None else float(saved["lr"]),
         "is_due": bool(saved["is_due"]),
     }

@@ -16,7 +16,7 @@ from ..kernels.door import total
 from ..kernels.storage import Array
 from ..tensor import no_grad
 from .heads import Function, Head, one_a_row
-from .metrics import MEAN, SUM, Figure, Metric, Summary, mean, unmergeable
+from .metrics import MEAN, SUM, Figure, Summary, mean, unmergeable
 from .objective import Objective
 from .scalars import Treatment
 
