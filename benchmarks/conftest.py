@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from suite import all_cases
+from suite import all_cases, scaling_cases
 
 from tinygrad_mlp.bench import report
 from tinygrad_mlp.bench.harness import Session
@@ -22,7 +22,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--seed", type=int, help="of the random configurations (default: the saved run's, or fresh)"
     )
-    add("--calm", type=float, help="replay rounds that a core round trip over this many ns touched")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -30,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
     earlier = json.loads(options.against.read_text()) if options.against else None
     if options.seed is None:
         options.seed = earlier["seed"] if earlier else secrets.randbelow(10**6)
-    config.stash[_SESSION] = Session(earlier, options.calm)
+    config.stash[_SESSION] = Session(earlier)
     config.stash[_SESSION].record["seed"] = options.seed
 
 
@@ -41,6 +40,8 @@ def pytest_report_header(config: pytest.Config) -> str:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "case" in metafunc.fixturenames:
         metafunc.parametrize("case", all_cases(metafunc.config.option.seed), ids=str)
+    if "scaled_case" in metafunc.fixturenames:
+        metafunc.parametrize("scaled_case", scaling_cases(metafunc.config.option.seed), ids=str)
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +61,6 @@ def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
     record = config.stash[_SESSION].record
-    if record["cases"] or record["figures"]:
+    if record["cases"] or record["scaling"] or record["figures"]:
         terminalreporter.section("ratios, worst first")
         terminalreporter.line(report.worst_first(record))

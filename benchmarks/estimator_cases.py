@@ -144,7 +144,7 @@ def _mlps() -> list[Case]:
     ]
     tasks.append(Task("MLPRegressor", "fit", "table", "float64", 5))
     tasks.sort(key=lambda task: task.method)
-    return [_case(task, 1, (f"MLP {task.method}", 4)) for task in tasks]
+    return [_case(task, 1, ("MLPs", 6)) for task in tasks]
 
 
 def _perceptrons() -> list[Case]:
@@ -163,9 +163,7 @@ def _perceptrons() -> list[Case]:
         for method in ("predict", "partial_fit")
         for data in ("digits", "text")
     ]
-    return [_case(task, 4) for task in (*ten_classes, wide)] + [
-        _case(task, 1) for task in (*fewer_classes, *calls)
-    ]
+    return [_case(task, 1) for task in (*ten_classes, wide, *fewer_classes, *calls)]
 
 
 def cases() -> list[Case]:

@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 import scipy.special
+from joblib import Parallel, delayed
 
 import tinygrad_mlp as tm
 from tinygrad_mlp.bench import ours, worker
@@ -28,6 +30,7 @@ class Figure:
     unit: str
     limit: float | None = None
     note: str = ""
+    bound: str = "at most"  # or "at least"
 
 
 def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
@@ -57,6 +60,62 @@ def startup() -> Iterator[Figure]:
         "a Trainer and a fit of one mnist batch, capture and compilation included; no progress bar"
     )
     yield Figure("Start-up", "first step", _python_seconds(setup, fit) * 1e3, " ms", 20, note)
+
+
+def _seconds(function: Callable[..., Any], *args: Any) -> float:
+    start = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - start
+
+
+def _compile_seconds(calls: int) -> float:
+    """The first two calls of a jitted function that makes this many kernel calls."""
+    weight = tm.Tensor(np.eye(8, dtype=np.float32) / 2)
+
+    @tm.jit(strict=True)
+    def unrolled(x: tm.Tensor) -> tm.Tensor:
+        for _ in range(calls // 4):
+            x = x + 0.01 * (x @ weight).tanh()
+        return x
+
+    return _seconds(lambda: [unrolled(tm.ones(16, 8)) for _ in range(2)])
+
+
+def compiling() -> Iterator[Figure]:
+    for calls, limit in [(2000, None), (20_000, 2), (60_000, None)]:
+        seconds = _in_new_process(_compile_seconds, calls)
+        yield Figure("Compiling", f"compiling {calls:,} kernel calls", seconds, " s", limit)
+
+
+_SMALL = Workload((20, 64, 64, 3), batch=32, steps=25, optimizer="adam", rate=0.001, epochs=100)
+
+
+def _small_fits(count: int, workload: Workload = _SMALL) -> None:
+    """Each trains a new model, as the folds of a cross-validation do."""
+    for _ in range(count):
+        trainer = tm.Trainer(tm.nn.MLP(workload.layers))
+        trainer.fit(*workload.data(), epochs=workload.epochs, batch_size=32, verbose=False)
+
+
+def _start_seconds() -> float:
+    """How much longer a new model's first step takes than a later fit's."""
+    X, y = replace(_SMALL, steps=1).data()
+    extra = []
+    for _ in range(41):
+        fit = partial(tm.Trainer(tm.nn.MLP(_SMALL.layers)).fit, X, y, verbose=False)
+        extra.append(_seconds(fit) - _seconds(fit))
+    return median(extra[1:])
+
+
+def small_fits() -> Iterator[Figure]:
+    group, note = "Many small fits", f"{_SMALL}"
+    start = _in_new_process(_start_seconds) * 1e3
+    yield Figure(group, "starting a new model of a known shape", start, " ms", 1, note)
+    with closing(Worker(one_core=True)) as alone, Parallel(n_jobs=2) as parallel:
+        jobs = [delayed(_small_fits)(10)] * 2
+        gains = [alone.call(_seconds, _small_fits, 20) / _seconds(parallel, jobs) for _ in range(6)]
+    name = "20 small fits through joblib, two cores over one"
+    yield Figure(group, name, median(gains[1:]), "x", 1.9, note, "at least")
 
 
 def _megabytes(field: str) -> float:

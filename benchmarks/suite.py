@@ -16,7 +16,7 @@ from small_steps import Chain, ScalarNetwork
 from tinygrad_mlp.bench import cases
 from tinygrad_mlp.bench.cases import NUMPY, OURS, SKLEARN, Case, Contender
 from tinygrad_mlp.bench.workloads import WORKLOADS, Workload
-from tinygrad_mlp.kernels.settings import available_instruction_sets
+from tinygrad_mlp.kernels.settings import instruction_set
 
 JAX = Contender("JAX", "peers.jax_peer", "jax")
 TORCH = Contender("PyTorch", "peers.torch_peer", "torch")
@@ -32,6 +32,7 @@ NUMPY_PERCEPTRON = replace(NUMPY, module="perceptrons", job="numpy_fit")
 OUR_KINDS = replace(OURS, module="kinds.ours")
 PEERS_KINDS = [replace(JAX, module="peers.jax_kinds"), replace(TORCH, module="peers.torch_kinds")]
 
+_AVX512 = instruction_set() == "avx512"
 ONLY_AVX2 = {
     "TINYGRAD_MLP_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -45,18 +46,17 @@ ONLY_AVX2 = {
 
 
 def _avx2() -> list[Case]:
-    if "avx512" not in available_instruction_sets():  # then there is nothing to hold back
+    if not _AVX512:  # then there is nothing to hold back
         return []
-    training = cases.training([JAX, NUMPY, TORCH])
+    training = cases.training([JAX, NUMPY, TORCH], avx512=False)
     return [replace(case, group="avx2", environment=ONLY_AVX2, rounds=3) for case in training]
 
 
-def _steps(group: str, peer: Contender, target: float) -> list[Case]:
-    tasks = {name: WORKLOADS[name].shortened() for name in ("xor", "mnist", "fashion")}
-    job = f"{group}_step"
+def _steps(group: str, peer: Contender, targets: dict[str, float]) -> list[Case]:
+    case = partial(Case, learns=True, ours=OUR_STEPS)
     return [
-        Case(group, name, job, t, [peer], target, learns=True, ours=OUR_STEPS)
-        for name, t in tasks.items()
+        case(group, name, f"{group}_step", WORKLOADS[name].shortened(), [peer], target)
+        for name, target in targets.items()
     ]
 
 
@@ -69,29 +69,11 @@ def _tiny_ops() -> list[Case]:
     ]
 
 
-def _models() -> list[Case]:
-    task = Workload((64, 256, 256, 256, 256, 10), batch=64, steps=100, optimizer="adam", rate=0.001)
-    # After a ReLU the MLP has zeros to skip, which a skip connection fills in. With tanh both
-    # models have the same products to make.
-    residuals = [
-        Case(
-            "model",
-            name,
-            "fit",
-            replace(task, activation=activation),
-            [replace(OURS, name="built-in MLP")],
-            target=0.95,
-            learns=True,
-            same_answer=False,
-            ours=replace(OURS, module="residual"),
-            rounds=9,
-        )
-        for name, activation in [("residual", "relu"), ("residual with tanh", "tanh")]
-    ]
-    perceptrons = {"perceptron small": Perceptron(4, 1), "perceptron large": Perceptron(784, 10)}
-    return residuals + [
-        Case("model", name, "fit", task, [NUMPY_PERCEPTRON], None, learns=True, ours=OUR_PERCEPTRON)
-        for name, task in perceptrons.items()
+def _perceptrons() -> list[Case]:
+    case = partial(Case, learns=True, ours=OUR_PERCEPTRON, rounds=3)
+    tasks = {"small": Perceptron(4, 1), "large": Perceptron(784, 10)}
+    return [
+        case("perceptron", name, "fit", t, [NUMPY_PERCEPTRON], None) for name, t in tasks.items()
     ]
 
 
@@ -104,25 +86,35 @@ def _kinds() -> list[Case]:
 
 
 def _drawn(seed: int) -> list[Case]:
-    peers = [JAX, TORCH]
+    case = partial(Case, capped_by_peak=True, learns=True, rounds=3)
     return [
-        Case("draw", f"{i:02}", "fit", task, peers, 2, capped_by_peak=True, learns=True, rounds=3)
+        case("draw", f"{i:02}", "fit", task, [JAX, TORCH], 2, ("all", 3 if _AVX512 else 2))
         for i, task in enumerate(draw(seed), start=1)
     ]
 
 
+def scaling_cases(seed: int) -> list[Case]:
+    """Those that are timed on each number of threads. A short fit is one epoch of a few steps."""
+    standard = cases.training([], _AVX512)
+    short = [
+        replace(case, group="short", task=replace(case.task, steps=steps, epochs=1))
+        for case, steps in zip(standard[1:4], (100, 5, 20), strict=True)
+    ]
+    return [*standard, *short, *_kinds(), *_drawn(seed)]
+
+
 def all_cases(seed: int) -> list[Case]:
     return [
-        *cases.training([JAX, NUMPY, TORCH, COMPILED, SKLEARN, KERAS]),
+        *cases.training([JAX, NUMPY, TORCH, COMPILED, SKLEARN, KERAS], _AVX512),
         *_avx2(),
         *_drawn(seed),
         *_kinds(),
-        *_steps("jit", JAX, 2),
-        *_steps("eager", TORCH, 1.5),
+        *_steps("jit", JAX, {"xor": 2, "mnist": 2, "fashion": 2}),
+        *_steps("eager", TORCH, {"xor": 1.3, "mnist": 1.5, "fashion": 1.5}),
         *_tiny_ops(),
         *cases.prediction([ONNX, NUMPY, SKLEARN]),
         *cases.matmul(["float32", "float64"], ["NN", "NT", "TN", "TT"]),
         *cases.activations([NUMPY, TORCH], ["float32", "float64"]),
-        *_models(),
+        *_perceptrons(),
         *estimator_cases.cases(),
     ]

@@ -16,6 +16,12 @@ def test_ratio(case, session):
         pytest.fail("\n".join(failures), pytrace=False)
 
 
-@pytest.mark.parametrize("name", ["startup", "memory", "growth", "sharing", "accuracy"])
+def test_scaling(scaled_case, session):
+    session.measure_scaling(scaled_case)
+
+
+@pytest.mark.parametrize(
+    "name", ["startup", "compiling", "small_fits", "memory", "growth", "sharing", "accuracy"]
+)
 def test_figure(name, session):
     session.record["figures"] += map(asdict, getattr(figures, name)())

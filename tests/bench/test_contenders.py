@@ -96,9 +96,3 @@ def test_a_peer_follows_our_loss_on_each_kind_of_model(answers, peer, kind):
         assert our_last < our_first
     else:
         assert last == pytest.approx(our_last, rel=1e-3)
-
-
-def test_the_residual_model_learns(answers):
-    residual = replace(OURS, module="residual")
-    first, last = answers(residual, "fit", replace(SGD, layers=(5, 7, 7, 3)))
-    assert last < first

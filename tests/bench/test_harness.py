@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from tinygrad_mlp.bench import report
 from tinygrad_mlp.bench.__main__ import main
 from tinygrad_mlp.bench.cases import NUMPY, Case, Contender
 from tinygrad_mlp.bench.harness import Session
+from tinygrad_mlp.bench.tables import scaling_tables
 from tinygrad_mlp.bench.worker import Worker, WorkerError
 from tinygrad_mlp.bench.workloads import Workload
 
@@ -67,6 +69,7 @@ def timed(name, ours, peers, **fields):
         **dict.fromkeys(["id", "name", "detail"], name),
         **dict.fromkeys(["mean", "flops", "capped_by_peak"]),
         "group": "training",
+        "round_trips_ns": [80] * len(ours),
         "target": 2,
         "ours": {"seconds": ours, "error": None},
         "peers": [{"name": name, "seconds": seconds, "error": None} for name, seconds in peers],
@@ -87,6 +90,31 @@ def test_the_target_of_a_drawn_case_yields_to_the_peak(peer_share, target):
     assert report.rows({"cases": [case]})[0].target == pytest.approx(target)
 
 
+def test_near_and_far_rounds_are_reported_side_by_side_and_none_is_dropped():
+    case = timed("case", [1, 4, 4], [("A", [8])], round_trips_ns=[80, 400, 450])
+    (row,) = report.rows({"cases": [case]})
+    assert (row.ratio, row.near, row.far) == (2, "8.00x (1)", "2.00x (2)")
+
+
+def test_the_gain_of_threads_is_held_against_its_targets():
+    case = {
+        "group": "training",
+        "name": "case",
+        "seconds": {"1": [4e-4, 4e-4], "2": [2e-4, 3.2e-4]},
+        "round_trips_ns": [80, 400],
+        "simulated": {"1": 4e-4, "2": 2e-4, "4": 1.25e-4, "16": 1e-4},
+    }
+    gains, targets = scaling_tables([case], every_case=True).values()
+    assert re.findall(r"[\d.]+x", gains) == ["2.00x", "1.25x", "2.00x", "3.20x", "4.00x"]
+    # Sixteen threads have under 50 microseconds each, so no target.
+    assert re.findall(r"(\d\.\d\d) +\| [\d.]+ +\| \**(\w+)", targets) == [
+        ("2.00", "met"),
+        ("1.25", "missed"),
+        ("1.54", "met"),
+        *[("0.80", "met")] * 2,
+    ]
+
+
 def test_a_geometric_mean_has_its_own_target():
     cases = [timed(str(time), [1], [("A", [time])], mean=["all", 2.5]) for time in (1, 4)]
     mean = report.rows({"cases": cases})[-1]
@@ -100,6 +128,7 @@ def test_the_command_saves_a_run_and_reports_it_again(tmp_path, capsys, monkeypa
     main(["-k", "xor", "64x64x64", "--json", str(saved)])
     printed = capsys.readouterr().out
     assert "synthetic" in printed
+    assert "16, simulated" in printed
     assert [case["group"] for case in json.loads(saved.read_text())["cases"]] == [
         "training",
         "matmul",

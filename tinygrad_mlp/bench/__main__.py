@@ -1,4 +1,5 @@
-"""Time training, prediction, matmul and activations against NumPy and scikit-learn."""
+"""Time training, prediction, matmul and activations against NumPy and scikit-learn, and
+show what each of this machine's cores adds."""
 
 import argparse
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ..kernels.settings import instruction_set
 from . import cases, report
 from .cases import NUMPY, SKLEARN
 from .harness import Session
@@ -28,10 +30,12 @@ def main(arguments: list[str] | None = None) -> None:
     add("--json", metavar="FILE", type=Path, help="save every measurement")
     add("--chart", metavar="FILE", type=Path, help="draw the result, as .png or .svg")
     add("--load", metavar="FILE", type=Path, help="time nothing, and report a saved run")
+    add("--summary", action="store_true", help="print only the summary, and the cases that we lose")
     options = parser.parse_args(arguments)
+    show = report.summary if options.summary else report.markdown
 
     available = [
-        *cases.training([NUMPY, SKLEARN]),
+        *cases.training([NUMPY, SKLEARN], instruction_set() == "avx512"),
         *cases.prediction([NUMPY, SKLEARN]),
         *cases.matmul(["float32"], ["NN"]),
         *cases.activations([NUMPY], ["float32"]),
@@ -48,14 +52,16 @@ def main(arguments: list[str] | None = None) -> None:
     if options.load:
         try:
             record = json.loads(options.load.read_text())
-            text = report.markdown(record)
+            text = show(record)
         except (OSError, ValueError, LookupError, TypeError) as error:
             parser.error(f"{options.load} is not a saved run: {error!r}")
     else:
         with closing(Session()) as session:
             for case in tqdm(chosen, unit="case", leave=False, disable=None):
                 session.measure(replace(case, rounds=3))
-        record, text = session.record, report.markdown(session.record)
+                if case.group == "training":
+                    session.measure_scaling(replace(case, rounds=3))
+        record, text = session.record, show(session.record)
 
     print(text)
     if options.json:

@@ -35,9 +35,7 @@ class Case:
     peers: Sequence[Contender]
     target: float | None
     mean: tuple[str, float] | None = None  # the name and target of a geometric mean that it joins
-    capped_by_peak: bool = (
-        False  # the target falls to 75% of peak if it needs more, but not to 0.95
-    )
+    capped_by_peak: bool = False  # a target that needs over 75% of peak yields, down to 0.95
     learns: bool = False  # the answer is a loss, and must fall
     same_answer: bool = True  # before any run, each peer's answer must be ours
     ours: Contender = OURS
@@ -48,28 +46,37 @@ class Case:
         return f"{self.group}-{self.name}".replace(" ", "_")
 
 
-_FIT_TARGETS = {"xor": 4, "tabular": 3, "mnist": 2, "fashion": 2, "fashion8": 3, "wide": 1.4}
+_FIT_TARGETS = {  # with AVX-512, and with narrower vectors
+    "xor": (8, 6),
+    "tabular": (3.5, 2.5),
+    "mnist": (3, 2.8),
+    "fashion": (2.7, 2.3),
+    "fashion8": (3.5, 3),
+    "wide": (1.8, 1.6),
+}
 _LAYER_SHAPES = [(8, 784, 300), (32, 784, 300), (128, 64, 10), (64, 64, 64), (128, 2048, 2048)]
 
 
-def training(peers: Sequence[Contender]) -> list[Case]:
+def training(peers: Sequence[Contender], avx512: bool) -> list[Case]:
     return [
-        Case("training", name, "fit", WORKLOADS[name], peers, target, learns=True)
-        for name, target in _FIT_TARGETS.items()
+        Case(
+            "training", name, "fit", WORKLOADS[name], peers, wide if avx512 else narrow, learns=True
+        )
+        for name, (wide, narrow) in _FIT_TARGETS.items()
     ]
 
 
 def prediction(peers: Sequence[Contender]) -> list[Case]:
     return [
         Case("predict", name, "predict", Prediction(WORKLOADS["mnist"], rows), peers, target)
-        for name, rows, target in [("one row", 1, 2), ("10000 rows", 10_000, 1.3)]
+        for name, rows, target in [("one row", 1, 2), ("10000 rows", 10_000, 1.5)]
     ]
 
 
 def matmul(dtypes: Sequence[str], layouts: Sequence[str]) -> list[Case]:
     cases = []
     for shape in [*_LAYER_SHAPES, (2048, 2048, 2048)]:
-        mean = ("layer shapes", 1.3) if shape in _LAYER_SHAPES else None
+        mean = ("layer shapes", 1.4) if shape in _LAYER_SHAPES else None
         for task in [Product(*shape, dtype, layout) for dtype in dtypes for layout in layouts]:
             cases.append(Case("matmul", str(task), "matmul", task, [NUMPY], 0.95, mean, rounds=3))
     return cases

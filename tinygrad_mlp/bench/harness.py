@@ -1,7 +1,6 @@
 """Times the contenders of a case in turns, each in a process of its own."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,29 +8,29 @@ from importlib.util import find_spec
 from statistics import median
 from typing import Any
 
-from ..kernels.machine import core_round_trip_ns
-from . import machine, worker
+from . import machine, scaling, worker
 from .cases import Case, Contender
 from .worker import Worker, WorkerError
 
 Record = dict[str, Any]
 
 _TURN_SECONDS = 0.05
-_TRIES, _NAP_SECONDS, _MOST_NAPS = 3, 0.2, 40  # to get one round in outside a slow spell
 _HOPELESS = 1.5  # a peer this many times slower than the best one stops after two turns
 
 
 class Session:
     """The workers, kept from case to case, and the record of the run, ready for JSON.
 
-    Given an `earlier` record, a case that it holds takes the peers' times from there. A slow
-    spell is a core round trip over `calm_ns`: rounds wait for it to pass, and one that it touched
-    is played again by all contenders.
+    Given an `earlier` record, a case that it holds takes the peers' times from there.
     """
 
-    def __init__(self, earlier: Record | None = None, calm_ns: float | None = None) -> None:
-        self.calm_ns = calm_ns
-        self.record: Record = {"machine": machine.describe(), "cases": [], "figures": []}
+    def __init__(self, earlier: Record | None = None) -> None:
+        self.record: Record = {
+            "machine": machine.describe(),
+            "cases": [],
+            "scaling": [],
+            "figures": [],
+        }
         self.earlier = {(c["id"], c["task"]): c for c in earlier["cases"]} if earlier else {}
         self._workers: dict[tuple[object, ...], Worker] = {}
 
@@ -41,18 +40,18 @@ class Session:
             self._workers[key] = Worker(one_core, case.environment)
         return self._workers[key]
 
-    def is_calm(self, naps: int = 0) -> bool:
-        while self.calm_ns is not None and not core_round_trip_ns() <= self.calm_ns:
-            if (naps := naps - 1) < 0:
-                return False
-            time.sleep(_NAP_SECONDS)  # a host places a machine's cores anew when they wake
-        return True
-
     def measure(self, case: Case) -> Record:
         match = Match(self, case)
         for _ in range(case.rounds):
             match.play_round()
         return match.finish()
+
+    def measure_scaling(self, case: Case) -> Record:
+        """Time our side of the case on each number of threads."""
+        arguments = f"{case.ours.module}:{case.job}", case.task, case.rounds, _TURN_SECONDS
+        result = self.worker(case, case.ours, False).call(scaling.measure, *arguments)
+        self.record["scaling"].append({"group": case.group, "name": case.name, **result})
+        return result
 
     def close(self) -> None:
         for process in self._workers.values():
@@ -84,7 +83,7 @@ class Match:
 
     def __init__(self, session: Session, case: Case) -> None:
         self.session, self.case = session, case
-        self.spoilt_rounds = 0
+        self.round_trips_ns: list[float] = []  # one for each round
         against_ourselves = any(peer.package == case.ours.package for peer in case.peers)
         self.earlier = (
             None if against_ourselves else session.earlier.get((str(case), repr(case.task)))
@@ -110,22 +109,14 @@ class Match:
         return [entrant for entrant in self.entrants if not entrant.error]
 
     def play_round(self) -> None:
-        counts = [len(entrant.seconds) for entrant in self.entrants]
-        for _ in range(_TRIES):
-            for entrant, count in zip(self.entrants, counts, strict=True):
-                del entrant.seconds[count:]
-            began_calm = self.session.is_calm(_MOST_NAPS)
-            self._take_turns()
-            if began_calm and self.session.is_calm():
-                return
-        self.spoilt_rounds += 1
-
-    def _take_turns(self) -> None:
         best = min((median(peer.seconds) for peer in self.peers if peer.seconds), default=0)
         for entrant in self._sound():
-            beaten = len(entrant.seconds) >= 2 and min(entrant.seconds) > _HOPELESS * best
-            if entrant is self.ours or not beaten:
-                with entrant.noting_failure():
+            with entrant.noting_failure():
+                if entrant is self.ours:
+                    seconds, trip = entrant.worker.call(worker.take_our_turn, _TURN_SECONDS)
+                    entrant.seconds.append(seconds)
+                    self.round_trips_ns.append(trip)
+                elif len(entrant.seconds) < 2 or min(entrant.seconds) <= _HOPELESS * best:
                     entrant.seconds.append(entrant.worker.call(worker.take_turn, _TURN_SECONDS))
 
     def _fault(self, entrant: _Entrant) -> str | None:
@@ -158,7 +149,7 @@ class Match:
             "peers": self.earlier["peers"] if self.earlier else [p.record() for p in self.peers],
             "peers_are_earlier": bool(self.earlier),
             "absent": self.absent,
-            "spoilt_rounds": None if self.session.calm_ns is None else self.spoilt_rounds,
+            "round_trips_ns": self.round_trips_ns,
             "state": self.session.worker(case, case.ours, False).call(
                 machine.state, getattr(case.task, "dtype", "float32")
             ),

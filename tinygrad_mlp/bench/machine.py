@@ -47,5 +47,4 @@ def state(dtype: str) -> dict[str, Any]:
     return {
         "kernels": f"{instruction_set()} {dtype}",
         "peak_gflops": machine.peak_gflops(dtype, get_num_threads()),
-        "round_trip_ns": machine.core_round_trip_ns(),
     }

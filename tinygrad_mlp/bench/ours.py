@@ -61,8 +61,8 @@ def score(workload: Workload, model: nn.Module) -> float:
     return workload.score(outputs.numpy())
 
 
-def fit(workload: Workload, build: Callable[[Workload], nn.Module] = build_model) -> Trial:
-    model = build(workload)
+def fit(workload: Workload) -> Trial:
+    model = build_model(workload)
     run = partial(
         build_trainer(workload, model).fit,
         *workload.data(),

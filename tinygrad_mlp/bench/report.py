@@ -8,19 +8,22 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from .harness import Record
+from .tables import number, ratio_of_rounds, scaling_tables, split_by_distance, table, verdict
 
 _TITLES = {
     "training": "Trainer.fit, time for one step",
     "avx2": "Trainer.fit with every contender held to AVX2",
     "draw": "Random configurations",
+    "kinds": "Models that are not plain stacks",
     "jit": "A jit step called from a Python loop",
     "eager": "Eager execution",
     "predict": "Prediction",
     "matmul": "Matrix products (m x k x n; T marks a transposed operand)",
     "activation": "Activations (function, elements, width)",
-    "model": "Other models",
+    "perceptron": "The perceptron",
     "estimators": "Estimators, time for one call (parity: two classes, odd and even)",
 }
+_SHOWN_WHOLE = ("training", "avx2", "kinds")
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Row:
     ours: list[float] = field(default_factory=list)
     peers: dict[str, list[float]] = field(default_factory=dict)  # each at its better core count
     share_of_peak: float | None = None
+    near: str = ""  # the ratio in the rounds in which the cores were near each other
+    far: str = ""
 
     @property
     def fastest_peer(self) -> str | None:
@@ -49,11 +54,7 @@ class Row:
     def verdict(self) -> str:
         if self.ratio is None:
             return "no result"
-        return _verdict(self.margin >= 1) if self.target else ""
-
-
-def _verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+        return verdict(self.margin >= 1) if self.target else ""
 
 
 def _grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
@@ -80,6 +81,9 @@ def _row(case: Record, peak_gflops: float) -> Row:
         row.share_of_peak = case["flops"] / median(row.ours) / (peak_gflops * 1e9)
     if row.fastest_peer:
         row.ratio = median(row.peers[row.fastest_peer]) / median(row.ours)
+        theirs = median(row.peers[row.fastest_peer])
+        near, far = split_by_distance([theirs / s for s in row.ours], case["round_trips_ns"])
+        row.near, row.far = ratio_of_rounds(near), ratio_of_rounds(far)
         if case["capped_by_peak"] and row.share_of_peak:
             row.target = max(0.95, min(case["target"], row.ratio * 0.75 / row.share_of_peak))
     return row
@@ -98,25 +102,12 @@ def rows(record: Record) -> list[Row]:
     return result
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def _time(seconds: Sequence[float]) -> str:
     """The median in microseconds, and half the range of the turns."""
     if not seconds:
         return ""
     spread = (max(seconds) - min(seconds)) / 2 / median(seconds)
-    return f"{_number(median(seconds) * 1e6)} ±{spread:.0%}"
-
-
-def _table(lines: Sequence[dict[str, str]]) -> str:
-    """Markdown that also lines up in a terminal. Empty columns are left out."""
-    columns = [name for name in lines[0] if any(line[name] for line in lines)]
-    widths = [max(len(name), *(len(line[name]) for line in lines)) for name in columns]
-    cells = [columns, ["-" * width for width in widths]]
-    cells += [[line[name] for name in columns] for line in lines]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    return f"{number(median(seconds) * 1e6)} ±{spread:.0%}"
 
 
 def _ratio_table(rows: Sequence[Row], every_peer: bool) -> str:
@@ -133,6 +124,8 @@ def _ratio_table(rows: Sequence[Row], every_peer: bool) -> str:
             {
                 "case": label,
                 "ratio": f"{row.ratio:.2f}x" if row.ratio else "",
+                "near": row.near,
+                "far": row.far,
                 "target": f"{row.target:.3g}x" if row.target else "",
                 "verdict": row.verdict,
                 "of peak": f"{row.share_of_peak:.0%}" if row.share_of_peak else "",
@@ -141,29 +134,29 @@ def _ratio_table(rows: Sequence[Row], every_peer: bool) -> str:
                 "what": row.detail if row.detail != row.name else "",
             }
         )
-    return _table(lines)
+    return table(lines)
+
+
+def _is_met(figure: Record) -> bool:
+    value, limit = figure["value"], figure["limit"]
+    return value <= limit if figure["bound"] == "at most" else value >= limit
 
 
 def _figure_table(figures: Sequence[Record]) -> str:
-    return _table(
+    return table(
         [
             {
                 "measure": f["name"],
-                "value": _number(f["value"]) + f["unit"],
-                "at most": "" if f["limit"] is None else _number(f["limit"]) + f["unit"],
-                "verdict": "" if f["limit"] is None else _verdict(f["value"] <= f["limit"]),
+                "value": number(f["value"]) + f["unit"],
+                "target": ""
+                if f["limit"] is None
+                else f"{f['bound']} {number(f['limit'])}{f['unit']}",
+                "verdict": "" if f["limit"] is None else verdict(_is_met(f)),
                 "note": f["note"],
             }
             for f in figures
         ]
     )
-
-
-def _was_far(case: Record, trips: Sequence[float]) -> bool:
-    """By the round trips around each round if those were watched, else by the one at the end."""
-    if case["spoilt_rounds"] is not None:
-        return bool(case["spoilt_rounds"])
-    return bool(trips) and not case["state"]["round_trip_ns"] <= 4 * trips[0]  # NaN: it timed out
 
 
 def _conditions(record: Record) -> str:
@@ -182,11 +175,10 @@ def _conditions(record: Record) -> str:
             f"Peak GFLOP/s: {', '.join(f'{peak:.0f} ({name})' for name, peak in peaks.items())}.",
             "Times are medians, ± half the range. A ratio is the fastest peer's time over ours.",
         ]
-    trips = sorted(filter(math.isfinite, [case["state"]["round_trip_ns"] for case in cases]))
-    if trips:
-        notes.append(
-            f"Core round trip: {median(trips):.0f} ns ({trips[0]:.0f} to {trips[-1]:.0f})."
-        )
+    trips = [trip for case in cases + record["scaling"] for trip in case["round_trips_ns"]]
+    for name, some in zip(("near", "far"), split_by_distance(trips, trips), strict=True):
+        if some:
+            notes.append(f"The cores were {name} in {len(some)} rounds: {median(some):.0f} ns.")
     if any(case["group"] == "draw" for case in cases):
         notes.append(f"Seed of the random configurations: {record['seed']}.")
     warnings = {
@@ -195,12 +187,6 @@ def _conditions(record: Record) -> str:
         "The peers' times are from an earlier run, so this one is for tuning only, in": sorted(
             {case["group"] for case in cases if case["peers_are_earlier"]}
         ),
-        "A slow spell (under 80% of the best peak, or a long round trip) touched": [
-            case["id"]
-            for case in cases
-            if case["state"]["peak_gflops"] < 0.8 * peaks[case["state"]["kernels"]]
-            or _was_far(case, trips)
-        ],
     }
     notes += [f"**{text}: {', '.join(names)}.**" for text, names in warnings.items() if names]
     notes += [f"**{failure.splitlines()[0]}**" for c in cases for failure in failures(c)]
@@ -218,11 +204,49 @@ def failures(case: Record) -> list[str]:
 
 def markdown(record: Record) -> str:
     """The whole run: its conditions, then a table for each group."""
-    sections = {"The run": _conditions(record)}
-    for group, members in _grouped(rows(record), lambda row: row.group).items():
-        sections[_TITLES.get(group, group.capitalize())] = _ratio_table(members, every_peer=True)
+    groups = _grouped(rows(record), lambda row: row.group)
+    sections = {_title(group): _ratio_table(members, True) for group, members in groups.items()}
+    sections |= scaling_tables(record["scaling"], every_case=True)
     for group, figures in _grouped(record["figures"], lambda figure: figure["group"]).items():
         sections[group] = _figure_table(figures)
+    return _page(record, sections)
+
+
+def summary(record: Record) -> str:
+    """The named training cases, and one line for each other group."""
+    sections, lines = {}, []
+    for group, members in _grouped(rows(record), lambda row: row.group).items():
+        if group in _SHOWN_WHOLE:
+            sections[_title(group)] = _ratio_table(members, every_peer=False)
+        elif ratios := [row.ratio for row in members if row.ours and row.ratio]:
+            aimed = [row for row in members if row.ours and row.target]
+            means = [f"{r.ratio or 0:.2f}x for {r.target}x" for r in members if not r.ours]
+            lines.append(
+                {
+                    "group": _title(group).partition(" (")[0],
+                    "cases": str(len(ratios)),
+                    "lowest": f"{min(ratios):.2f}x",
+                    "highest": f"{max(ratios):.2f}x",
+                    "met their target": f"{sum(r.margin >= 1 for r in aimed)} of {len(aimed)}",
+                    "means, and their targets": "; ".join(means),
+                }
+            )
+    if lines:
+        sections["The other cases"] = table(lines)
+    sections |= scaling_tables(record["scaling"], every_case=False)
+    if aimed_at := [figure for figure in record["figures"] if figure["limit"] is not None]:
+        sections["Start-up, memory and accuracy"] = _figure_table(
+            [f | {"note": ""} for f in aimed_at]
+        )
+    return _page(record, sections)
+
+
+def _title(group: str) -> str:
+    return _TITLES.get(group, group.capitalize())
+
+
+def _page(record: Record, sections: dict[str, str]) -> str:
+    sections = {"The run": _conditions(record)} | sections
     if lost := [row for row in rows(record) if row.ratio and row.ratio < 1]:
         sections["Cases in which a peer is faster"] = _ratio_table(lost, every_peer=False)
     return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())
@@ -233,6 +257,7 @@ def worst_first(record: Record) -> str:
     parts = [_conditions(record)]
     if record["cases"]:
         parts.append(_ratio_table(sorted(rows(record), key=lambda r: r.margin), every_peer=False))
+    parts += scaling_tables(record["scaling"], every_case=True).values()
     if record["figures"]:
         parts.append(_figure_table(record["figures"]))
     return "\n\n".join(parts)

@@ -1,5 +1,6 @@
 """What is timed besides training, and the form in which a contender offers its work."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,15 @@ class Trial:
     run: Callable[[], object]
     answer: Callable[[], float]  # the loss as it stands, or a checksum of the result
     count: int = 1  # the steps or ops in one run
+
+    def seconds(self, least: float) -> float:
+        """The time of one step, from as many runs as fill `least` seconds."""
+        run, runs, start = self.run, 0, time.perf_counter()
+        while True:
+            run()
+            runs += 1
+            if (elapsed := time.perf_counter() - start) >= least:
+                return elapsed / runs / self.count
 
 
 def computation(run: Callable[[], Any], count: int = 1) -> Trial:

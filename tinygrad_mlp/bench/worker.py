@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..kernels.machine import core_round_trip_ns
 from .tasks import Trial
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as worker; worker.serve()"
@@ -95,10 +96,9 @@ def answer() -> float:
 
 
 def take_turn(least_seconds: float) -> float:
-    """Seconds for one step of the trial, from as many runs as fill `least_seconds`."""
-    run, runs, start = _trial.run, 0, time.perf_counter()
-    while True:
-        run()
-        runs += 1
-        if (elapsed := time.perf_counter() - start) >= least_seconds:
-            return elapsed / runs / _trial.count
+    return _trial.seconds(least_seconds)
+
+
+def take_our_turn(least_seconds: float) -> tuple[float, float]:
+    """Also the round trip between two cores, before they sleep: a host may move them then."""
+    return take_turn(least_seconds), core_round_trip_ns()
