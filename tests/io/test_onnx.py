@@ -24,10 +24,10 @@ def run(path, *inputs):
     return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
 
 
-def assert_exports(model, path, *shapes, dtype=np.float32, tolerance=1e-5):
+def assert_exports(model, path, *shapes, dtype=np.float32, tolerance=1e-5, row_counts=(1, 4, 300)):
     tm.export_onnx(model, path, *shapes)
     rng = np.random.default_rng(0)
-    for rows in (1, 4, 300):
+    for rows in row_counts:
         inputs = [rng.normal(0, 2, (rows, *shape)).astype(dtype) for shape in shapes]
         expected = model.eval()(*map(tm.Tensor, inputs))
         expected = expected if isinstance(expected, tuple) else (expected,)
@@ -121,6 +121,8 @@ FUNCTIONS = {
     "long columns": lambda x: x.reshape(-1, 2).broadcast_to(9, 6 * len(x), 2).mean(axis=(0, 1)),
     "integers": lambda x: (x.argmax(axis=1) * 2 - 1, (x > 0).sum(axis=1), x.astype(int).max()),
     "two index arrays": lambda x: x[:, [0, -1], [3, 1]],
+    "sums over the batch": lambda x: (x - x.mean(axis=0), x[:, 0, 0].sum(), (x > 0).sum(axis=0)),
+    "each row's own": lambda x: tm.take_along_axis(x, x.argmax(axis=1)[:, None], axis=1),
     "widths": lambda x: x.astype(np.float64) * 0.1 + x,
 }
 
@@ -158,6 +160,38 @@ def test_a_regressor_gives_its_outputs_and_names_its_columns(path):
     assert json.loads(onnx.load(path).metadata_props[0].value) == ["age", "höhe"]
     tm.export_onnx(model, path, probabilities=True)
     assert_allclose(run(path, X)[0], model(X).softmax().numpy(), atol=1e-6)
+
+
+def along(x, axis, key):
+    return x[(slice(None),) * axis + key]
+
+
+STEPS = [
+    lambda x, axis: x.swapaxes(0, axis),
+    lambda x, axis: along(x, axis, (slice(None, None, -1),)),
+    lambda x, axis: along(x, axis, (-1, None)),
+    lambda x, axis: along(x, axis, ([0, -1, 0],)),
+    lambda x, axis: x.reshape(len(x), -1),
+    lambda x, axis: x.sum(axis=axis, keepdims=True),
+    lambda x, axis: x - x.mean(axis=axis, keepdims=True),
+    lambda x, axis: x + (x > 0.1).sum(axis=axis, keepdims=True),
+    lambda x, axis: tm.zeros_like(x) + x.max(),
+    lambda x, axis: x.softmax(axis=axis),
+    lambda x, axis: tm.concatenate([x, x.tanh()], axis=axis),
+    lambda x, axis: tm.stack([x, -x], axis=axis),
+]
+
+
+@pytest.mark.parametrize("shape", [(3,), (1,), (2, 3), (3, 1, 2)])
+def test_random_chains_of_views_and_sums(shape, path):
+    for choices in np.random.default_rng(shape).integers(0, 60, (12, 3, 2)):
+
+        def chain(x, choices=choices):
+            for step, axis in choices:
+                x = STEPS[step % len(STEPS)](x, int(axis) % x.ndim)
+            return x
+
+        assert_exports(Function(chain), path, shape, tolerance=1e-3, row_counts=(1, 2, 9))
 
 
 def beside_zero(x):

@@ -81,23 +81,31 @@ def _checks_codes(instruction: Instruction) -> bool:
     return x.dtype.kind in "iu" and x.buffer.role in ("input", "temporary")
 
 
-def _plain_sum(instruction: Instruction) -> Instruction:
+def _is_sum(instruction: Instruction) -> bool:
     """The engine sums short columns as a product with ones, and long ones otherwise."""
     if instruction.kernel != "matmul":
+        return instruction.options.get("op") == "sum"
+    values = instruction.reads[0].buffer.values
+    return values is not None and values.size == 1 and values.item() == 1
+
+
+def _plain_sum(instruction: Instruction) -> Instruction:
+    """A sum in the one form that it has for any number of rows."""
+    if instruction.kernel != "matmul" or not _is_sum(instruction):
         return instruction
-    (left, right), (out,) = instruction.reads, instruction.outputs
-    values = left.buffer.values
-    if values is None or values.size != 1 or values.item() != 1 or out.shape[:-1] != (1,):
+    (_, x), (out,) = instruction.reads, instruction.outputs
+    if math.prod(out.shape[:-1]) != 1:
         return instruction
-    rows = right._replace(shape=right.shape[::-1], strides=right.strides[::-1])
-    sums = out._replace(shape=out.shape[1:], strides=out.strides[1:])
+    rows = x._replace(shape=x.shape[:-3:-1], strides=x.strides[:-3:-1])
+    sums = out._replace(shape=out.shape[-1:], strides=out.strides[-1:])
     return Instruction("reduce", (rows,), (sums,), {"op": "sum"})
 
 
 def _outline(graph: Graph) -> tuple[Any, ...]:
-    """The work that a graph does, apart from copies, which follow from the layout of the data."""
-    ops = [one.statements[0].op if one.statements else one.options.get("op") for one in graph.code]
-    return tuple((one.kernel, op) for one, op in zip(graph.code, ops, strict=True) if op != "copy")
+    """The work that a graph does, apart from copies and sums, whose form follows from shapes."""
+    code = [one for one in graph.code if not _is_sum(one)]
+    ops = [one.statements[0].op if one.statements else one.options.get("op") for one in code]
+    return tuple((one.kernel, op) for one, op in zip(code, ops, strict=True) if op != "copy")
 
 
 def _declare(name: str, values: Sequence[Any]) -> Any:

@@ -108,19 +108,26 @@ class Buffers:
         itemsize = views[0].dtype.itemsize
         positions = self.numbers(table(views, "offset") // itemsize)
         for sizes, strides in zip(shapes.T, table(views, "strides").T // itemsize, strict=True):
-            steps = self._builder.literal(0).apply("Range", self.numbers(sizes), 1)
-            positions = positions.apply("Unsqueeze", [-1]) + steps * self.numbers(strides)
+            steps = self._count(sizes) * self.numbers(strides)
+            positions = positions.apply("Unsqueeze", [-1]) + steps
         return positions
 
     def _constant(self, views: Views, shapes: Array, dtype: DTypeLike) -> tuple[Symbol, Array]:
-        """A weight or a constant. It may grow with the batch only by repeating itself."""
-        shapes = np.where((shapes != shapes[0]).any(axis=0), 1, shapes)
+        """A weight or a constant. It may grow with the batch only by repeating, or by counting."""
+        grows = (shapes != shapes[0]).any(axis=0)
         arrays = [values_of(view, *at) for view, at in zip(views, self._captures, strict=True)]
-        core = arrays[0][tuple(map(slice, shapes[0]))]
-        for array in arrays:
-            if not np.array_equal(array, np.broadcast_to(core, array.shape), equal_nan=True):
-                refuse(NOT_THE_SAME)
-        return self._builder.literal(core, dtype), shapes
+        core = arrays[0][tuple(map(slice, np.where(grows, 1, shapes[0])))]
+        if all(np.array_equal(x, np.broadcast_to(core, x.shape), equal_nan=True) for x in arrays):
+            return self._builder.literal(core, dtype), np.where(grows, 1, shapes)
+        axis = next(iter(np.flatnonzero(grows)), None)
+        if axis is None or any((x != np.indices(x.shape)[axis]).any() for x in arrays):
+            refuse(NOT_THE_SAME)
+        shapes = np.where(np.arange(len(grows)) == axis, shapes, 1)
+        counts = self._count(shapes[:, axis]).apply("Reshape", self.numbers(shapes))
+        return counts.astype(dtype), shapes
+
+    def _count(self, sizes: Array) -> Symbol:
+        return self._builder.literal(0).apply("Range", self.numbers(sizes), 1)
 
     @lazy
     def _rows(self) -> Symbol:
