@@ -7,7 +7,7 @@ import pytest
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, scalar
-from tinygrad_mlp.tensor import cross_entropy_rows
+from tinygrad_mlp.tensor import Listener, cross_entropy_rows, listener, setting
 
 cube = tm.custom_op("cube", lambda x: x**3, tm.Local("3 x^2", lambda out, x: 3 * x * x))
 
@@ -218,3 +218,32 @@ def test_hooks_and_rules_may_use_lists_and_arrays():
     x.register_hook(lambda g: g * [1, 10])
     scale(x).sum().backward()
     assert x.grad.tolist() == [2, 30]
+
+
+class Walks(Listener):
+    count = 0
+
+    def on_walk(self, walk):
+        self.count += 1
+
+
+@pytest.mark.parametrize("shape", [(500, 2), (2, 500)])
+def test_a_jacobian_takes_the_cheaper_direction(shape):
+    matrix, walks = tm.randn(shape), Walks()
+    with setting(listener, walks):
+        found = tm.jacobian(lambda x: matrix @ x, tm.ones(shape[1]))
+    assert found.tolist() == matrix.tolist() and walks.count <= 3
+
+
+def test_a_product_with_the_jacobian_is_tracked_only_if_something_in_it_is():
+    w = tm.Tensor(3.0, requires_grad=True)
+    for x, tangent, factor in [(2.0, 1.0, 3.0), (w, 1.0, 1.0), (3.0, w / 3, 1.0), (1.0, 1.0, w)]:
+        value, change = tm.tensor.jvp(lambda x, factor=factor: factor * x * x, x, tangent)
+        assert value.requires_grad == (x is w or factor is w)
+        assert change.requires_grad == (x != 2.0 if type(x) is float else True)
+        assert change.item() == (6 if change.requires_grad else 12)
+    with tm.no_grad():
+        assert not any(y.requires_grad for y in tm.tensor.jvp(lambda x: w * x, w, w))
+    assert tm.tensor.jvp(lambda x: tm.ones(2), 1.0, 1.0)[1].tolist() == [0, 0]
+    with pytest.raises(ValueError, match=r"tangent has shape \(2,\)"):
+        tm.tensor.jvp(tm.Tensor.exp, 1.0, [1.0, 2.0])

@@ -197,6 +197,16 @@ def test_a_recorded_plus_equals_keeps_the_gradient():
         ("cross_entropy_rows(x, [0, -1])", ValueError, "-1"),
         ("tm.zeros(-1)", ValueError, "negative"),
         ("tm.rand(-1)", ValueError, "negative"),
+        ("x.topk(4)", ValueError, "from 0 to 3"),
+        ("x.sort(dim=0)", TypeError, "axis="),
+        ("x.split([1, 2])", ValueError, "add up to 2"),
+        ("x.split(0)", ValueError, "at least 1"),
+        ("tm.tensor.einsum('ij,jk', x, x)", ValueError, "'j'.*different lengths"),
+        ("tm.tensor.einsum('ii', x[:1])", ValueError, "'i'.*different lengths"),
+        ("tm.tensor.einsum('i', x)", ValueError, r"does not fit.*\(2, 3\)"),
+        ("tm.tensor.einsum('ij,jk', x)", ValueError, "2 operands"),
+        ("tm.tensor.einsum('ij->ik', x)", ValueError, "after '->'"),
+        ("tm.tensor.einsum('i1', x)", ValueError, "letters"),
         ("copy.deepcopy(x * 2)", TypeError, "graph"),
     ],
 )
@@ -282,7 +292,7 @@ def test_a_number_never_wraps_round_in_an_integer_tensor():
         *("tm.full(2, 256, dtype=u.dtype)", "tm.arange(300, dtype=u.dtype)", "u[0] = np.nan"),
         "u[0] = np.int64(-1)",
     ):
-        with pytest.raises(OverflowError, match="does not fit a uint8"):
+        with pytest.raises(OverflowError, match="does not fit.*uint8"):
             exec(code, {"tm": tm, "np": np, "u": u})
     assert u.tolist() == [100, 200]
     assert tm.Tensor([2**62 + 1, 2**62]).argmin().item() == 1

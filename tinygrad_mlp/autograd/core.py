@@ -97,6 +97,8 @@ class TensorCore(Node):
     )
 
     Tensor: ClassVar[Any]  # the finished class, of which every result is an instance
+    _as_operand: ClassVar[Any]  # it supplies this: (data, beside) as a Tensor or a number
+    _as_gradient: ClassVar[Any]  # and this: (data) as a Tensor of one's own shape and dtype
 
     raw: Array
     raw_grad: Any  # what `.grad` gives

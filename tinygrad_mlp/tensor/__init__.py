@@ -16,6 +16,7 @@ from . import indexing, random
 from .anomaly import detect_anomaly
 from .checking import gradcheck
 from .constructors import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
+from .contraction import einsum
 from .conversion import as_float, as_tensor, float_dtype, long_lived_zeros, retype
 from .custom import custom_op
 from .derivatives import grad, hessian, jacobian, jvp
@@ -23,16 +24,15 @@ from .functions import (
     check_logits,
     check_range,
     check_values,
-    concatenate,
     huber,
     maximum,
     minimum,
     one_hot,
-    stack,
     standardize,
-    take_along_axis,
     where,
 )
+from .indexing import take_along_axis
+from .joining import concatenate, stack
 from .logits import (
     binary_cross_entropy_rows,
     cross_entropy_rows,
@@ -52,6 +52,8 @@ from .random import (
     randn,
     randn_like,
 )
+from .sampling import multinomial, randperm
+from .sorting import top_of_rows
 from .spelling import TensorPackage, refuse_function
 from .tensor import Tensor
 
@@ -87,6 +89,7 @@ __all__ = [
     "current_watcher",
     "custom_op",
     "detect_anomaly",
+    "einsum",
     "elementwise",
     "enable_grad",
     "evaluating",
@@ -111,6 +114,7 @@ __all__ = [
     "manual_seed",
     "maximum",
     "minimum",
+    "multinomial",
     "no_grad",
     "observer",
     "one_hot",
@@ -121,6 +125,7 @@ __all__ = [
     "randn",
     "randn_like",
     "random",
+    "randperm",
     "recording",
     "remember_logits",
     "remembered_logits",
@@ -129,6 +134,7 @@ __all__ = [
     "stack",
     "standardize",
     "take_along_axis",
+    "top_of_rows",
     "walk",
     "where",
     "wrap",

@@ -15,8 +15,8 @@ from ..kernels.storage import owner
 from .constructors import leaf, zeros, zeros_like
 from .conversion import as_float, as_tensor
 from .custom import CustomOp
-from .functions import stack
 from .gradients import require_tracked
+from .joining import stack
 from .modes import differentiating
 from .tensor import Tensor
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.core import T, apply
+from ..autograd.core import T, apply, wrap
 from ..autograd.ops import Op, Pullback
 from ..kernels import door
 from ..kernels.storage import Array
+from .axes import as_axis, takes_axis
 from .conversion import as_tensor
 
 
@@ -66,3 +67,21 @@ scatter: Op = Op(
 
 def get_item(x: T, key: Any) -> T:
     return apply(index, x, *as_key(key))
+
+
+@takes_axis
+def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
+    """Pick from each line of `x` along `axis` the elements that its line of `indices` names."""
+    x, indices = as_tensor(x), as_integers(indices, "indices")
+    if indices.ndim != x.ndim:
+        raise ValueError(f"indices of shape {indices.shape} need as many axes as x, {x.shape}")
+    key = [wrap(door.constant(grid.copy())) for grid in np.indices(x.shape, sparse=True)]
+    key[as_axis(axis, x.ndim)] = indices
+    return x[tuple(key)]
+
+
+def as_integers(data: Any, name: str) -> Any:
+    tensor = as_tensor(data)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be integers, not {tensor.dtype}")
+    return tensor

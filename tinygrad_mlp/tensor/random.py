@@ -142,9 +142,6 @@ def numpy_generator() -> np.random.Generator:
     return current_generator().numpy_generator()
 
 
-generator = numpy_generator
-
-
 def manual_seed(seed: int) -> None:
     """Make all that follows repeatable: initial weights, shuffles, dropout and random tensors."""
     if current_generator() is _process:

@@ -42,7 +42,11 @@ _METHODS = {
     "gather": "tm.take_along_axis(x, indices, axis)",
     "index_select": "x[indices]",
     "masked_fill": "tm.where(mask, value, x)",
-    "chunk": "split(sections, axis)",
+    "chunk": "split(size, axis), which takes the size of a part",
+    "unbind": "list(x), or split(1, axis)",
+    "argsort": "sort(axis).indices",
+    "ceil": "-(-x).floor()",
+    "multinomial": "tm.multinomial(weights, num_samples)",
     "requires_grad_": "x.requires_grad = True",
     "zero_": "x[...] = 0",
     "fill_": "x[...] = value",
@@ -54,6 +58,7 @@ _METHODS = {
     "clamp_": "x[...] = x.clip(min, max)",
 }
 _FUNCTIONS = {
+    "vmap": "a batch axis: see the recipes in docs/engine.md",
     "cat": "tm.concatenate(tensors, axis)",
     "concat": "tm.concatenate(tensors, axis)",
     "from_numpy": "tm.Tensor(array), which copies",

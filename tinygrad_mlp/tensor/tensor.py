@@ -15,10 +15,13 @@ from . import (
     gradients,
     indexing,
     interop,
+    joining,
     maths,
     products,
     reductions,
+    running,
     shapes,
+    sorting,
     spelling,
     writing,
 )
@@ -64,6 +67,13 @@ class Tensor(TensorCore):
     # Element-wise functions
     sign = maths.sign
     clip = maths.clip
+    floor = maths.floor
+    isnan = maths.isnan
+    tan = maths.tan
+    erf = maths.erf
+    sinh = maths.sinh
+    cosh = maths.cosh
+    atanh = maths.atanh
     __and__ = __rand__ = maths.logical_and
     __or__ = __ror__ = maths.logical_or
     __invert__ = maths.logical_not
@@ -91,6 +101,12 @@ class Tensor(TensorCore):
     argmin = reductions.argmin
     any = reductions.any
     all = reductions.all
+    prod = running.prod
+    cumsum = running.cumsum
+
+    # Order
+    sort = sorting.sort
+    topk = sorting.topk
 
     # Matrix products
     __matmul__ = products.matmul
@@ -103,6 +119,7 @@ class Tensor(TensorCore):
     broadcast_to = shapes.broadcast_to
     transpose = shapes.transpose
     swapaxes = shapes.swapaxes
+    split = joining.split
     T: Any = property(shapes.transpose, doc="All the axes reversed.")
 
     # Indexing

@@ -13,7 +13,7 @@ from ..autograd.modes import is_recording
 from ..autograd.ops import Op
 from ..kernels import door
 from ..kernels.storage import Array
-from .conversion import as_operand, check_fits, new_array
+from .conversion import as_operand, new_array
 from .indexing import as_key, view
 
 
@@ -42,8 +42,6 @@ def _check_result_fits(op: Op, dtype: np.dtype[Any], operand: Any) -> None:
     kind = np.result_type(operand).kind
     if op is elementwise.div or kind == "f":
         raise TypeError(f"the float result of '{op.name}' does not fit a {dtype} tensor")
-    if type(operand) is int and dtype.kind != "b":
-        check_fits(operand, dtype)
 
 
 def set_item(x: TensorCore, key: Any, values: Any) -> None:
