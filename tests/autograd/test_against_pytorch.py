@@ -1,4 +1,4 @@
-"""The less common ops and transforms against PyTorch: eagerly, compiled, and at the second order."""
+"""The less common ops and transforms against PyTorch: eager, compiled, and to second order."""
 
 import math
 
@@ -106,7 +106,7 @@ def test_values_and_two_orders_of_derivatives(name, dtype, tolerance):
     for factor in (1, 0.5, -0.25):
         tensors = [tm.Tensor(x) * factor for x in arrays]
         assert [x.tolist() for x in compiled(*tensors)] == [x.tolist() for x in run(*tensors)]
-    hosts = [x for x in compiled.program.graph.instructions if x.kernel == "host"]
+    hosts = [x for x in compiled.program.graph.code if x.kernel == "host"]
     assert compiled.replays and len(hosts) <= name.startswith(("sort", "topk"))
 
 

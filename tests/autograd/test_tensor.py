@@ -292,7 +292,7 @@ def test_a_number_never_wraps_round_in_an_integer_tensor():
         *("tm.full(2, 256, dtype=u.dtype)", "tm.arange(300, dtype=u.dtype)", "u[0] = np.nan"),
         "u[0] = np.int64(-1)",
     ):
-        with pytest.raises(OverflowError, match="does not fit.*uint8"):
+        with pytest.raises(OverflowError, match=r"does not fit.*uint8"):
             exec(code, {"tm": tm, "np": np, "u": u})
     assert u.tolist() == [100, 200]
     assert tm.Tensor([2**62 + 1, 2**62]).argmin().item() == 1

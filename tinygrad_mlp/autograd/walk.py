@@ -10,22 +10,19 @@ from typing import Any
 from .node import Node
 from .ops import ONE, Local, Rules
 
-Watch = Callable[[Any], Rules]
 
-
-def backpropagate(root: Node, gradients: dict[Any, Any], watch: Watch, watch_all: bool) -> None:
+def backpropagate(root: Node, gradients: dict[Any, Any], rules_of: Callable[[Any], Rules]) -> None:
     """Turn `gradients`, which holds that of `root`, into the gradients of the leaves.
 
     Results are visited from the newest to the oldest. Every use of a result is newer than it, so
-    by its turn its gradient is complete. On a first reading, ignore `watch`: see watching.py.
+    by its turn its gradient is complete. `rules_of(node)` gives `node.op.rules`.
     """
     multiply, unbroadcast = root._multiply, root._unbroadcast
     waiting: list[Any] = [] if root.op is None else [(-root.serial, root)]  # a heap, newest first
     while waiting:
         _, node = heappop(waiting)
-        rules = watch(node) if watch_all or node.watched else node.op.rules
+        rules, operands = rules_of(node), node._operands()
         upstream = gradients[node] if node.retains_grad else gradients.pop(node)
-        operands = node._operands()
         for parent, rule in zip(node.inputs, rules):  # noqa: B905 (settings have no rule)
             if rule is not None and isinstance(parent, Node) and parent.tracked:
                 # Along a path, derivatives multiply.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from functools import partial
+from collections.abc import Container, Set
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any
@@ -35,42 +34,32 @@ def walk(
         listener.on_walk(Walk(root, history(root), targets, create_graph))
     token = recording.set(True if create_graph else INTERNAL)
     try:
+        gradients = {root: root._seed(gradient)}
         if targets or current_observer() is not None:
-            return _watched_walk(root, gradient, targets)
-        return _run(root, {root: root._seed(gradient)})
+            return _watched_walk(root, gradients, targets)
+        return _plain_walk(root, gradients)
     finally:
         recording.reset(token)
 
 
-def _run(root: Node, gradients: Gradients, watch_all: Any = None) -> Gradients:
-    backpropagate(root, gradients, watch_all or partial(_rules_after_hooks, gradients), watch_all)
-    for node in filter(_is_watched, gradients):
-        if node.op is None:
-            _run_hooks(node, gradients)
-    return gradients
+def _plain_walk(root: Node, gradients: Gradients) -> Gradients:
+    def rules_of(node: Any) -> Rules:
+        return _rules_after_hooks(node, gradients, ()) if node.watched else node.op.rules
+
+    backpropagate(root, gradients, rules_of)
+    return _after_hooks_of_leaves(gradients)
 
 
-def _run_hooks(node: Node, gradients: Gradients) -> None:
-    for hook in tuple(node.hooks or ()):  # a hook may remove itself
-        gradients[node] = hook(gradients[node])
-
-
-def _rules_after_hooks(gradients: Gradients, node: Any, seen: Any = ()) -> Rules:
-    """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
-    _run_hooks(node, gradients)
-    if node.op.choose_rules is None:
-        return node.op.rules
-    return node.op.choose_rules(node, lambda x: x in seen or x.hooks or x.retains_grad)
-
-
-def _watched_walk(root: Node, gradient: Any, targets: Set[Node]) -> Gradients:
+def _watched_walk(root: Node, gradients: Gradients, targets: Set[Node]) -> Gradients:
     """A walk that goes only where `targets` need it, and shows its steps to the observer."""
     nodes, watcher, kept = history(root), current_observer(), Gradients()
     needless = _not_made_from(targets, nodes) if targets else set()
+    if not needless and watcher is None and all(x.op is None for x in targets):
+        return _plain_walk(root, gradients)
     seen = targets if watcher is None else set(nodes)
 
-    def watch(node: Any) -> Rules:
-        rules = _rules_after_hooks(gradients, node, seen) if node.watched else node.op.rules
+    def rules_of(node: Any) -> Rules:
+        rules = _rules_after_hooks(node, gradients, seen) if node.watched else node.op.rules
         if node in targets:
             kept[node] = gradients[node]
         if needless:
@@ -80,11 +69,31 @@ def _watched_walk(root: Node, gradient: Any, targets: Set[Node]) -> Gradients:
             rules = [rule and _observed(rule, node, x, gradients, watcher) for x, rule in pairs]
         return rules
 
+    if root in needless:
+        return {}
     with setting(observer, None):
-        gradients = {root: root._seed(gradient)}
-        if not needless and watcher is None and all(x.op is None for x in targets):
-            return _run(root, gradients)
-        return {} if root in needless else _run(root, gradients, watch) | kept
+        backpropagate(root, gradients, rules_of)
+        return _after_hooks_of_leaves(gradients) | kept
+
+
+def _run_hooks(node: Node, gradients: Gradients) -> None:
+    for hook in tuple(node.hooks or ()):  # a hook may remove itself
+        gradients[node] = hook(gradients[node])
+
+
+def _rules_after_hooks(node: Any, gradients: Gradients, seen: Container[Node]) -> Rules:
+    """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
+    _run_hooks(node, gradients)
+    if node.op.choose_rules is None:
+        return node.op.rules
+    return node.op.choose_rules(node, lambda x: x in seen or x.hooks or x.retains_grad)
+
+
+def _after_hooks_of_leaves(gradients: Gradients) -> Gradients:
+    for node in filter(_is_watched, gradients):
+        if node.op is None:
+            _run_hooks(node, gradients)
+    return gradients
 
 
 def _not_made_from(targets: Set[Node], nodes: list[Node]) -> set[Node]:
