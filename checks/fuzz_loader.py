@@ -15,7 +15,7 @@ from fuzzing import fuzz
 from safetensors.numpy import load, save
 
 import tinygrad_mlp as tm
-from tinygrad_mlp import nn, optim
+from tinygrad_mlp import estimators, nn, optim
 from tinygrad_mlp.io.file import checksum_of
 
 X, y = np.random.default_rng(0).standard_normal((12, 3)), np.arange(12) % 2
@@ -41,6 +41,10 @@ def originals() -> Iterator[Any]:
     shared = nn.Linear(3, 3)
     yield nn.Sequential(nn.Flatten(), shared, nn.LeakyReLU(), shared, nn.LayerNorm(3), nn.Softmax())
     yield nn.Perceptron(3)
+    yield estimators.MLPClassifier((2,), dropout=0.1, random_state=0).partial_fit(
+        X, y, classes=[0, 1]
+    )
+    yield estimators.Perceptron(random_state=np.random.RandomState(0)).fit(X, y.astype(str))
     schedules = [
         partial(optim.StepLR, step_size=2),
         partial(optim.CosineAnnealingLR, T_max=5, interval="step"),
@@ -122,8 +126,11 @@ def run_case(files: list[bytes], path: Path, rng: random.Random, tally: Counter)
     with contextlib.suppress(ValueError, TypeError, RuntimeError, ArithmeticError):
         if isinstance(loaded, tm.Trainer):
             loaded.fit(X, y, max_steps=1, validation_split=0.25, verbose=False)
-        else:
+        elif isinstance(loaded, nn.Module):
             tm.predict(loaded, X)
+        else:  # an estimator's attributes are its own to check, so it need only not crash
+            with contextlib.suppress(AttributeError, LookupError):
+                loaded.partial_fit(X, loaded.predict(X))
         tally["used"] += 1
 
 

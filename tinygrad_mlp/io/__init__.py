@@ -2,9 +2,18 @@
 
 from . import migrations as migrations
 from .checkpoint import Checkpoint
-from .export import export_onnx, onnx_model
+from .export import export_onnx, onnx_model, onnx_of
 from .loading import load
 from .pytorch import from_torch, to_torch
 from .saving import save
 
-__all__ = ["Checkpoint", "export_onnx", "from_torch", "load", "onnx_model", "save", "to_torch"]
+__all__ = [
+    "Checkpoint",
+    "export_onnx",
+    "from_torch",
+    "load",
+    "onnx_model",
+    "onnx_of",
+    "save",
+    "to_torch",
+]

@@ -9,7 +9,7 @@ from ..training import Callback, Trainer
 from ..training.divergence import check_weights
 from .file import FilePath, reading
 from .saving import save
-from .values import decode
+from .values import Codec
 
 
 class Checkpoint(Callback):
@@ -55,6 +55,6 @@ class Checkpoint(Callback):
             return math.nan
         try:
             with reading(self.path) as (description, arrays):
-                return float(decode(description["progress"]["logs"], arrays)[self.monitor])
+                return float(Codec(arrays).decode(description["progress"]["logs"])[self.monitor])
         except (FileNotFoundError, ValueError):
             return math.nan

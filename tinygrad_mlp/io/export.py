@@ -1,7 +1,7 @@
 """`tm.export_onnx`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from inspect import signature
 from typing import Any
@@ -21,7 +21,7 @@ Shapes = Sequence[int] | Mapping[str, Sequence[int]]
 
 
 def export_onnx(
-    source: Module | Trainer,
+    source: Any,
     path: FilePath,
     *input_shapes: Shapes,
     probabilities: bool | None = None,
@@ -41,10 +41,8 @@ def onnx_model(
     source: Module | Trainer, *input_shapes: Shapes, probabilities: bool | None = None
 ) -> Any:
     """What `export_onnx` writes, as an `onnx.ModelProto`."""
-    if find_spec("onnx") is None:
-        raise ImportError('export needs the onnx extra: pip install "tinygrad_mlp[onnx]"')
-    from .onnx.translation import to_onnx
-
+    if hasattr(source, "onnx_model") and not input_shapes and probabilities is None:
+        return source.onnx_model()
     if isinstance(source, Trainer):
         model, objective = source.model, source.objective
         if probabilities is None:
@@ -70,10 +68,22 @@ def onnx_model(
             raise ValueError(f"in ONNX an input and an output cannot both be named {min(shared)!r}")
         return outputs
 
-    exported = to_onnx(forward, blank_batch)
+    exported = onnx_of(forward, blank_batch)
     if model.feature_names is not None:
         exported.metadata_props.add(key="feature_names", value=json.dumps([*model.feature_names]))
     return exported
+
+
+def onnx_of(forward: Callable[[Any], Any], blank_batch: Callable[[int], Any]) -> Any:
+    """`forward` as an `onnx.ModelProto`. It takes and gives Tensors in dicts, by their ONNX names.
+
+    `blank_batch(rows)` gives inputs of the right shapes and dtypes for so many rows.
+    """
+    if find_spec("onnx") is None:
+        raise ImportError('export needs the onnx extra: pip install "tinygrad_mlp[onnx]"')
+    from .onnx.translation import to_onnx
+
+    return to_onnx(forward, blank_batch)
 
 
 def _inputs(model: Module, given: Sequence[Any]) -> tuple[dict[str, Any], list[Any], Layout]:

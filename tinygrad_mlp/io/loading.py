@@ -1,8 +1,8 @@
 """`tm.load`."""
 
-import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from inspect import signature
 from typing import Any
 
 from ..arguments import check_choice
@@ -11,16 +11,16 @@ from ..nn import Module
 from ..nn.members import set_arrays
 from ..state import Stateful
 from ..training import Trainer
-from . import models, optimizers
+from . import estimators, models, optimizers
 from .file import Description, FilePath, part_of, reading
 from .migrations.files import most_state_bytes, upgrade_file, upgrade_state
-from .values import NeedsCode, decode
+from .values import Codec, NeedsCode
 
 
 def load(
     path: FilePath, model: Module | None = None, *, check_layers: bool = True, **own: Any
 ) -> Any:
-    """The model or the Trainer that `tm.save` wrote. No code from the file is ever run.
+    """The model, Trainer or estimator that `tm.save` wrote. No code from the file is ever run.
 
     So what is your own code must be passed: `model`, a new instance of your Module, and any
     argument of the Trainer, such as `loss`, `metrics`, `optimizer` or `schedule`. Models,
@@ -29,26 +29,33 @@ def load(
     """
     if model is not None and not isinstance(model, Module):
         raise TypeError(f"model must be an instance of an nn.Module, not {model!r}")
-    inspect.signature(Trainer).bind_partial(model, **own)
     with reading(path) as (description, arrays), ExitStack() as undo:
         upgrade_file(description, arrays, model)
-        kind = check_choice("its kind", description["kind"], ("model", "trainer"))
+        kind = check_choice("its kind", description["kind"], ("model", "trainer", "estimator"))
         if kind == "model" and own:
             raise ValueError(f"it holds a model and no Trainer, so {', '.join(own)} has no use")
+        if kind == "trainer" and (unknown := own.keys() - signature(Trainer).parameters):
+            raise ValueError(f"it holds a Trainer, which takes no {', '.join(sorted(unknown))}")
+        if kind == "estimator" and description["model"] is None:
+            if model is not None:
+                raise ValueError("it holds a whole estimator, so a model has no use")
+            return estimators.build_estimator(description, None, arrays, own)
         model = _model(description["model"], part_of(arrays, "model"), model, check_layers)
         resumes = kind == "trainer" and check_layers
         _assign(models.attribute_changes(description["model"], model, resumes), undo)
 
-        result: Module | Trainer = model
+        result: Any = model
         parts: dict[str, Stateful] = {"model": model}
         if kind == "trainer":
             max_bytes = most_state_bytes(description, arrays)
             parts |= _optimizer_and_schedule(description, model, own, max_bytes, undo)
             result = _trainer(description, arrays, own | parts)
+        elif kind == "estimator":
+            result = estimators.build_estimator(description, model, arrays, own)
         states = {role: upgrade_state(description, arrays, role, parts[role]) for role in parts}
         for role, part in parts.items():
             models.check_tensors(part, states[role], f"the stored tensors do not fit the {role}")
-        set_arrays(model, decode(description["model"]["arrays"], arrays))
+        set_arrays(model, Codec(arrays).decode(description["model"]["arrays"]))
         undo.pop_all()
 
     for role, part in parts.items():
@@ -106,19 +113,17 @@ def _optimizer_and_schedule(
     return {"optimizer": optimizer, "schedule": schedule}
 
 
-def _trainer(
-    description: Description, arrays: Mapping[str, Array], given: dict[str, Any]
-) -> Trainer:
+def _trainer(description: Description, arrays: dict[str, Array], given: dict[str, Any]) -> Trainer:
     settings = dict(given)
     for name, value in description["settings"].items():
         try:
             if name not in settings:
-                settings[name] = decode(value, arrays)
+                settings[name] = Codec(arrays).decode(value)
         except NeedsCode as function:
             raise ValueError(
                 f"its Trainer used your function {function} in {name}, and a file holds no code. "
                 f"Pass it again: tm.load(path, {name}=...)"
             ) from None
     trainer = Trainer(**settings)
-    trainer.restore(decode(description["progress"], arrays))
+    trainer.restore(Codec(arrays).decode(description["progress"]))
     return trainer

@@ -1,7 +1,6 @@
 """A model as a description, and back. Only the library's own layers are ever built from a file."""
 
 from collections.abc import Mapping
-from types import FunctionType
 from typing import Any
 
 from .. import nn
@@ -11,7 +10,7 @@ from ..nn.members import named_arrays
 from ..state import arguments_of, check_shapes, unfilled
 from ..tensor import Tensor
 from .file import Description
-from .values import NeedsCode, decode, encode
+from .values import OPS, Codec, NeedsCode
 
 _CONTAINERS = {"Sequential": nn.Sequential, "MLP": nn.MLP}
 _BUILT_IN: dict[str, Any] = {**nn.LAYERS, **_CONTAINERS, "Lambda": nn.Lambda}
@@ -28,7 +27,7 @@ def describe_model(model: nn.Module, arrays: dict[str, Array]) -> Description:
         "trainable": [path for path, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [path for path, module in model.named_modules() if not module.train_mode],
         "feature_names": _checked_names(model.feature_names),
-        "arrays": encode(named_arrays(model), "arrays", arrays),
+        "arrays": Codec(arrays).encode(named_arrays(model), "arrays"),
     }
 
 
@@ -44,21 +43,18 @@ def _describe(module: nn.Module, paths: dict[int, str]) -> Description:
     if isinstance(module, nn.Sequential):
         entry["layers"] = [paths[id(layer)] for layer in module]
     if type(module) is not _BUILT_IN.get(name) or "forward" in attributes:
-        ops = {key: value.__name__ for key, value in attributes.items() if _is_op(value)}
+        ops = {key: op for key, x in attributes.items() for op in OPS if x is OPS[op]}
         return entry | {"own": True, "settings": ops}
     if name not in _CONTAINERS:
-        entry["settings"] = encode(arguments_of(module), "settings", {})
+        entry["settings"] = Codec().encode(
+            {key: str(x) if key == "dtype" else x for key, x in arguments_of(module).items()}
+        )
         entry["tensors"] = {
             key: paths.get(id(value))
             for key, value in attributes.items()
             if isinstance(value, Tensor)
         }
     return entry
-
-
-def _is_op(value: Any) -> bool:
-    """Whether this is a function of the library's, such as `Tensor.relu` kept as an activation."""
-    return isinstance(value, FunctionType) and str(value.__module__).startswith("tinygrad_mlp")
 
 
 def _checked_names(names: Any) -> list[str] | None:
@@ -95,7 +91,7 @@ def _build(entry: Description, stored: Mapping[str, Array], tensors: dict[str, T
     paths = list(entry["tensors"].values())
     try:
         with unfilled(_SPARE_BYTES + sum(stored[path].nbytes for path in paths if path in stored)):
-            layer = _BUILT_IN[name](**decode(entry["settings"], {}))
+            layer = _BUILT_IN[name](**Codec().decode(entry["settings"]))
     except NeedsCode as function:
         raise ValueError(f"it has your function {function}") from None
     except ValueError as error:
@@ -150,7 +146,7 @@ def attribute_changes(
         *(
             (modules[path], key, value)
             for path, entry in description["modules"].items()
-            if resumes and "tensors" in entry and hasattr(modules.get(path), "forward")
+            if resumes and "tensors" in entry
             for key, value in entry["settings"].items()
             if key in _TRAINING_SETTINGS
         ),

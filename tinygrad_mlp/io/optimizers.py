@@ -9,7 +9,7 @@ from .. import nn, optim
 from ..arguments import check_choice
 from ..state import arguments_of, unfilled
 from .file import Description
-from .values import decode, encode
+from .values import Codec
 
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "optimizer": {method.__name__: method for method in optim.OPTIMIZERS.values()},
@@ -20,7 +20,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
 def describe(role: str, part: object) -> Description:
     """`role` is "optimizer" or "schedule"."""
     name = type(part).__name__
-    entry = {"class": name, "settings": encode(_settings(part), "settings", {})}
+    entry = {"class": name, "settings": Codec().encode(_settings(part))}
     return entry if _BUILT_IN[role].get(name) is type(part) else entry | {"own": True}
 
 
@@ -46,7 +46,7 @@ def build(
         )
     classes = _BUILT_IN[role]
     name = check_choice(f"the {role}'s class", description["class"], classes)
-    settings = decode(description["settings"], {})
+    settings = Codec().decode(description["settings"])
     if "model" in signature(classes[name]).parameters:  # to schedule its dropout
         settings["model"] = model
     with unfilled(max_bytes):
@@ -68,7 +68,7 @@ def setting_changes(role: str, description: Description, part: object) -> list[t
     """What gives a `part` that the user passed the saved settings, as arguments for `setattr`."""
     if (name := type(part).__name__) != description["class"]:
         raise ValueError(f"its {role} is a {description['class']}, but a {name} was passed")
-    saved, present = decode(description["settings"], {}), _settings(part)
+    saved, present = Codec().decode(description["settings"]), _settings(part)
     return [
         (part, key, saved[key]) for key in present if saved.get(key, present[key]) != present[key]
     ]

@@ -1,34 +1,42 @@
 """`tm.save`."""
 
+from typing import Any
+
 from ..kernels.storage import Array
 from ..nn import Module
-from ..state import Stateful
 from ..training import Trainer
-from . import file, optimizers
+from . import estimators, file, optimizers
 from .models import describe_model
-from .values import encode
+from .values import Codec
 
 
-def save(source: Module | Trainer, path: file.FilePath) -> None:
-    """Write a model, or a Trainer with all that it needs to resume, as a safetensors file.
+def save(source: Any, path: file.FilePath) -> None:
+    """Write a model, an estimator, or a Trainer with all that it needs to resume, as safetensors.
 
     If the write fails or is killed, a file that was already at `path` stays whole.
     """
-    if not isinstance(source, Module | Trainer):
-        raise TypeError(
-            f"save(source, path) takes an nn.Module or a Trainer, not a {type(source).__name__}"
-        )
-    model = source if isinstance(source, Module) else source.model
     arrays: dict[str, Array] = {}
-    description = {"kind": "model", "model": describe_model(model, arrays)}
-    parts: dict[str, Stateful] = {"model": model}
-    if isinstance(source, Trainer):
-        description |= _describe_run(source, arrays)
-        parts["optimizer"] = source.optimizer
-        if source.schedule is not None:
-            parts["schedule"] = source.schedule
+    description: file.Description
+    parts: dict[str, Any]
+    if isinstance(source, Module):
+        description, parts = {"kind": "model"}, {"model": source}
+    elif isinstance(source, Trainer):
+        description = _describe_run(source, arrays)
+        parts = {"model": source.model, "optimizer": source.optimizer, "schedule": source.schedule}
+    elif estimators.is_estimator(source):
+        parts = {"model": estimators.own_model(source)}
+        description = estimators.describe_estimator(source, parts["model"], arrays)
+    else:
+        raise TypeError(
+            "save(source, path) takes an nn.Module, a Trainer or one of our estimators, "
+            f"not a {type(source).__name__}"
+        )
+    description["model"] = (
+        None if parts["model"] is None else describe_model(parts["model"], arrays)
+    )
     for role, part in parts.items():
-        arrays |= {f"{role}.{name}": tensor.raw for name, tensor in part.named_tensors()}
+        if part is not None:
+            arrays |= {f"{role}.{name}": tensor.raw for name, tensor in part.named_tensors()}
     file.write(path, description, arrays)
 
 
@@ -40,6 +48,6 @@ def _describe_run(trainer: Trainer, arrays: dict[str, Array]) -> file.Descriptio
         "optimizer": optimizers.describe("optimizer", optimizer)
         | optimizers.parameter_paths(optimizer, trainer.model),
         "schedule": None if schedule is None else optimizers.describe("schedule", schedule),
-        "settings": encode(trainer.settings(), "settings", arrays),
-        "progress": encode(trainer.progress(), "progress", arrays),
+        "settings": Codec(arrays).encode(trainer.settings(), "settings"),
+        "progress": Codec(arrays).encode(trainer.progress(), "progress"),
     }
