@@ -1,13 +1,13 @@
 """What models, optimizers and schedules share: state that lives in Tensors and changes in place.
 
-A compiled step uses such a Tensor by its address. So it is allocated once, when its owner is
-built, and is never replaced.
+A compiled step reads such a Tensor afresh at each replay, so a new value needs no new compilation.
+Their settings are attributes, which are checked whenever they are set.
 """
 
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -106,6 +106,10 @@ def checked(check: Callable[..., Any], *limits: Any, fixed: bool = False) -> Any
     return _Setting(check, limits, fixed)
 
 
+def is_checked(instance: object, name: str) -> bool:
+    return isinstance(getattr(type(instance), name, None), _Setting)
+
+
 class Dial(Picklable):
     """A setting that steps read from a Tensor, so that it can change with no new compilation.
 
@@ -115,7 +119,7 @@ class Dial(Picklable):
 
     def __init__(self, name: str, values: Sequence[float], below: float = math.inf) -> None:
         self.name, self.below = name, below
-        self.was_always_zero = True  # until then, a step may leave its term out
+        self.was_always_zero = True  # while this holds, a step may leave the setting out
         self.value, self.shares = buffer((), np.float64), buffer((len(values),), np.float64)
         self.tensors = [{dtype: buffer((), dtype) for dtype in _FLOATS} for _ in values]
         self.set_each(values)
@@ -205,7 +209,13 @@ class Stateful(Picklable):
         with no_grad():
             for name, tensor in tensors.items():
                 tensor[...] = Tensor(arrays[name], dtype=tensor.dtype)
+        for dial in self._loaded_dials():
+            dial.set(float(dial.value.item()))
         return left_out
+
+    def _loaded_dials(self) -> Iterable[Dial]:
+        """The Dials whose `value` is in the state. Their other Tensors follow from it."""
+        return ()
 
 
 def _stored_array(name: str, value: Any) -> Array:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.nn.losses import LOSSES, class_weight_rows, terms_of
+from tinygrad_mlp.nn.losses import LOSSES, terms_of
 
 rng = np.random.default_rng(0)
 Z = rng.normal(0, 2, (7, 3))
@@ -110,12 +110,12 @@ def test_a_batch_with_no_weight_costs_nothing():
     assert not gradient.any()
 
 
-def test_class_weight_rows():
+def test_the_weights_of_the_terms_are_those_of_their_classes():
     for target in (LABELS, np.eye(3)[LABELS]):
-        weights = class_weight_rows(tm.Tensor(Z), target, CLASS_WEIGHT)
+        _, weights = terms_of(partial(nn.cross_entropy, class_weight=CLASS_WEIGHT), Z, target)
         assert_array_equal(weights.numpy(), CLASS_WEIGHT[LABELS])
-    weights = class_weight_rows(tm.Tensor(Z[:3, :1]), [1, 0, 1], [2, 5])
-    assert_array_equal(weights.numpy(), [5, 2, 5])
+    binary = partial(nn.binary_cross_entropy_with_logits, class_weight=[2, 5])
+    assert_array_equal(terms_of(binary, Z[:3, 0], [1, 0, 1])[1].numpy(), [5, 2, 5])
 
 
 def test_cross_entropy_of_huge_logits():

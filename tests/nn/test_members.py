@@ -192,3 +192,9 @@ def test_a_square_weight_of_pytorch_is_not_loaded_untransposed():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match="transpose"):
         nn.Linear(3, 3).load_state_dict(torch.nn.Linear(3, 3).state_dict())
+
+
+def test_a_built_in_model_takes_further_parameters():
+    model = nn.MLP([2, 2])
+    model.alpha = nn.Parameter(1.0)
+    assert list(model.state_dict()) == ["0.weight", "0.bias", "alpha"]

@@ -105,25 +105,22 @@ class Exp(Module):
         return as_tensor(x).exp()
 
 
-class Softmax(Module):
-    """exp(x) / sum(exp(x)) along `axis`"""
-
-    axis = checked(check_count, -64)
+class _AlongAxis(Module):
+    axis = checked(check_count, -64)  # NumPy has no more axes than that
 
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
+
+
+class Softmax(_AlongAxis):
+    """exp(x) / sum(exp(x)) along `axis`"""
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).softmax(axis=self.axis)
 
 
-class LogSoftmax(Module):
+class LogSoftmax(_AlongAxis):
     """x - log(sum(exp(x))) along `axis`"""
-
-    axis = checked(check_count, -64)
-
-    def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
 
     def forward(self, x: Any) -> Tensor:
         return as_tensor(x).log_softmax(axis=self.axis)

@@ -25,6 +25,8 @@ _NORMS = {"batch": BatchNorm, "layer": LayerNorm}
 class Sequential(Module):
     """Layers applied one after another. It can be indexed, sliced and iterated over."""
 
+    _ignored_names = "activation bias dropout dtype init norm output_activation sizes"
+
     def __init__(self, *layers: Layer) -> None:
         self.layers = [_as_module(layer) for layer in layers]
 
@@ -106,10 +108,8 @@ class MLP(Sequential):
         layers: list[Module] = []
         for index, width in enumerate(sizes[1:-1]):
             layers.append(Linear(sizes[index], width, bias, dtype, init))
-            if norms[index] is not None:
-                layers.append(
-                    _NORMS[check_choice("norm", norms[index], _NORMS)](width, dtype=dtype)
-                )
+            if (kind := norms[index]) is not None:
+                layers.append(_NORMS[check_choice("norm", kind, _NORMS)](width, dtype=dtype))
             layers += _activation_layers(activations[index])
             if dropouts[index]:
                 layers.append(Dropout(dropouts[index]))
@@ -134,8 +134,6 @@ def _for_each_layer(name: str, option: Any, hidden: int) -> list[Any]:
 def _activation_layers(activation: Activation) -> list[Module]:
     if activation is None:
         return []
-    if isinstance(activation, Module):
-        return [copy.deepcopy(activation)]
     if callable(activation):
-        return [Lambda(activation)]
+        return [copy.deepcopy(activation) if isinstance(activation, Module) else Lambda(activation)]
     return [ACTIVATIONS[check_choice("activation", activation, ACTIVATIONS)]()]

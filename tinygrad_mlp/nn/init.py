@@ -69,15 +69,11 @@ def _normal(shape: Shape, variance: float) -> Array:
 
 
 INITIALISERS: dict[str, Initialiser] = {
-    "glorot_uniform": glorot_uniform,
-    "glorot_normal": glorot_normal,
-    "he_uniform": he_uniform,
-    "he_normal": he_normal,
-    "lecun_uniform": lecun_uniform,
-    "lecun_normal": lecun_normal,
-    "orthogonal": orthogonal,
-    "normal": normal,
-    "zeros": zeros,
+    function.__name__: function
+    for function in (
+        *(glorot_uniform, glorot_normal, he_uniform, he_normal, lecun_uniform, lecun_normal),
+        *(normal, orthogonal, zeros),
+    )
 }
 
 

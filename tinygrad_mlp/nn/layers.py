@@ -82,9 +82,6 @@ class Linear(Module):
         product = _check_width(self, x, self.n_in) @ self.weight
         return product if self.bias is None else product + self.bias
 
-    def _input_width(self) -> int:
-        return int(self.n_in)
-
 
 class Flatten(Module):
     """From (n, ...) to (n, features)."""
@@ -154,9 +151,6 @@ class PerFeature(Module):
     def _input(self, x: Any) -> Tensor:
         return _check_width(self, cast(x, self.dtype), self.n_features)
 
-    def _input_width(self) -> int:
-        return int(self.n_features)
-
 
 class _Norm(PerFeature):
     """What both normalisations have: a learned scale and shift for each feature."""
@@ -211,8 +205,9 @@ class BatchNorm(_Norm):
             raise ValueError(f"BatchNorm expects (rows, features), but got the shape {x.shape}")
         rows = x.shape[0]
         if self.training and rows > 1:
-            # The mean is taken out as a constant. `drift` is 0, but brings its derivatives back in
-            # on a single row. The backward pass then needs two sums over the batch, not four.
+            # The rows have the mean taken out as a constant. `drift` is 0, but has the mean's
+            # derivatives, and is added once for each feature rather than for each element. The
+            # backward pass then needs two sums over the batch, not four.
             mean = x.mean(axis=0)
             centred, drift = x - mean.detach(), mean - mean.detach()
             variance = (centred**2).mean(axis=0) - drift**2
@@ -222,6 +217,5 @@ class BatchNorm(_Norm):
                 self.running_var[...] = old * self.running_var + new * rows / (rows - 1) * variance
             gain = self.weight / (variance + self.eps).sqrt()
             return centred * gain + (self.bias - drift * gain)
-        return (x - self.running_mean) * (
-            self.weight / (self.running_var + self.eps).sqrt()
-        ) + self.bias
+        gain = self.weight / (self.running_var + self.eps).sqrt()
+        return (x - self.running_mean) * gain + self.bias

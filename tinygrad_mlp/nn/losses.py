@@ -39,12 +39,12 @@ _NOT_PROBABILITIES = (
 def mse(output: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Tensor:
     """Squared error: (output - target)^2."""
     error = _error(output, target)
-    return reduce_loss(error * error, reduction, sample_weight)
+    return _reduce(error * error, reduction, sample_weight)
 
 
 def mae(output: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Tensor:
     """Absolute error: |output - target|."""
-    return reduce_loss(_error(output, target).abs(), reduction, sample_weight)
+    return _reduce(_error(output, target).abs(), reduction, sample_weight)
 
 
 def huber(
@@ -57,7 +57,7 @@ def huber(
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line of that slope beyond it."""
     delta = check_number("delta", delta, ends="()")
-    return reduce_loss(huber_of(_error(output, target), delta), reduction, sample_weight)
+    return _reduce(huber_of(_error(output, target), delta), reduction, sample_weight)
 
 
 def cross_entropy(
@@ -82,7 +82,7 @@ def cross_entropy(
     logits, via = class_logits(output, from_logits)
     is_plain = class_weight is None and not label_smoothing
     if logits is not None and target.shape != output.shape and is_plain:
-        return reduce_loss(cross_entropy_rows(logits, target, via), reduction, sample_weight)
+        return _reduce(cross_entropy_rows(logits, target, via), reduction, sample_weight)
 
     classes = output.shape[-1]
     target = _distribution(output, target)
@@ -94,7 +94,7 @@ def cross_entropy(
         row_weights = target @ class_weight
     log_p = _floored_log(output) if logits is None else log_softmax_rows(logits, via)
     log_p = where((log_p == -math.inf) & (shares == 0), 0.0, log_p)  # 0 * log(0) counts as 0
-    return reduce_loss(-(shares * log_p).sum(axis=-1), reduction, sample_weight, row_weights)
+    return _reduce(-(shares * log_p).sum(axis=-1), reduction, sample_weight, row_weights)
 
 
 def class_logits(
@@ -180,7 +180,8 @@ def terms_of(loss: Callable[..., Tensor], output: Any, target: Any) -> tuple[Ten
     if builtin_name(loss) != "cross_entropy":
         return values, _binary_weights(match_target(output, target), class_weight)
     output, target = _classes_last(output, target, options.get("axis"))
-    return values, class_weight_rows(output, target, class_weight)
+    class_weight = _class_weights(class_weight, output.shape[-1], output)
+    return values, _distribution(output, target) @ class_weight
 
 
 def match_target(output: Tensor, target: Any) -> Tensor:
@@ -195,15 +196,7 @@ def match_target(output: Tensor, target: Any) -> Tensor:
     )
 
 
-def class_weight_rows(output: Tensor, target: Any, class_weight: Any) -> Tensor:
-    """The weight of each row's class, (n,), for labels, distributions or one binary output."""
-    if output.shape[1:] in ((), (1,)):
-        return _binary_weights(match_target(output, target), class_weight).reshape(-1)
-    target = _distribution(output, _class_target(output, target))
-    return target @ _class_weights(class_weight, output.shape[-1], output)
-
-
-def reduce_loss(
+def _reduce(
     values: Tensor, reduction: str, sample_weight: Any = None, applied: Tensor | None = None
 ) -> Tensor:
     """Weight each row of `values`, then take the mean or the sum, or leave them as they are.
@@ -250,9 +243,9 @@ def _binary(
         log_not_p = maximum((-output).log1p(), _LOG_FLOOR)
         values = -(smooth * _floored_log(output) + (1 - smooth) * log_not_p)
     if class_weight is None:
-        return reduce_loss(values, reduction, sample_weight)
+        return _reduce(values, reduction, sample_weight)
     weights = _binary_weights(target, class_weight)
-    return reduce_loss(values * weights, reduction, sample_weight, weights)
+    return _reduce(values * weights, reduction, sample_weight, weights)
 
 
 def _floored_log(probabilities: Tensor) -> Tensor:

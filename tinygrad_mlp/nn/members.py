@@ -118,21 +118,21 @@ def _slots_of(cls: type) -> list[str]:
     return [name for table in tables for name in table if type(table[name]) is MemberDescriptorType]
 
 
-def by_path(members: Iterable[Member]) -> dict[str, Member]:
-    """The members by their paths, under which they are saved. Each must have one of its own."""
-    found: dict[str, Member] = {}
+def by_path(members: Iterable[Member]) -> list[tuple[str, Any]]:
+    """Each value with its path, under which it is saved. Each must have a path of its own."""
+    found: dict[str, Any] = {}
     for member in members:
         if member.path is None:
             raise TypeError(
                 f"a {type(member.value).__name__} is kept in a set or as a dict's key, where it "
                 "has no name to be saved under: keep it in a list, or as a dict's value"
             )
-        if found.setdefault(member.path, member) is not member:
+        if found.setdefault(member.path, member.value) is not member.value:
             raise ValueError(
                 f"two members of the model have the path {member.path!r}, so one could not be "
                 "saved: give them keys that differ as text"
             )
-    return found
+    return list(found.items())
 
 
 def named_arrays(model: Any) -> dict[str, Array]:
@@ -140,8 +140,7 @@ def named_arrays(model: Any) -> dict[str, Array]:
 
     One that a function or a frame holds is left out: it is the user's code or data.
     """
-    arrays = (x for x in model._search(np.ndarray) if x.is_own)
-    return {path: member.value for path, member in by_path(arrays).items()}
+    return dict(by_path(member for member in model._search(np.ndarray) if member.is_own))
 
 
 def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:

@@ -10,21 +10,14 @@ from typing import Any, TypeVar
 from numpy.typing import DTypeLike
 
 from ..arguments import check_float_dtype
-from ..state import Stateful, arguments_of, is_built_in, is_used_by
+from ..state import Stateful, arguments_of, is_built_in, is_checked, is_used_by
 from ..tensor import Generator, Tensor, current_watcher, evaluating, retype
 from .members import Member, attributes_of, by_path, search
 from .summary import summarise
 
 M = TypeVar("M", bound="Module")
 
-# What PyTorch and Keras call the settings of a layer. Here they would do nothing.
 _FREEZING_NAMES = ("trainable", "requires_grad")
-_FOREIGN_NAMES = (
-    *("activation", "affine", "dim", "elementwise_affine", "epsilon", "in_features", "kernel"),
-    *("moving_mean", "moving_variance", "num_features", "out_features", "padding_idx", "rate"),
-    *("track_running_stats", "units", "use_bias", "weights", "alpha", "beta", "gamma", "p"),
-    *("embedding_dim", "embeddings", "max_norm", "num_embeddings", "sparse"),
-)
 
 
 def cast(x: Any, dtype: DTypeLike) -> Tensor:
@@ -63,8 +56,15 @@ class Module(Stateful):
     two ways is shared, and is listed once, under its first path.
     """
 
-    _training = True
+    train_mode = True  # what `train()` or `eval()` last set on this Module
     feature_names: list[str] | None = None  # the columns of the DataFrame it was trained on
+
+    # Settings that a built-in layer would ignore: its first values, and PyTorch's and Keras's names.
+    _ignored_names = (
+        "activation affine alpha beta dim elementwise_affine embeddings epsilon gamma in_features "
+        "init kernel max_norm moving_mean moving_variance num_embeddings num_features out_features "
+        "padding_idx rate seed sparse track_running_stats units use_bias weights"
+    )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
@@ -90,26 +90,26 @@ class Module(Stateful):
         super().__setattr__(name, value)
 
     def _check_new_attribute(self, name: str) -> None:
-        cls = type(self)
         if name in _FREEZING_NAMES:
             cure = "to freeze a layer, call requires_grad_(False)"
-        elif is_built_in(self) and name in _FOREIGN_NAMES + _argument_names(cls):
+        elif is_built_in(self) and name in self._ignored_names.split():
             cure = "build a new layer, or set one of the attributes that its repr shows"
         else:
             return
         if not is_used_by(_own_classes(self), name):
-            raise AttributeError(f"setting {name} on a {cls.__name__} would do nothing: {cure}")
+            kind = type(self).__name__
+            raise AttributeError(f"setting {name} on a {kind} would do nothing: {cure}")
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This Module, whose path is "", and every Module inside it."""
-        return _named(self._search(Module))
+        return by_path(self._search(Module))
 
     def modules(self) -> list[Module]:
         return [module for _, module in self.named_modules()]
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters, Buffers and constant Tensors: all but the tracked results of ops."""
-        return _named([member for member in self._search(Tensor) if member.value.is_leaf])
+        return by_path([member for member in self._search(Tensor) if member.value.is_leaf])
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         tensors = self.named_tensors()
@@ -139,7 +139,7 @@ class Module(Stateful):
         """Convert every float Tensor, in place. The states of random streams stay as they are."""
         dtype = check_float_dtype(dtype)
         for _, value, holder, key, _ in self._search(object):
-            if isinstance(value, Module) and hasattr(type(value), "dtype"):
+            if isinstance(value, Module) and is_checked(value, "dtype"):
                 value.__dict__["dtype"] = dtype  # a setting that is otherwise fixed
             elif isinstance(value, Tensor) and value.is_leaf and value.dtype.kind == "f":
                 is_stream = isinstance(holder, Generator) or key == "random_state"
@@ -148,24 +148,13 @@ class Module(Stateful):
         return self
 
     @property
-    def train_mode(self) -> bool:
-        """What `train()` or `eval()` last set on this Module."""
-        return self._training
-
-    @train_mode.setter
-    def train_mode(self, mode: bool) -> None:
-        if mode not in (True, False):
-            raise TypeError(f"the mode must be True or False, not {mode!r:.60}")
-        self._training = bool(mode)
-
-    @property
     def training(self) -> bool:
         """False after `eval()`, and inside `predict` and `evaluate`."""
-        return self._training and not evaluating.get()
+        return self.train_mode and not evaluating.get()
 
     def train(self: M, mode: bool = True) -> M:
         for module in self.modules():
-            module.train_mode = mode
+            module.train_mode = bool(mode)
         return self
 
     def eval(self: M) -> M:
@@ -177,9 +166,6 @@ class Module(Stateful):
         Give the shape of one row of each input. Without any, the first layer's width is used.
         """
         return summarise(self, input_shapes)
-
-    def _input_width(self) -> int | None:
-        return None
 
     @recursive_repr()
     def __repr__(self) -> str:
@@ -208,18 +194,9 @@ class Module(Stateful):
         return search(self, Module, wanted)
 
 
-def _named(members: Iterable[Member]) -> list[tuple[str, Any]]:
-    return [(path, member.value) for path, member in by_path(members).items()]
-
-
 def _own_classes(module: Module) -> tuple[type, ...]:
     classes = type(module).__mro__
     return classes[: classes.index(Module)]
-
-
-def _argument_names(cls: type[Module]) -> tuple[str, ...]:
-    code = getattr(cls.__init__, "__code__", None)
-    return code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
 @contextmanager

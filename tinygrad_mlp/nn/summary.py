@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..state import is_checked
 from ..tensor import Tensor, evaluating, layer_watcher, no_grad, setting
 
 Module = Any  # its file imports this one
@@ -24,9 +25,13 @@ def blank_inputs(
 ) -> list[Tensor]:
     """A batch of zeros for each shape. With no shapes, one batch as wide as the first layer."""
     if not row_shapes:
-        if (width := next(filter(None, (m._input_width() for m in model.modules())), 0)) == 0:
+        names = "n_in", "n_features"
+        widths = [
+            getattr(m, name) for m in model.modules() for name in names if is_checked(m, name)
+        ]
+        if not widths:
             raise ValueError("no layer tells the input's width: give the shape of one row")
-        row_shapes = [(width,)]
+        row_shapes = [widths[:1]]
     for shape in row_shapes:
         if not isinstance(shape, tuple | list) or not all(isinstance(n, Integral) for n in shape):
             raise ValueError(f"give the shape of one row, such as (28, 28) or (4,), not {shape!r}")

@@ -19,8 +19,6 @@ from .optimizer import ParameterHolder, checked_parameters
 Closure = Callable[[], Tensor | float]
 Memory = deque[tuple[Array, Array]]  # each move, and the change of gradient that it made
 
-CONVERGED, STOPPED, STUCK = range(3)
-
 
 @dataclass
 class SearchResult(Picklable):
@@ -29,12 +27,8 @@ class SearchResult(Picklable):
     fun: float = math.nan
     nit: int = 0
     nfev: int = 0
-    status: int = STOPPED
+    success: bool = False
     message: str = "it was interrupted"
-
-    @property
-    def success(self) -> bool:
-        return self.status == CONVERGED
 
 
 class LBFGS(ParameterHolder):
@@ -94,13 +88,13 @@ class LBFGS(ParameterHolder):
             np.concatenate([np.full(p.size, p.requires_grad) for p in self.parameters])
         )
         search = _Search(self, moving, closure, self._recall(columns))
-        self.result = search.result
+        self.result = result = search.result
         try:
-            search.result.status, search.result.message = search.run(callback)
+            result.success, result.message = search.run(callback)
         finally:
             _unflatten(search.point, moving)  # the last point tried may have been rejected
             self._remember(search.memory, columns)
-        return search.result.fun
+        return result.fun
 
     def _recall(self, columns: Array) -> Memory:
         """The memory for the parameters that are not frozen. Its unused rows are zero."""
@@ -123,14 +117,14 @@ class _Search:
         self.limits, self.moving, self.closure, self.memory = limits, moving, closure, memory
         self.point, self.result = _flatten(moving), SearchResult()
 
-    def run(self, callback: Callable[[float], Any] | None) -> tuple[int, str]:
+    def run(self, callback: Callable[[float], Any] | None) -> tuple[bool, str]:
         limits, result = self.limits, self.result
         result.fun, gradient = self.evaluate(self.point)
         while not np.abs(gradient).max(initial=0) <= limits.tolerance_grad:
             before = result.fun
             if (new_gradient := self.iterate(gradient)) is None:
                 if not self.memory:
-                    return STUCK, "no step down the gradient lowered the loss"
+                    return False, "no step down the gradient lowered the loss"
                 self.memory.clear()
                 continue
             gradient = new_gradient
@@ -139,14 +133,14 @@ class _Search:
                 if callback is not None:
                     callback(result.fun)
             except StopIteration:
-                return STOPPED, "the callback stopped it"
+                return False, "the callback stopped it"
             if result.nit >= limits.max_iter or result.nfev > limits.max_eval:
-                return STOPPED, "it reached the limit on iterations or evaluations"
+                return False, "it reached the limit on iterations or evaluations"
             if before - result.fun <= limits.tolerance_change * max(
                 abs(before), abs(result.fun), 1
             ):
-                return CONVERGED, "the loss fell by less than tolerance_change"
-        return CONVERGED, "no gradient exceeds tolerance_grad"
+                return True, "the loss fell by less than tolerance_change"
+        return True, "no gradient exceeds tolerance_grad"
 
     def iterate(self, gradient: Array) -> Array | None:
         """Make one move, and return the gradient after it, or None if no move was good enough."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..compiler import Jitted
-from ..state import Dial, LeftOut, Stateful, deep_copy, is_built_in, is_used_by, keep_streams
+from ..state import Dial, Stateful, deep_copy, is_built_in, is_used_by, keep_streams
 from ..tensor import Tensor, no_grad
 
 State = dict[str, Tensor]
@@ -159,11 +159,8 @@ class Optimizer(ParameterHolder):
             named += [(f"{index}.{name}", tensor) for name, tensor in state.items()]
         return named
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
-        left_out = super().load_state_dict(state, strict)
-        for dial in self.dials.values():
-            dial.set(float(dial.value.item()))
-        return left_out
+    def _loaded_dials(self) -> Iterable[Dial]:
+        return self.dials.values()
 
 
 def replayed(function: Callable[..., Any]) -> Jitted:

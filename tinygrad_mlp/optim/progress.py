@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count, check_number
-from ..state import Dial, LeftOut, buffer, checked, is_loading
+from ..state import Dial, buffer, checked, is_loading
 from ..tensor import Tensor, minimum, where
 from .optimizer import Optimizer
 from .schedules import Schedule
@@ -130,11 +130,8 @@ class ProgressSchedule(Schedule):
             named += [(f"{index}.base", base), (f"{index}.value", dial.value)]
         return named
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
-        left_out = super().load_state_dict(state, strict)
-        for dial, _, _ in self._tracks:
-            dial.set(dial.value)
-        return left_out
+    def _loaded_dials(self) -> list[Dial]:
+        return super()._loaded_dials() + [dial for dial, _, _ in self._tracks]
 
 
 def _dials(name: str, optimizer: Optimizer, model: Any) -> list[Dial]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_count, check_number, check_text
-from ..state import LeftOut, buffer, checked, is_loading
+from ..state import Dial, buffer, checked, is_loading
 from ..tensor import Tensor, where
 from .optimizer import ClosedSettings, Optimizer, replayed
 from .patience import Patience, sign_of
@@ -52,10 +52,8 @@ class Schedule(ClosedSettings):
     def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"optimizer.rate": self.optimizer.rate, **state}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
-        left_out = super().load_state_dict(state, strict)
-        self.optimizer.lr = self.optimizer.lr
-        return left_out
+    def _loaded_dials(self) -> list[Dial]:
+        return [self.optimizer.dials["lr"]]
 
 
 _replayed_advance = replayed(lambda schedule: schedule._advance())

@@ -16,7 +16,7 @@ def _module(blank: Module, state: dict[str, Any]) -> dict[str, Any]:
     for _, value, *_ in search(state, Module, descend=False):
         if type(value) is Tensor and value.is_leaf and value.requires_grad:
             value.__class__ = Parameter
-    return state
+    return {"train_mode" if name == "_training" else name: state[name] for name in state}
 
 
 @upgrades("optim.Optimizer")
