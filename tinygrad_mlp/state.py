@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .arguments import check_number
 from .kernels.storage import Array
 from .pickling import Picklable
-from .tensor import Tensor, check_range, long_lived_zeros, no_grad, wrap
+from .tensor import Tensor, check_range, long_lived_zeros, no_grad
 
 S = TypeVar("S", bound="Stateful")
 
@@ -63,14 +63,15 @@ def buffer(
             raise ValueError(f"its description disagrees with the stored tensors: none is {shape}")
         _allowance.set(allowance)
         fill = None
-    array = long_lived_zeros(shape, dtype).raw
+    tensor = long_lived_zeros(shape, dtype)
+    tensor.__class__ = kind
     if callable(fill):
         fill = fill(shape)
         if np.shape(fill) != shape:
             raise ValueError(f"init must return the shape {shape}, not {np.shape(fill)}")
     if fill is not None:
-        array[...] = fill
-    return wrap(array, object.__new__(kind))
+        tensor[...] = Tensor(fill.detach() if isinstance(fill, Tensor) else fill, dtype=dtype)
+    return tensor
 
 
 def arguments_of(instance: object) -> dict[str, Any]:
@@ -119,7 +120,7 @@ class Dial(Picklable):
 
     def __init__(self, name: str, values: Sequence[float], below: float = math.inf) -> None:
         self.name, self.below = name, below
-        self.was_always_zero = True  # while this holds, a step may leave the setting out
+        self.is_unused = False  # its owner may set this while it is 0; any other value clears it
         self.value, self.shares = buffer((), np.float64), buffer((len(values),), np.float64)
         self.tensors = [{dtype: buffer((), dtype) for dtype in _FLOATS} for _ in values]
         self.set_each(values)
@@ -130,7 +131,7 @@ class Dial(Picklable):
             check_range(value, 0, math.nextafter(self.below, 0), rule)
         else:
             value = check_number(self.name, value, 0, self.below)
-        self.was_always_zero &= not isinstance(value, Tensor) and value == 0
+        self.is_unused &= not isinstance(value, Tensor) and value == 0
         with no_grad():
             self.value[...] = value
             for group, tensors in enumerate(self.tensors):

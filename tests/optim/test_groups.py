@@ -84,3 +84,24 @@ def test_a_decay_that_starts_at_zero_is_applied_once_it_is_set():
 def test_bad_groups_are_named(build, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         build(nn.Parameter([1.0]))
+
+
+@pytest.mark.parametrize("cut", [3, 10])
+def test_a_file_resumes_scheduled_groups_even_where_all_is_zero(cut, tmp_path, replayed):
+    def dip(progress):
+        return abs(1 - 2 * progress)
+
+    model, X, y = nn.MLP([4, 5, 2], dropout=0.3), START, [0, 1, 1]
+    optimizer = optim.AdamW(grouped(model.parameters()[:3]), weight_decay=0.1)
+    schedule = optim.ProgressSchedule(
+        optimizer, 20, dip, weight_decay=dip, dropout=dip, model=model
+    )
+    model[-1].bias.requires_grad = False
+    trainer = tm.Trainer(model, optimizer=optimizer, schedule=schedule)
+    trainer.fit(X, y, max_steps=cut, verbose=False)
+    tm.save(trainer, tmp_path / "run")
+    loaded = tm.load(tmp_path / "run")
+    for each in (trainer, loaded):
+        with replayed():
+            each.fit(X, y, max_steps=8, verbose=False)
+    np.testing.assert_equal(loaded.model.state_dict(), model.state_dict())

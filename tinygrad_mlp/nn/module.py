@@ -59,7 +59,7 @@ class Module(Stateful):
     train_mode = True  # what `train()` or `eval()` last set on this Module
     feature_names: list[str] | None = None  # the columns of the DataFrame it was trained on
 
-    # Settings that a built-in layer would ignore: its first values, and PyTorch's and Keras's names.
+    # Names that a built-in layer would ignore if they were set. Most are PyTorch's or Keras's.
     _ignored_names = (
         "activation affine alpha beta dim elementwise_affine embeddings epsilon gamma in_features "
         "init kernel max_norm moving_mean moving_variance num_embeddings num_features out_features "

@@ -33,6 +33,7 @@ class _Decaying(Optimizer):
 
     def __init__(self, params: Params, lr: float, weight_decay: float) -> None:
         super().__init__(params, lr, weight_decay=weight_decay)
+        self.dials["weight_decay"].is_unused = self.weight_decay == 0  # so steps leave it out
 
     @property
     def weight_decay(self) -> float:
@@ -44,7 +45,7 @@ class _Decaying(Optimizer):
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
         """The gradient with the decay added, as an L2 penalty would add it."""
-        if self.dials["weight_decay"].was_always_zero:
+        if self.dials["weight_decay"].is_unused:
             return g
         return self._setting_for(w, "weight_decay") * w + g
 
@@ -162,7 +163,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
-        if not self.dials["weight_decay"].was_always_zero:
+        if not self.dials["weight_decay"].is_unused:
             w *= 1 - lr * self._setting_for(w, "weight_decay")
         return g
 

@@ -103,6 +103,8 @@ class ProgressSchedule(Schedule):
             for column, name in enumerate(curves)
             for dial in _dials(name, optimizer, model)
         ]
+        for dial, _, _ in self._tracks:
+            dial.is_unused = False  # a run may be loaded at a step where the factor is 0
         shape = self.total_steps + 1, len(curves)
         self.factors = buffer(shape, np.float64, lambda _: _tabulate(curves, total_steps))
         if not is_loading():

@@ -25,7 +25,8 @@ def _optimizer(blank: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
     del state["_rates"]
     dials = {"lr": Dial("lr", [state.pop("rate").item()])}
     if isinstance(blank, SGD | Adam | RMSprop):
-        dials["weight_decay"] = Dial("weight_decay", [state.pop("weight_decay")])
+        dials["weight_decay"] = Dial("weight_decay", [decay := state.pop("weight_decay")])
+        dials["weight_decay"].is_unused = decay == 0
     dtypes = [parameter.dtype for parameter in state["parameters"]]
     return state | {"dials": dials, "_group_of": {}, "_dtypes": dtypes}
 
