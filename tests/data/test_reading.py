@@ -207,3 +207,48 @@ def test_prices_under_a_loss_of_ones_own_are_not_classes():
     held = samples.split(0.2, seed=0)[1]
     assert len(held) == 200
     assert 70 < (prices[held] >= 1000).sum() < 130
+
+
+def test_codes_among_floats_are_tried_too():
+    class Mixed(nn.Module):
+        def __init__(self):
+            self.table = nn.Embedding(3, 1)
+
+        def forward(self, x):
+            return self.table(x[:, 0].astype(np.int64)) * x[:, 1:]
+
+    X = pd.DataFrame({"code": [0, 1, 2, 3, 1], "size": 0.5})
+    with pytest.raises(ValueError, match=r"does not fit the model.*3"):
+        Reader(Mixed(), FLOAT32).samples(X, np.zeros(5))
+
+
+def test_a_dict_reaches_forward_whole_or_by_name():
+    class Named(nn.Module):
+        def forward(self, user, item):
+            return user - item
+
+    X = {"item": np.ones((2, 1)), "user": pd.DataFrame({"age": [5.0, 7.0]})}
+    for model in (Named(), Function(lambda x: x["user"] - x["item"])):
+        assert tm.predict(model, X).tolist() == [[4], [6]]
+    with pytest.raises(ValueError, match=r"X\['item'\] has 1"):
+        tm.predict(Named(), X | {"item": np.ones((1, 1))})
+
+
+def test_gaps_are_taken_only_by_a_loss_that_stays_finite():
+    def skipping(output, target):
+        is_known = target == target
+        return tm.where(is_known, output - tm.where(is_known, target, 0.0), 0.0) ** 2
+
+    def multiplying(output, target):
+        return (output - target) ** 2 * (target == target)
+
+    def read_for(loss, y):
+        goal = Goal(Task.UNKNOWN, loss, allows_gaps=True)
+        return Reader(nn.Linear(1, 1), FLOAT32, goal).samples(np.ones((3, 1)), y)
+
+    for y in ([1, np.nan, 2], [1, None, 2], pl.Series([1, None, 2]), pd.array([1, None, 2])):
+        assert read_for(skipping, y).has_gaps
+    with pytest.raises(ValueError, match=r"y\[1, 0\] is NaN.*make the loss skip them"):
+        read_for(multiplying, [1, np.nan, 2])
+    with pytest.raises(ValueError, match="infinite"):
+        read_for(skipping, [1, np.inf, 2])

@@ -19,3 +19,14 @@ def test_it_checks_its_arguments():
         tm.batches(np.ones((3, 2)), [0, 1])
     with pytest.raises(ValueError, match="batch_size"):
         tm.batches(np.ones((2, 2)), [0, 1], 0)
+
+
+def test_dicts_weights_and_gaps_come_through():
+    X, y = {"id": np.array([30_000_001, 2])}, (np.array([0, 1]), np.array([np.nan, 2.0]))
+    with pytest.raises(ValueError, match=r"y\[1\]\[0\] is NaN"):
+        tm.batches(X, y)
+    ((x, (labels, sizes), weights),) = tm.batches(
+        X, y, shuffle=False, sample_weight=[1, 3], allow_missing=True
+    )
+    assert x["id"].tolist() == [30_000_001, 2]
+    np.testing.assert_equal([t.numpy() for t in (labels, sizes, weights)], [*y, [1, 3]])

@@ -20,7 +20,7 @@ class batches(Picklable):
 
     The data is checked once and keeps its dtype. Each loop over it is shuffled afresh, and `len`
     counts the batches. If `X` or `y` is a tuple or a dict, so is `x` or `target`. With
-    `sample_weight`, each batch has its weights as a third item.
+    `sample_weight`, each batch has its weights as a third item. `allow_missing` lets `y` hold NaN.
     """
 
     def __init__(
@@ -31,8 +31,9 @@ class batches(Picklable):
         *,
         shuffle: bool = True,
         sample_weight: Any = None,
+        allow_missing: bool = False,
     ) -> None:
-        self.X, self.y, self.sample_weight = X, y, sample_weight
+        self.X, self.y, self.sample_weight, self.allow_missing = X, y, sample_weight, allow_missing
         self.batch_size, self.shuffle = check_count("batch_size", batch_size), shuffle
         self._read()
 
@@ -51,7 +52,10 @@ class batches(Picklable):
         sources = [found.source for found in read_inputs(inputs, FLOAT64)]
         if input_grouping is None and getattr(sources[0], "dtype", FLOAT64).kind not in "iu":
             check_not_flat(sources[0], "X")
-        others = {name: as_array(data, name, FLOAT64) for name, data in targets.items()}
+        others = {
+            name: as_array(data, name, FLOAT64, self.allow_missing)
+            for name, data in targets.items()
+        }
         if sample_weight is not None:
             weights = checked_weights(sample_weight, "sample_weight", FLOAT64)
             others["sample_weight"] = weights

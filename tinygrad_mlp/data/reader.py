@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..lazy import lazy
 from ..tensor import Tensor
 from .arrays import INT64, check_length
 from .batches import batches
@@ -44,8 +45,13 @@ class Reader:
             self._try(samples, "X")
         return samples
 
-    def samples(self, X: Any, y: Any, sample_weight: Any = None, prefix: str = "") -> Samples:
-        """`X`, `y` and the weights. `prefix` goes before their names in error messages."""
+    def samples(
+        self, X: Any, y: Any, sample_weight: Any = None, prefix: str = "", tries_codes: bool = True
+    ) -> Samples:
+        """`X`, `y` and the weights. `prefix` goes before their names in error messages.
+
+        A lone batch needs no trial of its codes: its own step checks them before it learns.
+        """
         X_name = prefix + "X"
         samples = self._read(X, X_name)
         parts, grouping = parts_of(y, prefix + "y")
@@ -61,7 +67,8 @@ class Reader:
             check_length(samples.weights, prefix + "sample_weight", len(samples), X_name)
 
         output = self._try(samples, X_name)
-        try_extreme_codes(self.model, samples, X_name)
+        if tries_codes:
+            try_extreme_codes(self.model, samples, X_name, self._takes_codes)
         outputs = _matched(output, grouping)
         if outputs is None and (goals[0] is not self.goal or goals[0].task is not Task.UNKNOWN):
             raise ValueError(
@@ -102,6 +109,10 @@ class Reader:
         """Let the model remember the columns of the DataFrames that have been read."""
         if self.columns is not self.model.feature_names:
             self.model.feature_names = self.columns
+
+    @lazy
+    def _takes_codes(self) -> bool:
+        return any(getattr(module, "takes_codes", False) for module in self.model.modules())
 
     def _goals(self, grouping: Grouping, name: str) -> list[Goal]:
         """The goal of each target. The user's own loss may take several targets at once."""
@@ -186,10 +197,11 @@ class Stream:
         if isinstance(class_weight, str):
             raise ValueError("batches cannot be balanced in advance: give class_weight as numbers")
         self.batches, self.reader, self.name = batches, reader, name
-        self.class_weight = class_weight
+        self.class_weight, self._is_checking_ahead = class_weight, True
         if isinstance(batches, list | tuple):
             for _ in self.converted():  # these cost nothing, so a late fault is found now
                 pass
+        self._is_checking_ahead = False
 
     def check_reusable(self) -> None:
         if isinstance(self.batches, Iterator):
@@ -214,7 +226,8 @@ class Stream:
                 f"but batch {number} is {batch!r:.60}"
             )
         X, y, weights = (*batch, None)[:3]
-        samples = self.reader.samples(X, y, weights, f"batch {number} of {self.name}: ")
+        prefix = f"batch {number} of {self.name}: "
+        samples = self.reader.samples(X, y, weights, prefix, self._is_checking_ahead)
         (block,) = samples.block(len(samples), None, self.class_weight).converted()
         return block
 

@@ -60,7 +60,7 @@ class Input(NamedTuple):
 
 def read_input(data: Any, name: str, dtype: np.dtype) -> Input:
     """`data`, which has at least one row, and only numbers that are finite in the float `dtype`."""
-    if isinstance(data, SparseRows):
+    if isinstance(data, SparseRows | Deferred):
         found = Input(data, dtype)
     elif is_sparse(data):
         found = Input(_sparse_rows(data.tocsr(), name, dtype), dtype)
@@ -122,6 +122,12 @@ def column_names(X: Any) -> list[str] | None:
     """The columns of the DataFrames among the inputs, or None if there are no DataFrames."""
     frames = [Frame.of(data, name) for name, data in parts_of(X, "X")[0].items()]
     return [column for frame in frames if frame for column in frame.names or ()] or None
+
+
+def dense_rows(csr: Any, name: str, dtype: np.dtype) -> Deferred:
+    """A sparse matrix for a model that needs dense batches. It is never made dense as a whole."""
+    read_input(csr, name, dtype)
+    return Deferred(lambda rows: csr[rows].toarray(), csr.shape, csr.dtype)
 
 
 def _sparse_rows(csr: Any, name: str, dtype: np.dtype) -> SparseRows:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler import take_batch
+from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..tensor import Tensor, enable_grad, evaluating, grad, no_grad, setting
 from .arrays import INT64, Place, first_non_finite, not_finite
@@ -80,10 +81,10 @@ def input_dtypes(model: Any, samples: Samples, name: str) -> tuple[list[np.dtype
     return dtypes, output
 
 
-def try_extreme_codes(model: Any, samples: Samples, name: str) -> None:
+def try_extreme_codes(model: Any, samples: Samples, name: str, among_floats: bool) -> None:
     """Only the model knows which codes it takes, so show it the extremes of each column."""
     for source, dtype in zip(samples.sources, samples.dtypes, strict=True):
-        if dtype.kind == "i":
+        if dtype.kind == "i" or (among_floats and not isinstance(source, SparseRows)):
             start = 0
             for piece in Block([source], [dtype], Layout(None), 1).converted():
                 codes = piece.sources[0].reshape(piece.rows, -1)

@@ -1,10 +1,11 @@
-"""scikit-learn's MLPs and Perceptron, trained by the engine. Only the import changes."""
+"""scikit-learn's MLPs and Perceptron on the engine, and estimators for any Module."""
 
 from .classifier import MLPClassifier
+from .net import NetClassifier, NetRegressor
 from .perceptron import Perceptron
 from .regressor import MLPRegressor
 from .to_onnx import register_when_imported
 
 register_when_imported()
 
-__all__ = ["MLPClassifier", "MLPRegressor", "Perceptron"]
+__all__ = ["MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor", "Perceptron"]
