@@ -572,3 +572,16 @@ def test_a_long_history_is_kept_out_of_the_header(path):
     tm.save(trainer, path)
     assert int.from_bytes(path.read_bytes()[:8], "little") < 10_000
     assert_same_run(tm.load(path), trainer)
+
+
+def test_a_models_own_generator_and_the_default_one_resume(path):
+    class Noisy(Own):
+        def __init__(self, seed):
+            super().__init__()
+            self.noise = tm.Generator(seed)
+
+        def forward(self, x):
+            return self.layer(x + tm.randn(x.shape, generator=self.noise) * tm.rand(x.shape))
+
+    tm.save(trainer := fit(tm.Trainer(Noisy(1)), 1), path)
+    assert_same_run(fit(tm.load(path, Noisy(2)), 2), fit(trainer, 2))
