@@ -3,7 +3,7 @@
 from . import datasets, kernels, nn, optim, pickling
 from .compiler import EagerWarning, jit
 from .data import batches
-from .io import Checkpoint, export_onnx, from_torch, load, save, to_torch
+from .io import Checkpoint, export_onnx, from_sklearn, from_torch, load, save, to_torch
 from .kernels.settings import get_num_threads, set_num_threads, show_config
 from .pickling import unpickle as unpickle
 from .tensor import (
@@ -16,6 +16,7 @@ from .tensor import (
     concatenate,
     custom_op,
     detect_anomaly,
+    einsum,
     enable_grad,
     eye,
     full,
@@ -23,10 +24,12 @@ from .tensor import (
     gradcheck,
     hessian,
     jacobian,
+    jvp,
     linspace,
     manual_seed,
     maximum,
     minimum,
+    multinomial,
     no_grad,
     one_hot,
     ones,
@@ -35,6 +38,7 @@ from .tensor import (
     randint,
     randn,
     randn_like,
+    randperm,
     stack,
     take_along_axis,
     where,
@@ -76,9 +80,11 @@ __all__ = [
     "custom_op",
     "datasets",
     "detect_anomaly",
+    "einsum",
     "enable_grad",
     "export_onnx",
     "eye",
+    "from_sklearn",
     "from_torch",
     "full",
     "get_num_threads",
@@ -87,12 +93,14 @@ __all__ = [
     "hessian",
     "jacobian",
     "jit",
+    "jvp",
     "kernels",
     "linspace",
     "load",
     "manual_seed",
     "maximum",
     "minimum",
+    "multinomial",
     "nn",
     "no_grad",
     "one_hot",
@@ -104,6 +112,7 @@ __all__ = [
     "randint",
     "randn",
     "randn_like",
+    "randperm",
     "save",
     "set_num_threads",
     "show_config",

@@ -123,6 +123,15 @@ FUNCTIONS = {
     "two index arrays": lambda x: x[:, [0, -1], [3, 1]],
     "sums over the batch": lambda x: (x - x.mean(axis=0), x[:, 0, 0].sum(), (x > 0).sum(axis=0)),
     "each row's own": lambda x: tm.take_along_axis(x, x.argmax(axis=1)[:, None], axis=1),
+    "running sums and products": lambda x: (x.cumsum(0), x.cumsum(-1), x.prod(axis=1)),
+    "order": lambda x: (
+        *x.sort(),
+        *x.floor().topk(2, axis=1),
+        *x.floor().sort(axis=0),
+        *(x > 0).topk(1),
+    ),
+    "parts": lambda x: (*x.split(3, axis=2), x.log().isnan()),
+    "einsum": lambda x: (tm.einsum("bij,jk->bki", x, TABLE), tm.einsum("bij,bij->b", x, x)),
     "widths": lambda x: x.astype(np.float64) * 0.1 + x,
 }
 
@@ -202,6 +211,10 @@ ACCURATE = {
     name: getattr(tm.Tensor, name)
     for name in "exp log log1p sqrt sin cos tanh sigmoid softplus gelu silu elu relu sign".split()  # noqa: SIM905
 } | {
+    **{name: getattr(tm.Tensor, name) for name in ("erf", "tan", "sinh", "cosh", "atanh", "floor")},
+    "selu": nn.SELU(),
+    "mish": nn.Mish(),
+    "largest": lambda x: beside_zero(x).topk(1).values,
     "power": lambda x: x**2.7,
     "softmax": lambda x: beside_zero(x).softmax(),
     "max": lambda x: beside_zero(x).max(axis=1),

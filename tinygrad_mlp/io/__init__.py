@@ -6,10 +6,12 @@ from .export import export_onnx, onnx_model, onnx_of
 from .loading import load
 from .pytorch import from_torch, to_torch
 from .saving import save
+from .scikit_learn import from_sklearn
 
 __all__ = [
     "Checkpoint",
     "export_onnx",
+    "from_sklearn",
     "from_torch",
     "load",
     "onnx_model",

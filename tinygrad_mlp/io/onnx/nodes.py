@@ -44,6 +44,12 @@ class Symbol:
         self.builder.nodes.append(helper.make_node(op, inputs, [name], **options))
         return Symbol(self.builder, name, self.dtype if gives is None else np.dtype(gives))
 
+    def top_indices(self, count: Symbol, largest: bool) -> Symbol:
+        """The second of TopK's two results."""
+        indices = self.apply("TopK", count, gives=np.int64, largest=largest)
+        self.builder.nodes[-1].output.insert(0, f"{indices.name}_values")
+        return indices
+
     def beside(self, other: Any) -> Symbol:
         if isinstance(other, Symbol):
             return other

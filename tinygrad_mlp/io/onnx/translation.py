@@ -12,7 +12,7 @@ from onnx import ModelProto, helper
 from ...compiler.ir.capture import Capture
 from ...compiler.ir.graph import Graph, Instruction, Statement, View
 from ...compiler.passes.simplify import drop_dead_code
-from ...tensor import Tensor
+from ...tensor import Tensor, top_of_rows
 from .formulas import elementwise
 from .nodes import Builder, Symbol, where
 from .views import NOT_THE_SAME, ROW_COUNTS, Buffers, Captured, Views, refuse, table
@@ -142,8 +142,11 @@ def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
             return _reduce(first.options["op"], x)
         case "softmax" if first.options["results"] in _SOFTMAXES:
             return x.apply(_SOFTMAXES[first.options["results"]], axis=1)
+        case "host" if first.options["function"] is top_of_rows:
+            counts = buffers.numbers(np.array([one.inputs[1:2] for one in instructions]))
+            return _nan_as_largest(x).top_indices(counts, largest=bool(first.inputs[2]))
         case "host":
-            refuse("it has a custom op, or another that runs in NumPy and not in a kernel")
+            refuse("it has a custom op, or another that runs in NumPy, such as x[array] = v")
     refuse(f"the kernel {first.options.get('results', [first.kernel])[0]!r} has no ONNX form")
 
 
@@ -165,10 +168,13 @@ def _reduce(op: str, x: Symbol) -> Symbol:
     """Along each row. NaN wins a max, a min and an argmax, which ONNX leaves undefined."""
     x = x if x.dtype.kind == "f" else x.astype(np.int64)
     if op == "argmax":
-        x = where(x.is_nan(), math.inf, x) if x.dtype.kind == "f" else x
-        return x.apply("ArgMax", gives=np.int64, axis=1, keepdims=0)
+        return _nan_as_largest(x).apply("ArgMax", gives=np.int64, axis=1, keepdims=0)
     result = x.apply(f"Reduce{op.capitalize()}", [1], keepdims=0)
     if op in ("max", "min") and x.dtype.kind == "f":
         has_nan = x.is_nan().astype(x.dtype).apply("ReduceMax", [1], keepdims=0).astype(bool)
         return where(has_nan, math.nan, result)
     return result
+
+
+def _nan_as_largest(x: Symbol) -> Symbol:
+    return where(x.is_nan(), math.inf, x) if x.dtype.kind == "f" else x.astype(np.int64)
