@@ -472,6 +472,8 @@ def on_arrays(use):
         lambda x: tm.Tensor(x[[1, 0]]),
         lambda x: tm.Tensor(x.T.reshape(-1)),
         lambda x: tm.Tensor(x.T.sum(axis=0)),
+        lambda x: tm.Tensor([x, x]),
+        lambda x: tm.Tensor([[0.0, 0.0], x[1]]),
         lambda x: tm.Tensor(np.concatenate([x, -x], axis=1).clip(-1, 2)),
         lambda x: tm.Tensor(np.where(x > 1, x, 0.5).ravel()),
         lambda x: tm.Tensor(x - x.mean(axis=0) + x @ x),

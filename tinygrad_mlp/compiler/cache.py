@@ -81,7 +81,7 @@ class Cache:
         self.latest: Replay | None = None  # what the last call used or made
         self.reason = "it has not been called yet"  # why there is no `latest`
         self._budgets: dict[Hashable, Budget] = {}  # the least recently used first
-        self._warned: set[str] = set()
+        self.warned: set[str] = set()
 
     def must_run_eagerly(self) -> bool:
         if door.recorder.get() is not None:  # the capture of an outer call sees this one too
@@ -147,8 +147,8 @@ class Cache:
         message = f"{self.name} runs eagerly: {self.reason}"
         if self.strict:
             raise EagerError(message)
-        if self.warn and refusal.reason not in self._warned:
-            self._warned.add(refusal.reason)
+        if self.warn and refusal.reason not in self.warned:
+            self.warned.add(refusal.reason)
             warnings.warn_explicit(message, EagerWarning, *(refusal.line or (__file__, 0)))
 
     def _budget(self, key: Hashable) -> Budget:

@@ -7,7 +7,7 @@ import sys
 from typing import Literal
 
 LIBRARY = __name__.partition(".")[0]
-_PYTHON = sys.stdlib_module_names | {"numpy", "scipy"}
+_PYTHON = sys.stdlib_module_names | {"numpy", "scipy", "typing_extensions"}
 
 Line = tuple[str, int]  # a file and a line number
 

@@ -113,11 +113,15 @@ class Jitted:
         call = self._cache, self._function, self._bound
         return BatchLoop(*call, *batches, collect, on_progress, undisturbed)
 
-    def sibling(self) -> Jitted:
-        """A Jitted that shares these programs, and has its own `explain()`, counts and warnings."""
-        cache = self._cache
-        sibling = Jitted(self._function, cache.patience, cache.strict, cache.warn)
-        sibling._cache.replays = cache.replays
+    def sibling(self, name: str = "", warned: set[str] | None = None) -> Jitted:
+        """A Jitted that shares these programs, and has its own `explain()`, counts and warnings.
+
+        Warnings call it `name`. Those that are given one set `warned` warn once between them.
+        """
+        sibling = Jitted(self._function, self.patience, self.strict, self._cache.warn)
+        cache = sibling._cache
+        cache.replays, cache.name = self._cache.replays, name or cache.name
+        cache.warned = cache.warned if warned is None else warned
         return sibling
 
     @property
