@@ -33,19 +33,20 @@ class _Decaying(Optimizer):
 
     def __init__(self, params: Params, lr: float, weight_decay: float) -> None:
         super().__init__(params, lr, weight_decay=weight_decay)
-        self.dials["weight_decay"].is_unused = self.weight_decay == 0  # so steps leave it out
+        self._decay = self.dials["weight_decay"]
+        self._decay.is_unused = self.weight_decay == 0  # so steps leave it out
 
     @property
     def weight_decay(self) -> float:
-        return float(self.dials["weight_decay"].value.item())
+        return float(self._decay.value.item())
 
     @weight_decay.setter
     def weight_decay(self, value: float | Tensor) -> None:
-        self.dials["weight_decay"].set(value)
+        self._decay.set(value)
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
         """The gradient with the decay added, as an L2 penalty would add it."""
-        if self.dials["weight_decay"].is_unused:
+        if self._decay.is_unused:
             return g
         return self._setting_for(w, "weight_decay") * w + g
 
@@ -163,7 +164,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def decayed(self, w: Tensor, g: Tensor, lr: Tensor) -> Tensor:
-        if not self.dials["weight_decay"].is_unused:
+        if not self._decay.is_unused:
             w *= 1 - lr * self._setting_for(w, "weight_decay")
         return g
 

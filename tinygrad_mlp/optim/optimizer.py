@@ -85,7 +85,7 @@ class Optimizer(ParameterHolder):
         }
         self.parameters = [parameter for group in groups for parameter in group["params"]]
         self._group_of = {p: i for i, group in enumerate(groups) if i for p in group["params"]}
-        self._dtypes = [parameter.dtype for parameter in self.parameters]
+        self._rates = [self._setting_for(parameter, "lr") for parameter in self.parameters]
         self.state = [self.init_state(parameter) for parameter in self.parameters]
 
     def init_state(self, parameter: Tensor) -> State:
@@ -103,9 +103,9 @@ class Optimizer(ParameterHolder):
     def _update_all(self) -> None:
         self._follow_dtypes()
         with no_grad():
-            for w, state in zip(self.parameters, self.state, strict=True):
+            for w, state, lr in zip(self.parameters, self.state, self._rates, strict=True):
                 if w.requires_grad and (g := w.grad) is not None:
-                    self.update(w, g, state, self._setting_for(w, "lr"))
+                    self.update(w, g, state, lr)
 
     def _setting_for(self, parameter: Tensor, name: str) -> Tensor:
         """The value that the parameter's group has, as a 0-d Tensor of the parameter's dtype."""
@@ -139,12 +139,12 @@ class Optimizer(ParameterHolder):
                 for name in state.keys() & old.get(parameter, {}).keys():
                     state[name][...] = old[parameter][name]
         self.parameters, self.state = parameters, states
-        self._dtypes = [parameter.dtype for parameter in parameters]
         self._group_of = {p: self._group_of[p] for p in parameters if p in self._group_of}
+        self._rates = [self._setting_for(parameter, "lr") for parameter in parameters]
 
     def _follow_dtypes(self) -> None:
         """After `Module.astype`, convert the state too."""
-        if self._dtypes != [parameter.dtype for parameter in self.parameters]:
+        if any(w.dtype != lr.dtype for w, lr in zip(self.parameters, self._rates, strict=True)):
             self.set_parameters(self.parameters)
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:

@@ -22,13 +22,14 @@ def _module(blank: Module, state: dict[str, Any]) -> dict[str, Any]:
 @upgrades("optim.Optimizer")
 def _optimizer(blank: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
     """The rate and a built-in method's weight decay became Dials."""
-    del state["_rates"]
-    dials = {"lr": Dial("lr", [state.pop("rate").item()])}
+    rate = Dial("lr", [state.pop("rate").item()])
+    state["_rates"] = [rate.tensors[0][parameter.dtype] for parameter in state["parameters"]]
+    state["dials"], state["_group_of"] = {"lr": rate}, {}
     if isinstance(blank, SGD | Adam | RMSprop):
-        dials["weight_decay"] = Dial("weight_decay", [decay := state.pop("weight_decay")])
-        dials["weight_decay"].is_unused = decay == 0
-    dtypes = [parameter.dtype for parameter in state["parameters"]]
-    return state | {"dials": dials, "_group_of": {}, "_dtypes": dtypes}
+        decay = Dial("weight_decay", [state.pop("weight_decay")])
+        decay.is_unused = not decay.value.item()
+        state["_decay"] = state["dials"]["weight_decay"] = decay
+    return state
 
 
 @upgrades("optim._WithMomentum")
