@@ -60,9 +60,9 @@ def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
         elif type(value) is SparseRows:
             guards.require_identical(name, value, path)
         elif isinstance(value, Tensor):
-            fields = tape.fields_of(found)
-            check.follow(fields, "tracked")
-            alike[type(value), value.shape, value.dtype, fields.snapshot["tracked"]].append(found)
+            is_tracked = tape.before.get((found, "tracked"), value.tracked)
+            guards.require(f"{name}.tracked is {is_tracked}", path)
+            alike[type(value), value.shape, value.dtype, is_tracked].append(found)
             is_used = tape.touched(value.raw) and value.size > 0
             if id(value) in batch or (found in copied and is_used):
                 array = guards.bind(f"{name}.raw")

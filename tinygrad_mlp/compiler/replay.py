@@ -83,12 +83,7 @@ class Replay:
         self.results = len(outputs.arrays)  # how many of the outputs are for the caller
         self._logits = outputs.logits
 
-        changed = [
-            (found, field)
-            for found, field in tape.written
-            if field not in (before := tape.fields_of(found)).followed
-            or before.snapshot[field] is not getattr(found.value, field)
-        ]
+        changed = tape.changed_fields()
         self._effects: list[tuple[str, Recipe]] = [
             (
                 field,

@@ -17,9 +17,8 @@ from ..kernels.storage import Array, owner
 from ..tensor import Listener, Tensor, Walk, current_generator, listener, setting
 from .fallback import Refusal
 from .ir.capture import Capture
-from .purity import Found, PurityCheck, Table
+from .purity import Found, PurityCheck
 
-_FIELDS = "raw_grad", "tracked", "hooks"
 _NEVER_RAISE = {"constant", "elementwise", "matmul", "reduce", "softmax", "uniform"}
 
 
@@ -30,10 +29,11 @@ class Tape(Capture, Listener):
         self.finished: set[int] = (
             set()
         )  # the serials of the results that a backward pass is through with
-        self.written: dict[tuple[Found, str], None] = {}  # fields of outside Tensors, in order
+        self.before: dict[
+            tuple[Found, str], Any
+        ] = {}  # each field that it set on an outside Tensor
         self.depends_on_strides = False  # those of the array arguments
         self._generator: Any = current_generator()
-        self._fields: dict[Found, Table] = {}
         self._asked: set[tuple[Found, str]] = set()
         self._storages: set[int] = set()  # of the Tensors that the check has found
         self._indexed = 0  # how many of its finds those cover
@@ -46,11 +46,14 @@ class Tape(Capture, Listener):
             self.refuse("it changes a NumPy array after a Tensor op has read it")
         return result
 
-    def fields_of(self, found: Found) -> Table:
-        """The fields of an outside Tensor, as they were before the call changed any."""
-        if found not in self._fields:
-            self._fields[found] = self.check.watch_fields(found, _FIELDS)
-        return self._fields[found]
+    def changed_fields(self) -> list[tuple[Found, str]]:
+        """What a replay must set: each field that was written, unless it is guarded to be so."""
+        return [
+            (found, field)
+            for (found, field), old in self.before.items()
+            if old is not getattr(found.value, field)
+            or (field == "raw_grad" and (found, "grad") not in self._asked)
+        ]
 
     # The door
 
@@ -98,7 +101,7 @@ class Tape(Capture, Listener):
         if generator is self._generator:
             self._generator = None
             state = f"{self.check.guards.constant(current_generator)}().state"
-            self.check.attempt(self.check.add_root, generator.state, state, "the random stream")
+            self.check.attempt(self.check.guard, generator.state, state, "the random stream")
 
     def _entry_of(self, tensor: Any) -> Found | None:
         """The check's entry for a Tensor that is older than the call."""
@@ -115,7 +118,7 @@ class Tape(Capture, Listener):
                 reason = f"its backward pass goes through {found.path}, into an earlier graph"
                 raise Refusal(reason, found.path)
             self._note_read(node, "is_leaf")
-            self.check.follow(self.fields_of(found), "hooks")
+            self._note_read(node, "hooks")
         skips_a_leaf = walk.targets and any(
             x.op is None and x not in walk.targets for x in walk.nodes
         )
@@ -135,12 +138,15 @@ class Tape(Capture, Listener):
                         raise Refusal(reason, each.path)
                     guards.require(f"{each.variable}.remembered is None", each.path)
         elif found is not None and (found, field) not in self._asked:
-            self._asked.add((found, field))
             if field == "is_leaf":
                 test = "is None" if tensor.op is None else "is not None"
                 guards.require(f"{found.variable}.op {test}", found.path)
-            elif field == "grad" and (found, "raw_grad") not in self.written:
-                self.check.follow(self.fields_of(found), "raw_grad")
+            elif field in ("grad", "hooks"):
+                name = "raw_grad" if field == "grad" else field
+                if (found, name) in self.before:  # the call itself has set it
+                    return
+                self.check.guard(getattr(tensor, name), f"{found.variable}.{name}", found.path)
+            self._asked.add((found, field))
 
     def _note_write(self, tensor: Any, field: str) -> None:
         if (found := self._entry_of(tensor)) is None:
@@ -149,5 +155,5 @@ class Tape(Capture, Listener):
             raise Refusal(f"it changes {found.path}.{field}", found.path)
         if field == "requires_grad":  # only a leaf's may be cleared
             self._note_read(tensor, "is_leaf")
-        self.fields_of(found)
-        self.written[found, "raw_grad" if field == "grad" else "tracked"] = None
+        name = "raw_grad" if field == "grad" else "tracked"
+        self.before.setdefault((found, name), getattr(tensor, name))

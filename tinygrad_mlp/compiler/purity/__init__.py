@@ -2,6 +2,6 @@
 
 from .check import PurityCheck, located
 from .known import WRAPPERS, is_value
-from .reach import Found, Table
+from .objects import Found
 
-__all__ = ["WRAPPERS", "Found", "PurityCheck", "Table", "is_value", "located"]
+__all__ = ["WRAPPERS", "Found", "PurityCheck", "is_value", "located"]

@@ -1,10 +1,10 @@
 """The purity check: a call may be replayed if it depends on guarded state alone, and changes none.
 
 Each global and attribute that the user's code uses is reported just beforehand, and so is each
-name in a function of the library. What those names lead to gets a guard and a snapshot before the
+name in a function of the library. What those names lead to gets a guard before the
 code has had a chance to change it. A branch that was not taken needs none: its condition has one.
-The call is impure if the user's code got hold of something unknown, or if a snapshot is out of
-date at the end. Whatever goes wrong in the check itself also counts as impure.
+The call is impure if the user's code got hold of something unknown, or if something guarded
+is different at the end. Whatever goes wrong in the check itself also counts as impure.
 
 The values in Tensors are no concern here. They pass the door, so the program sees to them.
 """
@@ -12,22 +12,21 @@ The values in Tensors are no concern here. They pass the door, so the program se
 from __future__ import annotations
 
 import builtins
-import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...tensor import Tensor
-from ..fallback import Line, Refusal, author_of
+from ..fallback import LIBRARY, Line, Refusal, author_of
 from . import known
 from .bytecode import Use, handles_exceptions
 from .guards import MISSING
-from .reach import UNKNOWN, Found, Reach, Table
+from .objects import UNKNOWN, Part, entry
+from .reach import Reach
 from .tracer import Tracer, users_line, works_here
 
-_COMPILER = __name__.rpartition(".purity")[0]
 _HANDLES = "it handles exceptions, which a replay could not"
 _ENGINES_FIELDS = {"raw", "raw_grad", "remembered"}  # they lead past the door and the events
 
@@ -42,7 +41,7 @@ class PurityCheck:
         self.lines: dict[str, Line] = {}  # where the user's code first used each name
         self._tracer = Tracer(self._on_call, self._on_use)
         self._ran: dict[tuple[int, int], tuple[CodeType, bool]] = {}  # and whether it is the user's
-        self._scopes: dict[int, Table] = {}
+        self._globals: set[tuple[int, str]] = set()
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`function(*args, **kwargs)`, whatever the verdict."""
@@ -56,6 +55,13 @@ class PurityCheck:
             self.refuse(Refusal("a debugger kept jit from seeing which code ran"))
         self.attempt(self._finish)
         return result
+
+    def guard(self, value: object, expression: str, path: str, is_passed: bool = False) -> None:
+        """Guard something that the call uses, and that the guard gets by `expression`."""
+        self._reach.guard(part := Part(None, "item", None, lambda: value, expression, path))
+        if part.found is not None and part.found.path == path:
+            part.found.is_passed |= is_passed
+        self._reach.hear_of(())
 
     def refuse(self, refusal: Refusal) -> None:
         """The first reason stands. The call goes on unwatched."""
@@ -73,21 +79,6 @@ class PurityCheck:
             except Exception as error:  # objects can behave in any way when they are looked at
                 self.refuse(Refusal(f"jit could not inspect what it uses ({error!r})"))
 
-    def watch_fields(self, owner: Found, names: tuple[str, ...]) -> Table:
-        """A snapshot of these fields, of which `follow` guards one."""
-        return self._reach.fields(owner, "on demand", names, lambda _: owner.path)
-
-    def follow(self, table: Table, name: str) -> Found | None:
-        found = self._reach.follow(table, name)
-        self._reach.hear_of(())
-        self._open_functions()
-        return found
-
-    def add_root(self, value: object, expression: str, path: str) -> None:
-        """Take in something that the engine used, and that the guard gets by `expression`."""
-        parts = None, "on demand", lambda: {path: value}, lambda _: expression, str
-        self.follow(self._reach.table(*parts), path)
-
     def note_check(self) -> None:
         """The call is running something that raises an exception for some data."""
         if any(handles_exceptions(frame.f_code) for frame in self._tracer.frames):
@@ -95,23 +86,20 @@ class PurityCheck:
 
     def close(self) -> None:
         """Let go of everything now. The cycles among these objects would keep a model alive."""
-        for each in [*self._reach.tables, *self.found.values(), self._reach, self]:
+        owners = {part.owner for part in self._reach.guarded if part.owner}
+        for each in [*owners, *self.found.values(), self._reach, self]:
             vars(each).clear()
 
     def _start(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.guards.require(f"len(args) == {len(args)}", "the number of arguments")
         keywords = f"[*kwargs] == {[*kwargs]}" if kwargs else "not kwargs"
         self.guards.require(keywords, "the list of keyword arguments")
-        self.add_root(function, "function", getattr(function, "__name__", "self"))
         names = dict(enumerate(_positional_names(function)))
-        self._reach.table(
-            None,
-            "items",
-            lambda: dict(enumerate(args)) | kwargs,
-            lambda key: f"args[{key}]" if type(key) is int else f"kwargs[{key!r}]",
-            lambda key: names.get(key, f"args[{key}]") if type(key) is int else key,
-        )
-        self._reach.hear_of(())
+        for index, value in enumerate(args):
+            self.guard(value, f"args[{index}]", names.get(index, f"args[{index}]"), True)
+        for name, value in kwargs.items():
+            self.guard(value, f"kwargs[{name!r}]", name, True)
+        self.guard(function, "function", getattr(function, "__name__", "self"))
 
     def _on_call(self, frame: FrameType) -> bool:
         code, scope = frame.f_code, frame.f_globals
@@ -127,38 +115,23 @@ class PurityCheck:
         caller = author_of(frame.f_back.f_globals.get("__name__") if frame.f_back else None)
         if code.co_name == "__exit__" and "user" in (author, caller) and author != "library":
             raise Refusal("it has a context manager, which may handle exceptions")
-        if author == "python" or module.startswith(_COMPILER):
+        if author == "python" or module.startswith(f"{LIBRARY}.compiler"):
             return  # the user's code cannot get hold of any that is not known to be pure
         if author == "user" and code not in reach.ran and code not in reach.functions:
             self._refuse_the_unknown()  # the likely cause
             raise Refusal(f"{code.co_name} ran, but not from any object that jit can guard")
+        # Of the library's outer parts the user may only read properties: `trainer.optimizer`.
+        is_outer = author == "library" and not module.startswith(known.REPLAYABLE)
+        getters = (x.value.fget for x in self.found.values() if type(x.value) is property)
+        if is_outer and caller == "user" and all(get.__code__ is not code for get in getters):  # type: ignore[union-attr]
+            raise Refusal(f"it calls {code.co_name} of {module}, which cannot be replayed")
         reach.ran.update([code, *[each for each in code.co_consts if type(each) is CodeType]])
-        if author == "library":
-            if caller == "user" and not self._may_call(code, module):
-                raise Refusal(f"it calls {code.co_name} of {module}, which cannot be replayed")
-            spelled = {*code.co_names, *[each for each in code.co_consts if type(each) is str]}
-            names = sorted(name for name in spelled if name[:2] != "__")
-            starts_search = "vars" in names and "vars" not in reach.library_names
-            for name in names:
-                reach.library_names.setdefault(name, []).append(code)
-            reach.hear_of(None if starts_search else [*names, code.co_name])
-        self._open_functions()
-
-    def _open_functions(self) -> None:
-        """One more name may lead to another function that shares its code with one that has run."""
-        reach = self._reach
-        while ready := [code for code in reach.functions if code in reach.ran]:
-            for code in ready:
-                for function in reach.functions.pop(code):
-                    reach.open(function)
-            reach.hear_of(())
-
-    def _may_call(self, code: CodeType, module: str) -> bool:
-        """Of the library's outer parts the user may only read properties: `trainer.optimizer`."""
-        return module.startswith(known.REPLAYABLE) or any(
-            type(found.value) is property and getattr(found.value.fget, "__code__", None) is code
-            for found in self.found.values()
-        )
+        spelled = (*code.co_names, *code.co_consts) if author == "library" else ()
+        names = [name for name in spelled if type(name) is str and name[:2] != "__"]
+        starts_search = "vars" in names and "vars" not in reach.library_names
+        for name in names:
+            reach.library_names.setdefault(name, []).append(code)
+        reach.hear_of(None if starts_search else [*names, code.co_name])
 
     def _on_use(self, use: Use, frame: FrameType) -> None:
         self.lines.setdefault(use.name, (frame.f_code.co_filename, frame.f_lineno))
@@ -170,87 +143,65 @@ class PurityCheck:
         reach.named[kind].add(name)
         reach.taken[name].add(then)
         reflects = kind in ("attribute", "method") and name in known.REFLECTIVE_ATTRIBUTES
-        if kind == "global":
-            if id(scope) not in self._scopes:
-                self._scopes[id(scope)] = reach.namespace(None, "on demand", scope, "")
-            is_new |= name not in self._scopes[id(scope)].followed
-            reach.follow(self._scopes[id(scope)], name)
-            if name not in scope:
-                builtin = vars(builtins).get(name, MISSING)
-                reflects = any(builtin is each for each in known.REFLECTIVE)
-                if not known.is_constant(builtin):
-                    raise Refusal(f"it uses {name}, {UNKNOWN}")
+        if kind == "global" and (id(scope), name) not in self._globals:
+            self._globals.add((id(scope), name))
+            reach.guard(entry(None, "global", scope, self.guards.constant(scope), name))
+            builtin, is_new = vars(builtins).get(name, MISSING), True
+            reflects = name not in scope and any(builtin is each for each in known.REFLECTIVE)
+            if name not in scope and not known.is_constant(builtin):
+                raise Refusal(f"it uses {name}, {UNKNOWN}")
         elif kind == "exception":  # any other may have come from a check on a Tensor's values
             if name not in ("AttributeError", "GeneratorExit", "KeyError", "StopIteration"):
                 raise Refusal(_HANDLES)
         elif kind == "import":
             raise Refusal(f"it imports {name}")
-        elif kind == "unknown":
-            raise Refusal(f"it uses the instruction {name}, which jit does not know")
-        elif name in known.BACK_DOORS:
-            raise Refusal(f"it uses .{name}")
+        elif kind == "unknown" or name in known.BACK_DOORS:
+            raise Refusal(f"it uses {name}, which jit cannot follow")
         if is_new:
             starts_reflecting, reach.reflects = reflects > reach.reflects, reflects | reach.reflects
             reach.hear_of(None if starts_reflecting else [name])
-            self._open_functions()
 
     def _finish(self) -> None:
-        reach = self._reach
+        reach, guards = self._reach, self.guards
         self._refuse_the_unknown()
-        for name in _ENGINES_FIELDS & reach.named["attribute"]:
-            if not any(name in t.followed for t in reach.tables if t.keys == "attributes"):
-                raise Refusal(f"it uses .{name}, which is the engine's own", name)
-        for table in reach.tables:
-            is_tensors = table.keys == "on demand" and isinstance(table.holder, Tensor)
-            for key in () if is_tensors else table.changed():
-                is_set_up = any(table.snapshot.get(key) is unset for unset in (None, False))
-                is_set_up &= table.keys != "items"
-                raise Refusal(f"it changes {table.path(key)}", table.path(key), may_pass=is_set_up)
-        for found, contents in reach.arrays:
-            if found.value.tobytes() != contents:
-                raise Refusal(f"it changes {found.path}", found.path)
-        self._guard_the_rest()
+        for name in (_ENGINES_FIELDS & reach.named["attribute"]) - {x.name for x in reach.guarded}:
+            raise Refusal(f"it uses .{name}, which is the engine's own", name)
+        for part in reach.guarded:
+            old, new = part.value, part.read()
+            if old is not new and not (known.is_value(old) and known.same_value(old, new)):
+                raise _change_of(part)
+
+        # With the count of attributes, this rules out a new one that hides the class's.
+        for part in [part for parts in reach.waiting.values() for part in parts]:
+            is_fixed = isinstance(part.owner.value, (type, ModuleType, *known.WRAPPERS))  # type: ignore[union-attr]
+            is_fixed |= part.is_guarded or part.value is MISSING
+            if part.access == "attribute" and not is_fixed:
+                test = "is_inert({})" if reach.is_searched(part.owner) else "{} is not MISSING"
+                guards.require(test.format(part.expression), part.path)
+
+        if any(is_users for _, is_users in self._ran.values()):  # it may compare objects with `is`
+            alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, FunctionType)
+            for found in self.found.values():
+                if found.parts and not isinstance(found.value, (*exempt, type, ModuleType, Tensor)):
+                    alike[type(found.value).__name__].append(found.variable)
+            for name, variables in alike.items():
+                guards.require_distinct(variables, f"which {name}s are the same")
 
     def _refuse_the_unknown(self) -> None:
-        for found in sorted(self._in_users_hands(), key=lambda x: type(x.value) is ModuleType):
+        for found in sorted(
+            self._reach.in_users_hands(), key=lambda x: type(x.value) is ModuleType
+        ):
             if found.complaint is not None:
                 raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
 
-    def _guard_the_rest(self) -> None:
-        reach, guards = self._reach, self.guards
-        alike = defaultdict(list)
-        for found in self.found.values():
-            if not found.tables or isinstance(found.value, type | ModuleType | Tensor):
-                continue
-            alike[type(found.value)].append(found.variable)
-            for table in found.tables:
-                # With the count of attributes, this rules out a new one that hides the class's.
-                unfollowed = table.snapshot.keys() - table.followed.keys()
-                for name in sorted(unfollowed) if table.keys == "attributes" else ():
-                    test = table.expression(name)
-                    if reach.searches(found):
-                        guards.require(f"{guards.constant(known.is_inert)}({test})", found.path)
-                    elif type(found.value) not in known.WRAPPERS:
-                        guards.lines.append(test)
-        if any(is_users for _, is_users in self._ran.values()):  # it may compare them with `is`
-            for cls, variables in alike.items():
-                if cls not in (*known.CONTAINERS, *known.WRAPPERS, FunctionType):
-                    guards.require_distinct(variables, f"which {cls.__name__}s are the same")
 
-    def _in_users_hands(self) -> Iterator[Found]:
-        """What the user's code could get hold of. The library merely passes over the rest."""
-        reach = self._reach
-        tables = [t for t in reach.tables if t.keys != "items" or t.owner is None]
-        opened = set()
-        for table in tables:
-            for key, found in table.followed.items():
-                is_named = reach.is_named_by_user(table, key) or key[:2] == "__"
-                if found is not None and (is_named or key in reach.library_names):
-                    if is_named or callable(found.value):
-                        yield found
-                    if found not in opened:
-                        opened.add(found)
-                        tables += [inner for inner in found.tables if inner.keys == "items"]
+def _change_of(part: Part) -> Refusal:
+    """An attribute that was missing, None or False may just have been set up."""
+    path, old, holder = part.path, part.value, part.owner and part.owner.value
+    if part.owner is not None and part.expression.startswith("len("):
+        for name in {*getattr(holder, "__dict__", ())} - {x.name for x in part.owner.parts}:
+            path, old = f"{path}.{name}", getattr(type(holder), name, None)
+    return Refusal(f"it changes {path}", path, may_pass=old is None or old is False)
 
 
 def located(refusal: Refusal, lines: dict[str, Line]) -> Refusal:
@@ -264,6 +215,6 @@ def located(refusal: Refusal, lines: dict[str, Line]) -> Refusal:
 def _positional_names(function: Any) -> tuple[str, ...]:
     if isinstance(function, MethodType):
         return _positional_names(function.__func__)[1:]
-    if not inspect.isfunction(function):
+    if type(function) is not FunctionType:
         return ()
     return function.__code__.co_varnames[: function.__code__.co_argcount]

@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from .known import same_value
+from .known import is_inert, same_value
 
 MISSING = object()
 
@@ -31,6 +31,7 @@ class GuardWriter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._constants: dict[str, Any] = {"MISSING": MISSING, "same_value": same_value}
+        self._constants["is_inert"] = is_inert
         self._constants["__name__"] = __name__  # so that an outer capture knows the code as ours
 
     def constant(self, value: object) -> str:
@@ -58,7 +59,7 @@ class GuardWriter:
     def require_same(self, expression: str, value: object, path: str) -> None:
         known = self.constant(value)
         equal = "" if known == repr(value) else f" or same_value({expression}, {known})"
-        self.require(f"{expression} is {known}{equal}", path)
+        self.require(f"{expression} {'==' if type(value) is bytes else 'is'} {known}{equal}", path)
 
     def require_distinct(self, expressions: list[str], path: str) -> None:
         if len(expressions) == 2:

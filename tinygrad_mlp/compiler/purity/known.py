@@ -124,6 +124,10 @@ def is_constant(value: Any) -> bool:
         value, types.GenericAlias | types.UnionType
     ):
         return True  # the annotations of an inner function are evaluated at each call
+    function = value.fget if type(value) is property else value
+    if type(function) is types.FunctionType:  # one made at run time may hold the user's objects
+        is_ours = author_of(function.__globals__.get("__name__")) == "library"
+        return (is_ours and "<locals>" not in function.__qualname__) or id(value) in _PURE_IDS
     if isinstance(value, enum.Enum | enum.EnumMeta):
         return author_of(value.__module__) != "user"
     if isinstance(value, type) and author_of(value.__module__) == "python":
@@ -131,6 +135,14 @@ def is_constant(value: Any) -> bool:
         is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
         return is_known or is_for_isinstance
     return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
+
+
+def is_operator(name: str, member: Any) -> bool:
+    """Whether Python calls this method unnamed. Those that Python generated have no effects."""
+    function = member.__func__ if type(member) in (staticmethod, classmethod) else member
+    if type(function) is types.FunctionType:
+        return name[:2] == "__" and author_of(function.__globals__.get("__name__")) != "python"
+    return name[:2] == "__" and (callable(member) or type(member) in WRAPPERS)
 
 
 _PLAIN_BASES = {*CONTAINERS, *_members(collections, "OrderedDict defaultdict"), object}
