@@ -5,23 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 
 from ..data import Block, Stream
 from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
-from .divergence import DivergenceError, LossWatch, check_weights, diverged
-from .evaluation import Evaluation, rows_of
+from .divergence import LossWatch, check_weights, diverged
 from .interrupts import HeldInterrupt
-from .logbook import Logbook
+from .logbook import Logbook, is_built_in
 from .objective import Penalty
 from .place import RowOrder
 from .progress import ProgressBar
 from .run import Run
-from .scalars import treatment_of
-from .steps import UntrainedError
 from .tally import Tally
-from .vetting import vet_training
 from .weighting import MeanWeights
 
 # Short epochs pause for the progress bar as often as a long one does.
@@ -55,39 +52,36 @@ class Fitting:
         self.mean_weights = MeanWeights(run, self.data)
         self.watch: LossWatch | None = None
         self.block_start: int | None = None  # the steps that were done before the running block
-        # Whether only compiled steps run between two blocks, so that nothing can change the model.
-        self.undisturbed = not (
-            self.callbacks
-            or self.row_order
+        self.bar = self._bar() if self.verbose else None
+
+    def train(self) -> None:
+        run = self.run
+        # Whether none of the user's code runs between two blocks, so that no guard can break.
+        undisturbed = all(map(is_built_in, self.callbacks)) and not (
+            self.row_order
             or Stream in (type(self.data), type(self.validation))
             or any(head.own_metrics or not head.has_terms for head in run.objective.heads)
             or (run.schedule is not None and run.schedule.interval == "epoch")
             or isinstance(run.optimizer, LBFGS)
         )
-        self.first_tally = self._tally_for(self.data) if isinstance(self.data, Block) else None
-
-    def train(self) -> None:
-        run, validation = self.run, self.validation
-        evaluation = (
-            None if validation is None else Evaluation(run, validation, "val_", self.undisturbed)
+        tally_of = partial(Tally, run, undisturbed=undisturbed)
+        self.tally = tally_of(
+            run.compiled_step(), self.data, "", self.penalty, on_progress=self._advance
         )
-        self.logbook = Logbook(run, self.data, evaluation, self.validate_every, self.callbacks)
-        self.logbook.tally, self.first_tally = self.first_tally, None
-        self.bar = self._bar() if self.verbose else None
+        validation = (
+            None
+            if self.validation is None
+            else tally_of(run.steps.evaluate, self.validation, "val_")
+        )
+        self.logbook = Logbook(run, self.tally, validation, self.validate_every, self.callbacks)
         run.stop_training = False
         run.optimizer.zero_grad()
         with self.interrupt, run.streams.training.as_default():
             try:
                 self.logbook.begin()
                 self._train_to_the_end()
-            except DivergenceError:
+            finally:
                 self._end()
-                run.forget()  # no later fit should go back to these weights
-                raise
-            except BaseException:
-                self._end()
-                raise
-            self._end()
 
     def _train_to_the_end(self) -> None:
         run, logbook = self.run, self.logbook
@@ -107,27 +101,7 @@ class Fitting:
         if self.bar is not None:
             self.bar.close(run.steps_done, self.epoch, run.figures())
         self.logbook.end()
-
-    def _tally_for(self, block: Block) -> Tally:
-        """It tries the model and the loss on some rows of `block`: the data, or its first batch."""
-        run, step = self.run, self.run.compiled_step()
-        with run.streams.without_trace():
-            # Otherwise a trial is needed only if the first steps turn out to have another program.
-            if run.steps.vetted.get(step) is None:
-                vet_training(run, block, self.penalty)
-            rows = rows_of(self.data, block)
-            treatment = treatment_of(run.model, run.objective, block, rows, True, run.by_row)
-        return Tally(
-            step, run.objective, treatment, block, "", self.penalty is not None,
-            on_progress=self._advance, undisturbed=self.undisturbed,
-        )  # fmt: skip
-
-    def _new_tally(self, block: Block) -> Tally:
-        """For an iterable's first batch, or because a callback has set another loss."""
-        if self.logbook.tally is not None:
-            self.mean_weights, self.watch = MeanWeights(self.run, self.data), None
-        tally = self.logbook.tally = self._tally_for(block)
-        return tally
+        del self.tally, self.logbook  # they refer back to `self`, a cycle that would keep the data
 
     def _stopped(self) -> bool:
         if self.interrupt.is_pending:
@@ -186,30 +160,21 @@ class Fitting:
                 yield block
 
     def _train(self, block: Block) -> None:
-        run, tally = self.run, self.logbook.tally
-        if tally is None or tally.objective is not run.objective:
-            tally = self._new_tally(block)
+        run, tally, weights = self.run, self.tally, self.mean_weights
+        if weights.objective is not run.objective:  # a callback has set another loss
+            weights, self.watch = MeanWeights(run, self.data), None
+            self.mean_weights = weights
         if run.schedule is not None and not tally.pieces and not run.unlogged:
             self.logbook.lr = run.optimizer.lr
-        weights = self.mean_weights
         seen = weights.count(block) if weights.is_running else run.weights_seen
-        args = (
-            run.model, run.objective, tally.scalars, self.penalty, weights.tensors, run.left_out,
-            run.optimizer, run.schedule, run.clip_norm, run.clip_value, block.layout,
-        )  # fmt: skip
         self.block_start = start = run.steps_done
         try:
-            losses = tally.add(block, args)[0]
-        except UntrainedError:
-            held = [*map(id, run.optimizer.parameters)]
-            run.pair()  # a callback may have replaced a layer
-            if tally.rows_added or held == [*map(id, run.optimizer.parameters)]:
-                raise
-            self._train(block)
-            tally.rows_added, start = 0, run.steps_done
-            return
+            losses = tally.add(
+                block, self.penalty, weights.tensors, run.left_out, run.optimizer, run.schedule,
+                run.clip_norm, run.clip_value,
+            )  # fmt: skip
         finally:
-            rows, self.block_start = tally.rows_added, None
+            rows, self.block_start = tally.last_rows, None
             run.steps_done = start - (-rows // block.batch_size)
             if rows:
                 run.place.rows += rows
@@ -217,9 +182,6 @@ class Fitting:
                 run.weights_seen = seen
         if (watch := self.watch) is None:
             watch = self.watch = LossWatch(run.objective.task, losses[: block.batch_size])
-            if run.steps.has_changed(run.steps.train):
-                with run.streams.without_trace():
-                    vet_training(run, block, self.penalty)
         if not abs(tally.last_sum) < watch.limit and watch.see(losses, block, start):
             self._diverge(*watch.first)
         if monotonic() >= self.pause_at:
@@ -234,28 +196,22 @@ class Fitting:
 
     def _search(self, optimizer: LBFGS) -> None:
         """For L-BFGS an epoch is one step, which goes over the whole data many times."""
-        run, data, tally = self.run, self.data, self.logbook.tally
+        run, data, tally = self.run, self.data, self.tally
         assert isinstance(data, Block)
-        if tally is None or tally.objective is not run.objective:
-            tally = self._new_tally(data)
-        if any(
-            head.loss_name in tally.scalars.whole + tally.scalars.summed
-            for head in run.objective.heads
-        ):
+        if tally.objective is not run.objective:
+            tally.prepare(data)
+        if tally.figures.loss_parts.keys() & {*tally.scalars.whole, *tally.scalars.summed}:
             data = replace(data, batch_size=data.rows)  # it is no mean of the batches' losses
-        args = (
-            run.model, run.objective, tally.scalars, self.penalty, self.mean_weights.tensors,
-            data.rows, data.total_weight(), data.layout,
-        )  # fmt: skip
+        extra = self.penalty, MeanWeights(run, data).tensors, data.rows, data.total_weight()
         earlier, loss = tally.pieces, math.nan
 
         def loss_with_gradient() -> float:
             nonlocal loss
             tally.pieces = [*earlier]
             for block in data.converted():
-                tally.add(block, args)
+                tally.add(block, *extra)
             self._advance(0)
-            loss = tally.loss(tally.pieces[len(earlier) :])
+            loss = tally.figures.loss_of(tally.pieces[len(earlier) :])
             return loss
 
         try:

@@ -80,7 +80,7 @@ class Head:
         """The loss, as a scalar or with a row first, and the class weights that are in it."""
         loss = self.loss
         if self.assumes_logits and logits_of(output, "softmax") is None:
-            loss = self._loss_of_logits  # `vet_logits` has looked once, so no step needs to
+            loss = self._loss_of_logits  # `vet` has looked once, so no step needs to
         if self.has_terms:
             return terms_of(loss, output, target)
         values = loss(output, target)

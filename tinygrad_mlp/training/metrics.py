@@ -35,11 +35,6 @@ class Figure(NamedTuple):
     merge: Callable[[Summary, Summary], Summary] = _added
 
 
-def unmergeable(function: Callable[..., float]) -> Figure:
-    """A figure that needs every row. After a cut it covers only the rows that came later."""
-    return Figure(lambda *columns: [function(*columns)], itemgetter(0), lambda _, later: later)
-
-
 MEAN = Figure(lambda values: [total(values), values.size])
 SUM = Figure(lambda values: [total(values)], itemgetter(0))
 
@@ -125,10 +120,13 @@ def _odds(scores: Array) -> Array:
     return logits - np.logaddexp(before, after)  # log(p / (1 - p))
 
 
-def _auc(scores: Array, actual: Array) -> float:
-    """The chance that a positive outscores a negative, for each class against the rest."""
+def _auc(scores: Array, actual: Array) -> Summary:
+    """The chance that a positive outscores a negative, for each class against the rest.
+
+    It needs all the rows at once, so the summaries of two parts can only give their average.
+    """
     if np.isnan(scores).any():
-        return math.nan
+        return [math.nan, len(scores)]
     scores = scores.reshape(-1, scores.shape[-1])
     actual = actual.reshape(len(scores), -1)
     if actual.dtype != bool:
@@ -140,7 +138,11 @@ def _auc(scores: Array, actual: Array) -> float:
         if len(positives) and len(negatives):
             below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
             areas.append(mean(below) / (2 * len(negatives)))
-    return float(np.mean(areas)) if areas else math.nan
+    return [len(scores) * float(np.mean(areas)), len(scores)] if areas else [0, 0]
+
+
+def _mean_area(summary: Summary) -> float:
+    return summary[0] / summary[1] if summary[1] else math.nan
 
 
 def _absolute_errors(output: Tensor, target: Tensor) -> Rows:
@@ -186,7 +188,7 @@ METRICS = {
     "precision": Metric(_decisions, Figure(_counts, partial(_f_score, 0.0)), 2, classifies=True),
     "recall": Metric(_decisions, Figure(_counts, partial(_f_score, 1.0)), 2, classifies=True),
     "f1": Metric(_decisions, Figure(_counts, partial(_f_score, 0.5)), 2, classifies=True),
-    "auc": Metric(_ranking, unmergeable(_auc), 2, classifies=True),
+    "auc": Metric(_ranking, Figure(_auc, _mean_area), 2, classifies=True),
     "mae": Metric(_absolute_errors, MEAN),
     "mse": Metric(_squared_errors, MEAN),
     "r2": Metric(_pairs, Figure(_moments, _r2, _pooled), 2),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..data import Block, Task
-from ..tensor import Tensor, logits_of, no_grad, where, wrap
+from ..tensor import Tensor, logits_of, no_grad, wrap
 from .heads import Function, Head, one_a_row
 from .metrics import Rows, mean_by_row
 
@@ -83,7 +83,7 @@ class Objective:
         """The loss of a batch, and the columns that a `Tally` reads, each with a row for each row.
 
         Each head's weighted loss is divided by its entry of `mean_weights`, the mean over the whole
-        set. The batch's own mean, which stands in if there is none, would undo a rare heavy row.
+        set. The batch's own mean would undo a rare heavy row.
         """
         rows, itemised = len(flatten(target)[0]), self.is_itemised(scalars)
         losses, row_losses, columns = [], [], []
@@ -91,7 +91,7 @@ class Objective:
             own = head.pick(output), head.pick(target)
             terms, class_weights = head.terms(*own, rows)
             divisor = None if mean_weights is None else mean_weights[index]
-            loss = _weighted_mean(terms, weights, class_weights, divisor)
+            loss = _weighted_mean(terms, weights, divisor)
             losses.append(loss if head.weight == 1 else head.weight * loss)
             with no_grad():
                 by_row = _by_row(terms, rows, head.loss_name in scalars.summed)
@@ -115,18 +115,11 @@ class Objective:
         return sum(losses[1:], losses[0]), tuple(map(plain, first + columns))
 
 
-def _weighted_mean(
-    terms: Tensor, weights: Tensor | None, class_weights: Tensor | None, divisor: Tensor | None
-) -> Tensor:
+def _weighted_mean(terms: Tensor, weights: Tensor | None, divisor: Tensor | None) -> Tensor:
     if weights is not None:
         if terms.ndim == 0:
             raise ValueError("to be weighted, a loss must return one value a row, not a scalar")
-        weights = weights.reshape((-1,) + (1,) * (terms.ndim - 1))
-        terms = terms * weights
-        class_weights = weights if class_weights is None else class_weights * weights
-    if divisor is None and class_weights is not None:
-        divisor = class_weights.mean()
-        divisor = where(divisor == 0, 1.0, divisor)  # a batch with no weight costs nothing
+        terms = terms * weights.reshape((-1,) + (1,) * (terms.ndim - 1))
     mean = terms.mean() if terms.ndim else terms
     return mean if divisor is None else mean / divisor.astype(mean.dtype)
 

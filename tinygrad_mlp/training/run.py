@@ -33,8 +33,6 @@ class Run(Picklable):
 
     model: Module
     optimizer: Any  # an Optimizer or LBFGS. A name is replaced by one when the next fit begins.
-    # scikit-learn's rule: a step's weighted loss is divided by the weights of its own batch.
-    divides_by_batch_weight = False
     cut_short = False  # True during the extra entry of a fit that ends between two regular ones
 
     def __init__(
@@ -114,7 +112,7 @@ class Run(Picklable):
     @seed.setter
     def seed(self, seed: int) -> None:
         if (seed := check_seed(seed)) != self.seed:
-            self.streams = Streams(seed)
+            self.streams.start(seed)
 
     def check_settings(self) -> None:
         """The model, the optimizer, the schedule and the limits may each have been replaced."""
@@ -144,9 +142,7 @@ class Run(Picklable):
         model, optimizer = self.model, self.optimizer
         tensors = model.named_tensors()
         named = [(name, tensor) for name, tensor in tensors if isinstance(tensor, Parameter)]
-        if len(named) < len(tensors) and any(
-            t.requires_grad and type(t) is Tensor for _, t in tensors
-        ):
+        if any(type(tensor) is Tensor and tensor.requires_grad for _, tensor in tensors):
             model.parameters()  # it refuses such a Tensor, and says why
         self.dtype = dtype_of(tensors)
         self.streams.find_in([tensor for _, tensor in tensors])
@@ -173,9 +169,7 @@ class Run(Picklable):
         if is_new:
             self._paired, self.steps.vetted = (model, optimizer), {}
             self.forget()
-        left_out = [t for _, t in tensors if t.requires_grad and id(t) not in held]
-        if [*map(id, left_out)] != [*map(id, self.left_out)]:
-            self.left_out = left_out
+        self.left_out[:] = [t for _, t in tensors if t.requires_grad and id(t) not in held]
 
     def compiled_step(self) -> Jitted:
         return self.steps.gradient if isinstance(self.optimizer, LBFGS) else self.steps.train
@@ -225,11 +219,6 @@ class Run(Picklable):
         for _, tensor in self.model.named_tensors():
             checksum = zlib.crc32(np.ascontiguousarray(tensor.raw).data, checksum)
         return checksum
-
-    def skip_rest_of_epoch(self) -> None:
-        """Let the next fit begin a new epoch, even if the last one ended in the middle of one."""
-        self.place.start_afresh()
-        self.unlogged = {}
 
     def figures(self) -> dict[str, float]:
         """The numbers in `logs`, to which a callback may have added anything."""

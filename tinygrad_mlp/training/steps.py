@@ -17,14 +17,11 @@ from .objective import Objective, Penalty, Scalars, flatten
 from .prediction import evaluate_forward, forward_rows
 
 
-class UntrainedError(ValueError):
-    """The loss depends on a Parameter that nothing would train."""
-
-
 def train_step(
     model: Module,
     objective: Objective,
     scalars: Scalars,
+    layout: Layout,
     penalty: Penalty | None,
     mean_weights: Sequence[Tensor] | None,
     left_out: list[Tensor],
@@ -32,18 +29,18 @@ def train_step(
     schedule: Schedule | None,
     clip_norm: float | None,
     clip_value: float | None,
-    layout: Layout,
     *batch: Any,
 ) -> Rows:
     """`left_out` are the Tensors of the model that get a gradient, and are meant not to learn."""
     inputs, target, weights = layout.unpack(batch)
-    extra = None if penalty is None else penalty_of(penalty, model, _weight(target, weights))
+    weight = len(flatten(target)[0]) if weights is None else weights.sum()
+    extra = penalty_of(penalty, model, weight)
     output = forward_rows(model, inputs)
     loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
     known = {*map(id, optimizer.parameters), *map(id, left_out)}
     for node in history(loss):
         if isinstance(node, Parameter) and id(node) not in known:
-            raise UntrainedError(
+            raise ValueError(
                 f"the loss depends on a Parameter of shape {node.shape} that the optimizer does "
                 "not hold: keep it in the model, or freeze it with requires_grad = False"
             )
@@ -66,16 +63,16 @@ def gradient_step(
     model: Module,
     objective: Objective,
     scalars: Scalars,
+    layout: Layout,
     penalty: Penalty | None,
     mean_weights: Sequence[Tensor] | None,
     total_rows: int,
     total_weight: float,
-    layout: Layout,
     *batch: Any,
 ) -> Rows:
     """Add this batch's share to the gradient of the loss over the whole data."""
     inputs, target, weights = layout.unpack(batch)
-    extra = None if penalty is None else penalty_of(penalty, model, total_weight)
+    extra = penalty_of(penalty, model, total_weight)
     output = forward_rows(model, inputs)
     loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
     (loss * (len(rows[0]) / total_rows)).backward()
@@ -103,11 +100,6 @@ class Steps:
         self.vetted: dict[Jitted, object] = {}  # the program of each step when it was last vetted
         self._mean_weights: dict[tuple[int, Any], list[Tensor]] = {}
 
-    def has_changed(self, step: Jitted) -> bool:
-        """Whether `step` has lost the program that it was vetted with. It is vetted anew."""
-        before, self.vetted[step] = self.vetted.get(step), step.program
-        return before is not None and before is not step.program
-
     def mean_weights(self, count: int, dtype: Any) -> list[Tensor]:
         """Scalars that last from fit to fit, so that new weights need no new program."""
         if (count, dtype) not in self._mean_weights:
@@ -115,11 +107,9 @@ class Steps:
         return self._mean_weights[count, dtype]
 
 
-def _weight(target: Any, weights: Tensor | None) -> Tensor | int:
-    return len(flatten(target)[0]) if weights is None else weights.sum()
-
-
-def penalty_of(penalty: Penalty, model: Module, weight: Tensor | float) -> Tensor:
+def penalty_of(penalty: Penalty | None, model: Module, weight: Tensor | float) -> Tensor | None:
+    if penalty is None:
+        return None
     value = penalty(model, weight)
     if not isinstance(value, Tensor) or value.ndim:
         raise ValueError(f"penalty must return a Tensor that holds a scalar, not {value!r:.60}")

@@ -19,10 +19,13 @@ class Streams(Picklable):
     """Generators whose keys follow from `seed`. Only that of `training` has a place to remember."""
 
     def __init__(self, seed: int, draws: int = 0) -> None:
-        self.seed = seed
         self.training, self._aside, self._fixed = _blank(), _blank(), _blank()
-        self.training.set_state([self._key(_TRAINING, 0), draws])
         self._models: list[Tensor] = []
+        self.start(seed, draws)
+
+    def start(self, seed: int, draws: int = 0) -> None:
+        self.seed = seed
+        self.training.set_state([self._key(_TRAINING, 0), draws])
 
     def __getstate__(self) -> dict[str, Any]:
         return {"seed": self.seed, "draws": self.training.get_state()[1]}

@@ -12,26 +12,18 @@ from ..nn.module import training_mode
 from ..optim import LBFGS
 from ..tensor import enable_grad
 from .callbacks import Callback
-from .evaluation import Evaluation
+from .divergence import DivergenceError
 from .fitting import Fitting
 from .history import History
 from .objective import Penalty
 from .place import RowOrder
 from .prediction import BATCH_SIZE, input_dtype, outputs
 from .run import Run
+from .tally import Tally
 from .vetting import checked_callbacks
 
-_IN_FIT = "pass it to fit"
 # Attributes that a user may set on a Trainer in the belief that it reads them, and what it reads.
-_MISPLACED = {
-    **dict.fromkeys(("lr", "learning_rate"), "set trainer.optimizer.lr"),
-    **dict.fromkeys(("scheduler", "lr_scheduler"), "set trainer.schedule"),
-    **dict.fromkeys(("criterion", "loss_fn"), "set trainer.loss"),
-    **dict.fromkeys(("epochs", "max_epochs", "max_steps", "batch_size", "shuffle"), _IN_FIT),
-    **dict.fromkeys(("validation_split", "validation_data", "validate_every"), _IN_FIT),
-    **dict.fromkeys(("sample_weight", "class_weight", "penalty", "row_order"), _IN_FIT),
-    **dict.fromkeys(("callbacks", "verbose"), _IN_FIT),
-}
+_MISPLACED = {"lr": "optimizer.lr", "learning_rate": "optimizer.lr", "scheduler": "schedule"}
 
 
 class Trainer(Run):
@@ -79,9 +71,10 @@ class Trainer(Run):
             `batch_weight` is the batch's number of rows, or the sum of its weights.
         row_order: `f(epochs_done)`, the training rows of that epoch, in place of a shuffle.
         """
-        if type(self) is Trainer and (misplaced := _MISPLACED.keys() & vars(self).keys()):
-            name = min(misplaced)
-            raise ValueError(f"trainer.{name} has no effect: delete it, and {_MISPLACED[name]}")
+        if type(self) is Trainer and not _UNREAD.isdisjoint(vars(self)):
+            name = min(_UNREAD.intersection(vars(self)))
+            cure = f"set trainer.{_MISPLACED[name]}" if name in _MISPLACED else "pass it to fit"
+            raise ValueError(f"trainer.{name} has no effect: delete it, and {cure}")
         self.check_settings()
         batch_size, epochs, max_steps, validate_every = (
             None if count is None else check_count(name, count)
@@ -138,6 +131,9 @@ class Trainer(Run):
         try:
             with training_mode(self.model), enable_grad():
                 fitting.train()
+        except DivergenceError:
+            self.forget()  # no later fit should go back to these weights
+            raise
         finally:
             reader.record_columns()  # those of an iterable were not known before
         return self.history
@@ -156,7 +152,7 @@ class Trainer(Run):
             else reader.samples(X, y, sample_weight).block(batch_size)
         )
         logs: dict[str, float] = {}
-        Evaluation(self, data).report(logs)
+        Tally(self, self.steps.evaluate, data).evaluate(logs)
         return logs
 
     def predict_proba(self, X: Any, *, batch_size: int = BATCH_SIZE) -> Array:
@@ -170,6 +166,9 @@ class Trainer(Run):
     def explain(self) -> str:
         """The compiled program of the last training step, or the reason why there is none."""
         return self.compiled_step().explain()
+
+
+_UNREAD = {*_MISPLACED, *(Trainer.fit.__kwdefaults__ or ())}
 
 
 def _as_the_batches_come(

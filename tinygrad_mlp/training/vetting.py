@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -41,20 +42,15 @@ def checked_callbacks(run: Run, callbacks: Iterable[Callback], validates: bool) 
     return callbacks
 
 
-def vet_training(run: Run, block: Block, penalty: Penalty | None) -> None:
+def vet(run: Run, block: Block, penalty: Penalty | None, trains: bool) -> None:
     """Try the model and the loss on a few rows, for the faults that no step would notice."""
-    vet_logits(run, block)
-    _check_nothing_is_left_untrained(run, block, penalty)
-
-
-def vet_logits(run: Run, block: Block) -> None:
-    """Refuse probabilities where the loss takes logits. One row could look like either."""
-    if unsure := [head for head in run.objective.heads if head.assumes_logits]:
-        output = trial_batch(run.model, block, spread_rows(block, 8))[0]
-        for head in unsure:
-            values = head.pick(output).raw
-            if (values != values.round()).any():  # rows of 0s and 1s may be either, too
-                head.check_logits(head.pick(output))
+    for head in run.objective.heads:
+        if head.assumes_logits:
+            output = head.pick(trial_batch(run.model, block, spread_rows(block, 8))[0])
+            if (output.raw != output.raw.round()).any():  # rows of 0s and 1s may be logits too
+                head.check_logits(output)
+    if trains:
+        _check_nothing_is_left_untrained(run, block, penalty)
 
 
 def _check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | None) -> None:
@@ -66,15 +62,12 @@ def _check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | 
     def strangers() -> dict[int, Tensor]:
         output, target = trial_batch(run.model, block, spread_rows(block, min(block.batch_size, 4)))
         rows = len(flatten(target)[0])
-        roots = [] if penalty is None else [penalty_of(penalty, run.model, rows)]
+        roots = [penalty_of(penalty, run.model, rows)]
         for head in run.objective.heads:
-            own = head.pick(output), head.pick(target)
-            try:
-                roots.append(own[0] if head.has_terms else head.terms(*own, rows)[0])
-            except Exception:  # it may need train mode or a whole batch, so the step must tell
-                roots += [part for part in flatten(own[0]) if isinstance(part, Tensor)]
-        leaves: list[Any] = [node for root in roots for node in history(root) if node.op is None]
-        return {id(leaf): leaf for leaf in leaves if leaf.tracked and id(leaf) not in known}
+            with suppress(Exception):  # it may need train mode or a whole batch: the step will tell
+                roots.append(head.terms(head.pick(output), head.pick(target), rows)[0])
+        nodes: list[Any] = [x for root in roots if root is not None for x in history(root)]
+        return {id(x): x for x in nodes if x.op is None and x.tracked and id(x) not in known}
 
     known = {*map(id, run.optimizer.parameters), *map(id, run.left_out)}
     if (found := strangers()) and (lasting := found.keys() & strangers().keys()):
@@ -92,24 +85,17 @@ def checksum_of(*sets: Block | Stream | None) -> int:
     """
     parts: list[Any] = []
     for data in sets:
-        if isinstance(data, Block):
-            parts += [data.rows, *_sample(data, _SAMPLED_ROWS)]
-        elif data is not None:
-            batches: Any = data.batches
-            count = len(batches) if isinstance(batches, Sized) else 0
-            parts.append(count)
-            for index in range(
-                0, count * isinstance(batches, list | tuple), count // _SAMPLED_BATCHES + 1
-            ):
-                parts += _sample(
-                    data.block(batches[index], index + 1), _SAMPLED_ROWS // _SAMPLED_BATCHES
-                )
+        blocks = [data] if isinstance(data, Block) else []
+        if isinstance(data, Stream) and isinstance(batches := data.batches, Sized):
+            parts.append(len(batches))
+            if isinstance(batches, list | tuple):
+                blocks = [
+                    data.block(x, 1) for x in batches[:: len(batches) // _SAMPLED_BATCHES + 1]
+                ]
+        for block in blocks:
+            batch = take_batch(block.sources, block.dtypes, spread_rows(block, _SAMPLED_ROWS))
+            parts += [block.rows, *(x.raw if isinstance(x, Tensor) else x.shape for x in batch)]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(np.ascontiguousarray(part).tobytes(), checksum)
     return checksum
-
-
-def _sample(block: Block, rows: int) -> list[Any]:
-    batch = take_batch(block.sources, block.dtypes, spread_rows(block, min(rows, block.rows)))
-    return [part.raw if isinstance(part, Tensor) else part.shape for part in batch]

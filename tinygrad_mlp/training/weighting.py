@@ -11,7 +11,7 @@ class MeanWeights:
     """One for each head: exact for arrays or a list, and the mean so far for another iterable."""
 
     def __init__(self, run: Run, data: Block | Stream) -> None:
-        self.run = run
+        self.run, self.objective = run, run.objective
         self.tensors: list[Tensor] | None = None  # None while every weight is 1
         self.is_running = isinstance(data, Stream) and not isinstance(data.batches, list | tuple)
         if not self.is_running and (run.objective.is_class_weighted or _has_weights(data)):
@@ -31,14 +31,11 @@ class MeanWeights:
 
     def _totals(self, block: Block) -> list[float]:
         """The rows, and then each head's sum of weights."""
-        if block.layout.weighted or self.run.objective.is_class_weighted:
-            self.tensors = self.tensors or []
         return [float(total) for total in (block.rows, *self.run.objective.total_weights(block))]
 
     def _set(self, totals: list[float]) -> None:
         run, rows = self.run, totals[0]
-        if run.divides_by_batch_weight or (self.tensors is None and {*totals} == {rows}):
-            self.tensors = None
+        if self.tensors is None and {*totals} == {rows}:  # a mean of 1 needs no division
             return
         self.tensors = run.steps.mean_weights(len(totals) - 1, run.dtype)
         for tensor, total in zip(self.tensors, totals[1:], strict=True):
