@@ -95,8 +95,9 @@ class Steps:
     """One Trainer's compiled steps. Trainers of one shape share their programs."""
 
     def __init__(self) -> None:
-        self.train, self.gradient = _TRAIN.sibling(), _GRADIENT.sibling()
-        self.evaluate = _EVALUATE.sibling()
+        warned: set[str] = set()  # a forward that cannot be compiled is one warning, not two
+        self.train, self.gradient = (step.sibling("fit", warned) for step in (_TRAIN, _GRADIENT))
+        self.evaluate = _EVALUATE.sibling("evaluate", warned)
         self.vetted: dict[Jitted, object] = {}  # the program of each step when it was last vetted
         self._mean_weights: dict[tuple[int, Any], list[Tensor]] = {}
 

@@ -19,7 +19,7 @@ _UNKNOWN_ROWS = 2**16  # a guess, for an iterable that has no length
 
 
 class Tally:
-    """Runs `step` over blocks of `data`, and keeps the pieces that it gives until they are reported.
+    """Runs `step` over blocks of `data`, and keeps what it gives until that is reported.
 
     `prefix` goes before each figure's name. `loop_options` are those of `Jitted.loop`.
     """
@@ -94,6 +94,10 @@ class Tally:
             with self.run.streams.for_trial():
                 vet(self.run, sample, self.penalty, trains)
         vetted[step] = step.program
+
+    def use(self, step: Jitted) -> None:
+        if step is not self.step:
+            self.step, self._sources = step, None
 
     def evaluate(self, logs: dict[str, float]) -> None:
         """One pass over all the data, whose figures go in `logs`."""
