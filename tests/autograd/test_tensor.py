@@ -1,7 +1,6 @@
 """Data in and out, types, writes in place, and spellings from other libraries."""
 
 import copy
-import json
 import pickle
 
 import numpy as np
@@ -263,12 +262,10 @@ def draws():
 
 def test_random_state_repeats():
     tm.manual_seed(2**70)
-    first, state, second = draws(), json.dumps(random.get_state()), draws()
+    first, second = draws(), draws()
     assert all(a != b for a, b in zip(first, second, strict=True))
-    random.set_state(json.loads(state))
-    assert draws() == second
     tm.manual_seed(2**70)
-    assert draws() == first
+    assert (draws(), draws()) == (first, second)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -31,14 +31,13 @@ def apply(op: Op, *inputs: Any) -> Any:
             return wrap(op.on_arrays(*map(getattr, inputs, repeat("raw"), inputs)))
         a, b = inputs
         return wrap(op.on_arrays(getattr(a, "raw", a), getattr(b, "raw", b)))
-    arrays: tuple[Any, ...] = ()
-    tracked = False
+    arrays, tracked = [], False
     for x in inputs:
         if isinstance(x, TensorCore):
-            arrays += (x.raw,)
+            arrays.append(x.raw)
             tracked = tracked or x.tracked
         elif type(x) is float or type(op) is not ElementwiseOp or type(x) is int:
-            arrays += (x,)
+            arrays.append(x)
         else:  # a list, a NumPy array or the like
             return apply(op, *[TensorCore.Tensor._as_operand(x, inputs) for x in inputs])
     out = wrap(op.on_arrays(*arrays))
@@ -53,7 +52,8 @@ def apply(op: Op, *inputs: Any) -> Any:
 def wrap(array: Array, out: Any = None) -> Any:
     """An untracked leaf on `array` itself, with no copy. It fills in `out`, if given one."""
     out = _allocate(TensorCore.Tensor) if out is None else out
-    out.raw, out.inputs, out.serial, out.tracked, out.retains_grad = array, (), 0, False, False
+    out.raw, out.inputs, out.serial = array, (), 0
+    out.tracked = out.retains_grad = False
     out.op = out.label = out.raw_grad = out.remembered = out.hooks = out.watched = None
     return out
 

@@ -84,9 +84,7 @@ def _run_hooks(node: Node, gradients: Gradients) -> None:
 def _rules_after_hooks(node: Any, gradients: Gradients, seen: Container[Node]) -> Rules:
     """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
     _run_hooks(node, gradients)
-    if node.op.choose_rules is None:
-        return node.op.rules
-    return node.op.choose_rules(node, lambda x: x in seen or x.hooks or x.retains_grad)
+    return node.op.choose_rules(node, seen) if node.op.choose_rules else node.op.rules
 
 
 def _after_hooks_of_leaves(gradients: Gradients) -> Gradients:

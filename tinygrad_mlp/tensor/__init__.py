@@ -1,11 +1,13 @@
 """The engine's public surface. The layers above import it from here."""
 
+# ruff: noqa: F401
+
 import sys
 from functools import partial
 
 from ..autograd import array_ops, elementwise
 from ..autograd.core import wrap
-from ..autograd.events import ChainRuleStep, Listener, Observer, Walk, listener, observer
+from ..autograd.events import ChainRuleStep, Listener, Walk, listener, observer
 from ..autograd.modes import enable_grad, no_grad, recording, setting
 from ..autograd.node import Node
 from ..autograd.ops import Local, Op, Pullback, Rule
@@ -23,7 +25,6 @@ from .derivatives import grad, hessian, jacobian, jvp
 from .functions import (
     check_logits,
     check_range,
-    check_values,
     huber,
     maximum,
     minimum,
@@ -59,85 +60,3 @@ from .tensor import Tensor
 
 explain_missing_name = partial(refuse_function, Tensor)
 sys.modules[__name__].__class__ = TensorPackage
-
-__all__ = [
-    "MODES",
-    "ChainRuleStep",
-    "Generator",
-    "Listener",
-    "Local",
-    "Node",
-    "Observer",
-    "Op",
-    "Pullback",
-    "Rule",
-    "Tensor",
-    "Value",
-    "Walk",
-    "arange",
-    "array_ops",
-    "as_float",
-    "as_tensor",
-    "binary_cross_entropy_rows",
-    "check_logits",
-    "check_range",
-    "check_seed",
-    "check_values",
-    "concatenate",
-    "cross_entropy_rows",
-    "current_generator",
-    "current_watcher",
-    "custom_op",
-    "detect_anomaly",
-    "einsum",
-    "elementwise",
-    "enable_grad",
-    "evaluating",
-    "explain_missing_name",
-    "eye",
-    "float_dtype",
-    "full",
-    "grad",
-    "gradcheck",
-    "hessian",
-    "history",
-    "huber",
-    "indexing",
-    "jacobian",
-    "jvp",
-    "layer_watcher",
-    "linspace",
-    "listener",
-    "log_softmax_rows",
-    "logits_of",
-    "long_lived_zeros",
-    "manual_seed",
-    "maximum",
-    "minimum",
-    "multinomial",
-    "no_grad",
-    "observer",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "rand",
-    "randint",
-    "randn",
-    "randn_like",
-    "random",
-    "randperm",
-    "recording",
-    "remember_logits",
-    "remembered_logits",
-    "retype",
-    "setting",
-    "stack",
-    "standardize",
-    "take_along_axis",
-    "top_of_rows",
-    "walk",
-    "where",
-    "wrap",
-    "zeros",
-    "zeros_like",
-]

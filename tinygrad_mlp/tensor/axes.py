@@ -31,7 +31,7 @@ def as_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     """Sorted axes, counted from the front. None means all of them."""
     if axis is None:
         return tuple(range(ndim))
-    if not isinstance(axis, Sequence):
+    if type(axis) is int or not isinstance(axis, Sequence):
         return (as_axis(axis, ndim),)
     axes = {as_axis(one, ndim) for one in axis}
     if len(axes) != len(axis):

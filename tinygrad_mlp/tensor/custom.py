@@ -45,9 +45,7 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
         if len(inputs) != len(rules):
             raise TypeError(f"'{name}' has rules for {len(rules)} inputs, but got {len(inputs)}")
         if is_local and len(inputs) <= 2 and any(isinstance(x, Value) for x in inputs):
-            return ElementwiseOp(name, forward, [*map(_as_users_rule, rules)], on_floats=on_floats)(
-                *inputs
-            )
+            return ElementwiseOp(name, forward, rules, on_floats=on_floats)(*inputs)
         tensors = [as_tensor(x, inputs) for x in inputs]
         on_host = partial(door.host, partial(on_arrays, float_dtype(*tensors)))
         checked = [_checked(name, rule, x) for rule, x in zip(rules, tensors, strict=True)]
@@ -57,19 +55,6 @@ def custom_op(name: str, forward: Callable[..., Any], *rules: Rule) -> Callable[
         return out
 
     return run
-
-
-def _as_users_rule(rule: Rule) -> Rule:
-    @wraps(rule.function)
-    def function(*operands: Any) -> Any:
-        with as_users_code():
-            return rule.function(*operands)
-
-    return _like(rule, function)
-
-
-def _like(rule: Rule, function: Callable[..., Any]) -> Rule:
-    return (Local if isinstance(rule, Local) else Pullback)(rule.formula, function)
 
 
 def _checked(name: str, rule: Rule, x: Tensor) -> Rule:
@@ -97,4 +82,4 @@ def _checked(name: str, rule: Rule, x: Tensor) -> Rule:
             door.check(result.raw, 0, 0, first_order_only, RuntimeError)
         return result.copy()
 
-    return _like(rule, function)
+    return (Local if isinstance(rule, Local) else Pullback)(rule.formula, function)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 from ..autograd.core import TensorCore
@@ -11,47 +10,34 @@ from ..autograd.ops import Op
 from ..kernels.storage import Array
 
 
-class _Placeholder(TensorCore):
-    """Stands for a value in a formula. An op on it is written down, and not run."""
-
-    def __init__(self, values: list[Any], op: Op | None = None, *inputs: Any) -> None:
-        self.values, self.op, self.inputs = values, op, inputs
-        self.serial = len(values)  # its place among them
-        values.append(self)
-
-    def _apply(self, op: Op, *inputs: Any) -> _Placeholder:
-        places = [x.serial if isinstance(x, _Placeholder) else self._constant(x) for x in inputs]
-        return _Placeholder(self.values, op, *places)
-
-    def _constant(self, value: Any) -> int:
-        self.values.append(value)
-        return len(self.values) - 1
-
-
-def _picker(places: tuple[int, ...]) -> Callable[[list[Any]], Any]:
-    """`itemgetter`, but it gives a sequence even for one place."""
-    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
-
-
 def on_arrays(formula: Callable[..., Any]) -> Callable[..., Array]:
-    """`formula` as a function of arrays. It is read once, here, so it must not branch."""
-    values: list[Any] = []
-    count = formula.__code__.co_argcount
-    formula(*[_Placeholder(values) for _ in range(count)])
-    results = [x for x in values[count:] if isinstance(x, _Placeholder)]
-    last_use = {place: x for x in results for place in x.inputs}
-    steps = [
-        (x.serial, x.op.on_arrays, _picker(x.inputs), [i for i in x.inputs if last_use[i] is x])
-        for x in results
-    ]
-    rest = values[count:]
+    """`formula` as a function of arrays. It is run once, here, so it must not branch.
 
-    def run(*inputs: Any) -> Array:
-        known = [*inputs, *rest]
-        for place, function, operands, finished in steps:
-            known[place] = function(*operands(known))
-            for done in finished:  # so that a large array is freed as early as it can be
-                known[done] = None
-        return known[-1]
+    For `lambda x: x.exp() + 1`, the body is `v0 = k0(x); v1 = k1(v0, k2); del v0; return v1`.
+    """
+    known: dict[str, Any] = {"__name__": __name__}  # the kernels and the constants
+    calls: list[tuple[str, list[str]]] = []
 
-    return run
+    def name_of(value: Any) -> str:
+        if isinstance(value, Placeholder):
+            return value.name
+        known[name := f"k{len(known) - 1}"] = value
+        return name
+
+    class Placeholder(TensorCore):
+        def __init__(self, name: str) -> None:
+            self.name = name
+
+        def _apply(self, op: Op, *inputs: Any) -> Placeholder:
+            calls.append((name_of(op.on_arrays), [*map(name_of, inputs)]))
+            return Placeholder(f"v{len(calls) - 1}")
+
+    parameters = formula.__code__.co_varnames[: formula.__code__.co_argcount]
+    result = formula(*map(Placeholder, parameters))
+    last_use = {name: i for i, (_, operands) in enumerate(calls) for name in operands}
+    lines = []
+    for i, (kernel, operands) in enumerate(calls):
+        lines.append(f"v{i} = {kernel}({', '.join(operands)})")
+        lines += [f"del v{j}" for j in range(i) if last_use[f"v{j}"] == i]  # frees a large array
+    exec(f"def forward({', '.join(parameters)}): {'; '.join(lines)}; return {result.name}", known)
+    return known["forward"]

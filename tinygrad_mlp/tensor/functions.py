@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,11 +49,6 @@ def standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
 def huber(error: Tensor, delta: float) -> Tensor:
     """Half the square of `error` up to `delta`, and a straight line of that slope beyond it."""
     return apply(compound.huber, error, delta)
-
-
-def check_values(function: Callable[..., None], *tensors: Tensor) -> None:
-    """Let `function` see the arrays, and raise if they are bad. A replay calls it again."""
-    door.host_check(function, *[x.raw for x in tensors])
 
 
 def check_range(

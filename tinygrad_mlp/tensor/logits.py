@@ -8,7 +8,7 @@ wants the gradient of p. Then it takes the long way, by rules that stay exact wh
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -105,55 +105,45 @@ _EXACT = {
 
 
 def _with_two_ways(op: Op, to_p: Rule, *others: Rule | None) -> Op:
-    """From `op(z, *rest)`, the same op as `op(p, *rest, z)`, given the rules of p and the rest."""
+    """From `op(z, *rest)`, the same op as `op(z, *rest, p)`, given the rules of p and the rest."""
     direct: Any = op.rules[0]
+    to_z = replace(direct, function=lambda *operands: direct.function(*operands[:-1]))
+    long_way, shortcut = [None, *others, to_p], [to_z, *others]
 
-    def to_z(g: Any, out: Any, p: Any, *rest: Any) -> Any:
-        operands = out, rest[-1], *rest[:-1]
-        if isinstance(direct, Local):
-            return chain(g, direct.function(*operands))
-        return direct.function(g, *operands)
+    def choose(node: Any, seen: Container[Any]) -> Rules:
+        for p in _reshapes(node.inputs[-1]):
+            if p.hooks or p.retains_grad or p in seen:
+                return long_way
+        return shortcut
 
-    long_way, shortcut = [to_p, *others], [None, *others, Pullback(direct.formula, to_z)]
-
-    def choose(node: Any, is_seen: Callable[[Any], bool]) -> Rules:
-        return long_way if any(map(is_seen, _reshapes(node.inputs[0]))) else shortcut
-
-    def on_arrays(p: Array, *rest: Array) -> Array:
-        return op.on_arrays(rest[-1], *rest[:-1])
-
-    return Op(op.name, on_arrays, long_way, choose_rules=choose)
+    return Op(op.name, lambda *x: op.on_arrays(*x[:-1]), [to_z, *others, to_p], choose)
 
 
-def _cross_entropy_by_p(g: Any, out: Any, p: Any, y: Any, z: Any) -> Any:
+def _cross_entropy_by_p(g: Any, out: Any, z: Any, y: Any, p: Any) -> Any:
     return chain(-g[..., None], array_ops.one_hot(y, p.shape[-1], p.dtype)) / _p(p)
 
 
-def _binary_cross_entropy_by_p(out: Any, p: Any, target: Any, z: Any) -> Any:
+def _binary_cross_entropy_by_p(out: Any, z: Any, target: Any, p: Any) -> Any:
     return (1.0 - target) / _one_minus_p(p, z) - target / _p(p)
 
 
-_TWO_WAYS = {
-    compound.binary_cross_entropy: _with_two_ways(
-        compound.binary_cross_entropy,
-        Local("(1 - target) / (1 - p) - target / p", _binary_cross_entropy_by_p),
-        Local("-z", lambda out, p, target, z: -z),
-    ),
-    array_ops.cross_entropy: _with_two_ways(
-        array_ops.cross_entropy, Pullback("-g * one_hot(y) / p", _cross_entropy_by_p), None
-    ),
-    array_ops.log_softmax: _with_two_ways(
-        array_ops.log_softmax, Local("1 / p", lambda out, p, z: 1.0 / _p(p))
-    ),
-}
+_binary_cross_entropy = _with_two_ways(
+    compound.binary_cross_entropy,
+    Local("(1 - target) / (1 - p) - target / p", _binary_cross_entropy_by_p),
+    Local("-z", lambda out, z, target, p: -z),
+)
+_cross_entropy = _with_two_ways(
+    array_ops.cross_entropy, Pullback("-g * one_hot(y) / p", _cross_entropy_by_p), None
+)
+_log_softmax = _with_two_ways(array_ops.log_softmax, Local("1 / p", lambda out, z, p: 1.0 / _p(p)))
 
 
-def _apply_to_logits(op: Op, logits: T, via: T | None, *rest: Any) -> T:
+def _apply(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
     if via is None or via.op is None:
         return apply(op, as_float(logits), *rest)
     source = _reshapes(via)[-1]
     source.op = _EXACT[source.op.name]
-    out = apply(_TWO_WAYS[op], via, *rest, logits)
+    out = apply(two_ways, logits, *rest, via)
     out.watched = True
     return out
 
@@ -163,15 +153,15 @@ def _apply_to_logits(op: Op, logits: T, via: T | None, *rest: Any) -> T:
 
 def cross_entropy_rows(logits: T, labels: Any, via: T | None = None) -> T:
     """-log(softmax(logits))[label] for each row: (..., classes) and integer (...) give (...)."""
-    return _apply_to_logits(array_ops.cross_entropy, logits, via, as_tensor(labels))
+    return _apply(array_ops.cross_entropy, _cross_entropy, logits, via, as_tensor(labels))
 
 
 def binary_cross_entropy_rows(logits: T, targets: Any, via: T | None = None) -> T:
     """-t log(p) - (1 - t) log(1 - p) for each element, where p = sigmoid(logits)."""
     targets = as_float(as_tensor(targets, [logits]))
-    return _apply_to_logits(compound.binary_cross_entropy, logits, via, targets)
+    return _apply(compound.binary_cross_entropy, _binary_cross_entropy, logits, via, targets)
 
 
 def log_softmax_rows(logits: T, via: T | None = None) -> T:
     """log(softmax(logits)) along the last axis."""
-    return _apply_to_logits(array_ops.log_softmax, logits, via)
+    return _apply(array_ops.log_softmax, _log_softmax, logits, via)

@@ -67,10 +67,6 @@ class Generator(Picklable):
         """Serve every draw that names no generator, in a `with` block and in this thread only."""
         return setting(_default, self)
 
-    def spawn(self) -> Generator:
-        """A new, independent generator, whose seed is drawn from this one."""
-        return Generator(int(self.numpy_generator().integers(_KEYS)))
-
     def numpy_generator(self) -> np.random.Generator:
         """A NumPy generator that is seeded by the next draw. `tm.jit` cannot replay this."""
         key, draws = self.get_state()
@@ -88,6 +84,11 @@ class _ProcessGenerator(Generator):
     """The default. Its NumPy side is a stream of its own, so building a layer moves no sampler."""
 
     is_seeded = False
+
+    def manual_seed(self, seed: int) -> Generator:
+        self.numpy_generator().bit_generator.state = np.random.PCG64(_whole_seed(seed)).state
+        self.is_seeded = True
+        return super().manual_seed(seed)
 
     def numpy_generator(self) -> np.random.Generator:
         door.read(self.state.raw, "it draws from a NumPy generator")
@@ -144,26 +145,7 @@ def numpy_generator() -> np.random.Generator:
 
 def manual_seed(seed: int) -> None:
     """Make all that follows repeatable: initial weights, shuffles, dropout and random tensors."""
-    if current_generator() is _process:
-        bits = np.random.PCG64(_whole_seed(seed))
-        set_state({"stream": [_key_of(seed), 0], "generator": bits.state})
-    else:
-        current_generator().manual_seed(seed)
-
-
-def get_state() -> dict[str, Any]:
-    """The state of the process's own generator, in a form that JSON can hold."""
-    return {
-        "generator": _process.numpy_generator().bit_generator.state,
-        "stream": _process.get_state(),
-    }
-
-
-def set_state(state: dict[str, Any]) -> None:
-    """Go back to what `get_state` returned."""
-    _process.numpy_generator().bit_generator.state = state["generator"]
-    _process.set_state(state["stream"])
-    _process.is_seeded = True
+    current_generator().manual_seed(seed)
 
 
 # Samplers
