@@ -70,7 +70,7 @@ def _spread(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
 
 def count(x: Any, axes: Axes) -> int:
     """How many elements of `x` go into each result."""
-    return math.prod(map(x.shape.__getitem__, axes))
+    return x.size if len(axes) == x.ndim else math.prod([x.shape[axis] for axis in axes])
 
 
 def _mean(x: Array, axes: Axes, keepdims: bool) -> Array:

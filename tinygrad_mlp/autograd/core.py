@@ -68,11 +68,12 @@ def unshared(gradient: T, taken: set[int]) -> T:
 
 def _sum_back(gradient: Any, x: TensorCore) -> Any:
     """An element that a broadcast used many times gets the sum of all their gradients."""
-    if gradient.shape != x.shape:
-        gradient = apply(array_ops.reduce_sum, gradient, _spread(gradient.ndim, x.shape), False)
-        if 1 in x.shape:
-            gradient = apply(array_ops.reshape, gradient, x.shape)
-    return gradient if gradient.dtype == x.dtype else apply(array_ops.cast, gradient, x.dtype)
+    have, want = gradient.raw, x.raw
+    if have.shape != want.shape:
+        gradient = apply(array_ops.reduce_sum, gradient, _spread(have.ndim, want.shape), False)
+        if 1 in want.shape:
+            gradient = apply(array_ops.reshape, gradient, want.shape)
+    return gradient if have.dtype == want.dtype else apply(array_ops.cast, gradient, want.dtype)
 
 
 @lru_cache(maxsize=256)
@@ -87,7 +88,6 @@ class TensorCore(Node):
     """As much of `Tensor` as the rules and the walk need."""
 
     __slots__ = (
-        "__weakref__",
         "_time",
         "hooks",
         "raw_grad",
@@ -135,17 +135,17 @@ class TensorCore(Node):
     def _seed(self: Any, gradient: Any) -> Any:
         if gradient is not None:
             return self._as_gradient(gradient).copy()
-        if self.size != 1:
+        if self.raw.size != 1:
             raise ValueError(
                 f"a gradient is that of one number, but this tensor has shape {self.shape}. "
                 "Reduce it with .sum() or .mean(), or pass gradient=."
             )
-        return wrap(door.constant(np.array(1, self.dtype, ndmin=self.ndim)))
+        return wrap(door.constant(np.array(1, self.raw.dtype, ndmin=self.raw.ndim)))
 
     def _operands(self) -> Sequence[Any]:
-        return (self, *self.inputs) if clock.now == self._time else self._unchanged_operands()
+        return (self,) + self.inputs if clock.now == self._time else self._checked_operands()  # noqa: RUF005
 
-    def _unchanged_operands(self) -> Sequence[Any]:
+    def _checked_operands(self) -> Sequence[Any]:
         """Some tensor has been written since the op ran. It must not be one of the op's own."""
         for x in (*self.inputs[::-1], self):
             if isinstance(x, TensorCore) and written_since(x.raw, self._time):

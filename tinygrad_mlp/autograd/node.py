@@ -18,7 +18,7 @@ serials = itertools.count(1)
 class Node(Picklable):
     """What `Value` and `Tensor` share. A leaf is a node that no op made."""
 
-    __slots__ = ("inputs", "label", "op", "origin", "raw", "serial", "tracked")
+    __slots__ = ("__weakref__", "inputs", "label", "op", "origin", "raw", "serial", "tracked")
 
     raw: Any  # its float, or its NumPy array
     op: Any  # the Op that made it, or None

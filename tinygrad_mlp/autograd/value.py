@@ -17,6 +17,7 @@ from .watching import walk
 
 _NUMBERS = (float, int, np.bool_, Real)
 _ABSENT = object()
+_allocate = object.__new__
 _last_write = 0  # the serial number at which any `.data` was last set
 
 
@@ -72,11 +73,11 @@ class Value(Node):
             inputs, data = (a, float(b)), op.on_floats(x, float(b))
         else:
             return NotImplemented
-        out = object.__new__(Value)
+        out = _allocate(Value)
         out.raw, out.grad, out.label = data, 0.0, None
         if is_recording():
-            out.tracked = True
             out.op, out.inputs, out.serial = op, inputs, next(serials)
+            out.tracked = True
         else:
             out.op, out.inputs, out.serial, out.tracked = None, (), 0, False
         if (watcher := current_observer()) is not None:

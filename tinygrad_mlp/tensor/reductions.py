@@ -14,16 +14,16 @@ from .conversion import as_float, detach
 
 @takes_axis
 def sum(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
-    return apply(array_ops.reduce_sum, x, as_axes(axis, x.ndim), keepdims)
+    return apply(array_ops.reduce_sum, x, as_axes(axis, x.raw.ndim), keepdims)
 
 
 @takes_axis
 def mean(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
-    return apply(array_ops.mean, as_float(x), as_axes(axis, x.ndim), keepdims)
+    return apply(array_ops.mean, as_float(x), as_axes(axis, x.raw.ndim), keepdims)
 
 
 def _degrees_of_freedom(x: Any, axis: Axis, ddof: int) -> int:
-    left = array_ops.count(x, as_axes(axis, x.ndim)) - ddof
+    left = array_ops.count(x, as_axes(axis, x.raw.ndim)) - ddof
     return left if left > 0 else 0
 
 
@@ -38,14 +38,14 @@ def var(x: T, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> T:
 def std(x: T, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> T:
     """The square root of `var`."""
     centred, n = x - mean(x, axis, keepdims=True), _degrees_of_freedom(x, axis, ddof)
-    return apply(compound.norm, centred, as_axes(axis, x.ndim), keepdims, n)
+    return apply(compound.norm, centred, as_axes(axis, x.raw.ndim), keepdims, n)
 
 
 @takes_axis
 def norm(x: T, ord: float = 2, *, axis: Axis = None, keepdims: bool = False) -> T:
     """The 1-, 2- or infinity-norm of the elements, taken as one vector."""
     if ord == 2:
-        return apply(compound.norm, as_float(x), as_axes(axis, x.ndim), keepdims, 1)
+        return apply(compound.norm, as_float(x), as_axes(axis, x.raw.ndim), keepdims, 1)
     if ord == 1:
         return sum(as_float(x).abs(), axis, keepdims=keepdims)
     if ord == math.inf:
@@ -64,17 +64,17 @@ def logsumexp(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
 
 @takes_axis
 def max(x: T, *, axis: Axis = None, keepdims: bool = False) -> T:
-    return apply(array_ops.reduce_max, x, as_axes(axis, x.ndim), keepdims)
+    return apply(array_ops.reduce_max, x, as_axes(axis, x.raw.ndim), keepdims)
 
 
 @takes_axis
 def min(x: T, *, axis: Axis = None, keepdims: bool = False) -> T:
-    return apply(array_ops.reduce_min, x, as_axes(axis, x.ndim), keepdims)
+    return apply(array_ops.reduce_min, x, as_axes(axis, x.raw.ndim), keepdims)
 
 
 @takes_axis
 def argmax(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
-    return apply(array_ops.argmax, x, as_axes(axis, x.ndim), keepdims)
+    return apply(array_ops.argmax, x, as_axes(axis, x.raw.ndim), keepdims)
 
 
 @takes_axis
