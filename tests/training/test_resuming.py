@@ -274,6 +274,19 @@ def test_ctrl_c_in_the_middle_of_a_step_cuts_between_two(bits, call):
     assert broken.history == unbroken.history
 
 
+def test_an_iterable_with_a_length_runs_to_its_end(make_trainer):
+    class Finishing(Counted):
+        passes = 0
+
+        def __iter__(self):
+            yield from super().__iter__()
+            self.passes += 1
+
+    data = Finishing()
+    assert make_trainer().fit(data, max_steps=12, verbose=False).step == [6, 12]
+    assert data.passes == 2
+
+
 def test_an_iterable_that_fails_leaves_the_run_where_it_was(make_trainer, bits):
     class Flaky(Reshuffled):
         fails_at = None

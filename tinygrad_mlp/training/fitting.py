@@ -117,7 +117,7 @@ class Fitting:
             for block in self._rest_of_epoch():
                 self._train(block)
                 if place.is_at_end():
-                    break  # the entry that is due must find the epoch closed
+                    continue  # the entry that is due must find the epoch closed
                 if logbook.is_due(ends_epoch=False):
                     self._judge(is_whole_epoch=False)
                     logbook.write(self.epoch)

@@ -145,7 +145,7 @@ class Run(Picklable):
         if any(type(tensor) is Tensor and tensor.requires_grad for _, tensor in tensors):
             model.parameters()  # it refuses such a Tensor, and says why
         self.dtype = dtype_of(tensors)
-        self.streams.find_in([tensor for _, tensor in tensors])
+        self.streams.of_model = [tensor for name, tensor in tensors if name.endswith(".state")]
         own, held = {id(p) for _, p in named}, {*map(id, optimizer.parameters)}
         is_new = self._paired[0] is not model or self._paired[1] is not optimizer
         if optimizer is self._made and own != held:

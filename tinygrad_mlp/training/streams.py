@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..nn import Parameter
 from ..pickling import Picklable
 from ..tensor import Generator, Tensor
 
@@ -20,7 +19,7 @@ class Streams(Picklable):
 
     def __init__(self, seed: int, draws: int = 0) -> None:
         self.training, self._aside, self._fixed = _blank(), _blank(), _blank()
-        self._models: list[Tensor] = []
+        self.of_model: list[Tensor] = []  # the states of the model's own Generators
         self.start(seed, draws)
 
     def start(self, seed: int, draws: int = 0) -> None:
@@ -32,10 +31,6 @@ class Streams(Picklable):
 
     def __setstate__(self, state: Any) -> None:
         Streams.__init__(self, **state)
-
-    def find_in(self, tensors: list[Tensor]) -> None:
-        """Note which of a model's `tensors` can be the state of a Generator of its own."""
-        self._models = [t for t in tensors if t.shape == (2,) and not isinstance(t, Parameter)]
 
     def for_batch(self, step: int) -> AbstractContextManager[Any]:
         """For an iterable that makes the batch of `step`."""
@@ -50,7 +45,7 @@ class Streams(Picklable):
         """The same numbers each time, and those that the model draws from its own are put back."""
         if self._fixed.state.raw[1]:
             self._fixed.set_state((0, 0))
-        return self._putting_back(self._fixed) if self._models else self._fixed.as_default()
+        return self._putting_back(self._fixed) if self.of_model else self._fixed.as_default()
 
     def for_trial(self) -> AbstractContextManager[Any]:
         """As `without_trace`, but it may come in the midst of that, or in any thread."""
@@ -58,12 +53,12 @@ class Streams(Picklable):
 
     @contextmanager
     def _putting_back(self, generator: Generator) -> Iterator[None]:
-        before = [tensor.raw.tolist() for tensor in self._models]
+        before = [tensor.raw.tolist() for tensor in self.of_model]
         try:
             with generator.as_default():
                 yield
         finally:
-            for tensor, values in zip(self._models, before, strict=True):
+            for tensor, values in zip(self.of_model, before, strict=True):
                 if tensor.raw.tolist() != values:
                     tensor.data[...] = values
 
