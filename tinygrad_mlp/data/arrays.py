@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import math
 import sys
 from collections.abc import Callable, Iterator, Sized
@@ -28,6 +27,7 @@ _FEW_VALUES = 8192
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 DATES_CURE = "Turn dates and times into numbers first, such as days since a start."
+NESTED_CURE = "Give each number a column of its own first."
 TEXT_CURE = "Encode text as numbers first."
 
 
@@ -92,13 +92,9 @@ def _is_number(kind: type) -> bool:
 def _cure(value: Any) -> str:
     if isinstance(value, str | bytes):
         return TEXT_CURE
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+    if any(word in type(value).__name__.lower() for word in ("date", "time", "period")):
         return DATES_CURE
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return DATES_CURE
-    if isinstance(value, Sized):
-        return "Give each number a column of its own first."
-    return "Fill in or drop gaps first."
+    return NESTED_CURE if isinstance(value, Sized) else "Fill in or drop gaps first."
 
 
 def _to_numpy(data: Any) -> Array:

@@ -12,9 +12,16 @@ import numpy as np
 
 from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
-from ..lazy import lazy
 from ..tensor import Tensor
-from .arrays import DATES_CURE, TEXT_CURE, Place, exact_dtype, finite_array
+from .arrays import (
+    DATES_CURE,
+    NESTED_CURE,
+    TEXT_CURE,
+    Place,
+    exact_dtype,
+    finite_array,
+    surely_finite,
+)
 
 _NEVER_FRAMES = (np.ndarray, list, tuple, range, dict, Tensor, SparseRows)
 # Columns are turned into rows a tile at a time, which stays in the L2 cache.
@@ -49,15 +56,11 @@ class Frame:
             return cls(found.alias("values").to_frame(), None)
         return None
 
-    @lazy
-    def _kinds(self) -> list[Any]:
-        return self._frame.schema.dtypes()
-
-    def check_kinds(self, name: str, labels: bool = False) -> None:
+    def _check_kinds(self, name: str, labels: bool) -> None:
         """Refuse dates, text and categories. `labels` may be categories, if those are numbers."""
         import narwhals.stable.v2 as nw
 
-        for position, kind in enumerate(self._kinds):
+        for position, kind in enumerate(self._frame.schema.dtypes()):
             if kind.is_numeric():
                 continue
             if kind.is_temporal():
@@ -67,22 +70,41 @@ class Frame:
             elif kind in (nw.Categorical, nw.Enum) and not labels:
                 found = "categories. Encode them first, as one-hot columns or as integer codes."
             elif kind.is_nested():
-                found = "lists or records. Give each number a column of its own first."
+                found = f"lists or records. {NESTED_CURE}"
             else:
                 continue
             column = "" if self.names is None else f"the column {self.names[position]!r} of "
             raise ValueError(f"{column}{name} holds {found}")
 
-    def whole(self) -> Array | None:
-        """The one array that the columns are views of, if the frame is stored that way."""
-        if len(self._kinds) < 2 or len(set(self._kinds)) > 1:
-            return None
-        first, last = (self._frame[:, position].to_numpy() for position in (0, -1))
-        is_shared = first.base is not None and first.base is last.base
-        return self._frame.to_numpy() if is_shared and first.dtype.kind in "fiu" else None
+    def at_once(self, dtype: np.dtype, may_copy: bool) -> Array | None:
+        """The finite numbers of a pandas frame, or None if it must be read column by column.
 
-    def columns(self, name: str, dtype: np.dtype, allow_gaps: bool = False) -> list[Array]:
+        pandas takes far longer to hand over each column than to convert all of them.
+        """
+        if self.names is None or not self._frame.implementation.is_pandas():
+            return None
+        native = self._frame.to_native()
+        first, *others = kinds = {*native.dtypes} or {np.dtype(object)}
+        if not others and isinstance(first, np.dtype) and first.kind in "fiu":
+            if not may_copy and not np.shares_memory(native[:1].to_numpy(), native[:1].to_numpy()):
+                return None
+            values = native.to_numpy()
+            return values if surely_finite(values, dtype) else None
+        if not may_copy or {kind.kind for kind in kinds} - {*"iub"} != {"f"}:
+            return None
+        if all(getattr(kind, "itemsize", 8) <= (4 if kind.kind == "f" else 2) for kind in kinds):
+            dtype = np.dtype(np.float32)
+        with np.errstate(over="ignore"):
+            values = native.to_numpy(dtype, na_value=np.nan)
+        # A larger value could be an integer that has been rounded.
+        return values if values.size and max(values.max(), -values.min()) < 2**24 else None
+
+    def first_column(self) -> Array:
+        return self._frame[:, 0].to_numpy()
+
+    def columns(self, name: str, dtype: np.dtype, allow_gaps: bool, labels: bool) -> list[Array]:
         """Each column as an array of numbers that are finite in `dtype`."""
+        self._check_kinds(name, labels)
         columns = []
         for position, column in enumerate(self._frame.iter_columns()):
             values = column.to_numpy()

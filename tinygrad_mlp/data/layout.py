@@ -15,7 +15,7 @@ def parts_of(data: Any, name: str) -> tuple[dict[str, Any], Grouping]:
 
     A dict or a tuple of arrays has several. A tuple of anything else is one, like a list.
     """
-    if isinstance(data, Mapping):
+    if not hasattr(data, "shape") and isinstance(data, Mapping):  # the second test is slow
         if not data or not all(isinstance(key, str) for key in data):
             raise ValueError(f"as a dict, {name} needs strings for keys, not {[*data]!r:.60}")
         keys = tuple(sorted(data))

@@ -173,12 +173,12 @@ def _argument_order(model: Any, keys: tuple[str, ...]) -> list[str] | None:
 
 def _matched(values: Any, grouping: Grouping) -> list[Any] | None:
     """One of `values` for each target, in the targets' order, if they are grouped alike."""
+    if isinstance(values, Tensor | Goal):
+        return [values] if grouping is None else None
     if isinstance(values, Mapping):
         alike = isinstance(grouping, tuple) and {*values} == {*grouping}
         return [values[key] for key in sorted(values)] if alike else None
-    if isinstance(values, tuple | list):
-        return list(values) if grouping == len(values) else None
-    return [values] if grouping is None else None
+    return list(values) if isinstance(values, tuple | list) and grouping == len(values) else None
 
 
 def _described(values: Any) -> str:

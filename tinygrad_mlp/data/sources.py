@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -67,7 +68,6 @@ def read_input(data: Any, name: str, dtype: np.dtype) -> Input:
     elif isinstance(data, list) and data:
         found = _read_list(data, name, dtype)
     elif (frame := Frame.of(data, name)) is not None:
-        frame.check_kinds(name)
         found = _read_frame(frame, name, dtype)
     else:
         array = finite_array(data, Place(name), dtype)
@@ -104,10 +104,9 @@ def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) ->
     """`data` as an array of real numbers that are finite in `dtype`. An array is not copied."""
     if (frame := Frame.of(data, name)) is None:
         return finite_array(data, Place(name), dtype, allow_gaps)
-    frame.check_kinds(name, labels=True)
-    if (whole := frame.whole()) is not None:
-        return finite_array(whole, Place(name, 0, frame.names), dtype, allow_gaps)
-    columns = frame.columns(name, dtype, allow_gaps)
+    if (values := frame.at_once(dtype, may_copy=True)) is not None:
+        return values
+    columns = frame.columns(name, dtype, allow_gaps, labels=True)
     floats = np.result_type(np.float32, *{column.dtype for column in columns})
     common = frame.common_dtype(columns, name, floats)
     return side_by_side(columns, frame.shape[0], common).reshape(frame.shape)
@@ -162,19 +161,20 @@ def _read_list(rows: list[Any], name: str, dtype: np.dtype) -> Input:
 
 
 def _read_frame(frame: Frame, name: str, dtype: np.dtype) -> Input:
-    is_small = np.prod(frame.shape) * dtype.itemsize <= FRAME_COPY_BYTES
-    if (whole := frame.whole()) is not None:
-        whole = finite_array(whole, Place(name, 0, frame.names), dtype)
-        if is_small:
-            whole = door.astype(whole, dtype) if whole.dtype.kind == "f" else whole.copy("C")
-        return Input(whole, exact_dtype(whole, dtype), frame.names)
+    is_small = math.prod(frame.shape) * dtype.itemsize <= FRAME_COPY_BYTES
+    may_copy = is_small or frame.shape[-1] > _NARROW_COLUMNS
+    if (values := frame.at_once(dtype, may_copy)) is not None:
+        is_view = not is_small and np.may_share_memory(values, frame.first_column())
+        if not is_view:
+            values = door.astype(values, dtype) if values.dtype.kind == "f" else values.copy("C")
+        return Input(values, exact_dtype(values, dtype), frame.names)
 
-    columns = frame.columns(name, dtype)
+    columns = frame.columns(name, dtype, allow_gaps=False, labels=False)
     common = frame.common_dtype(columns, name, dtype)
     source: Source
     if frame.names is None:
         source = columns[0]
-    elif is_small or len(columns) > _NARROW_COLUMNS:
+    elif may_copy:
         source = side_by_side(columns, frame.shape[0], common)
     else:
 

@@ -60,17 +60,15 @@ def input_dtypes(model: Any, samples: Samples, name: str) -> tuple[list[np.dtype
     dtypes = [index_dtype(s) or dtype for s, dtype in zip(samples.sources, floats, strict=True)]
     try:
         output = run(floats)
-    except _MISFITS:
+    except _MISFITS as error:
         if dtypes == floats:
             raise
+        if isinstance(error, ValueError):  # about the shape, and not about the floats
+            check_has_rows()
     else:
         check_has_rows()
         return floats, output
-    try:
-        output = run(dtypes)
-    except ValueError:
-        check_has_rows()
-        raise
+    output = run(dtypes)
     for index in range(len(dtypes)):
         if (fewer := [*dtypes[:index], floats[index], *dtypes[index + 1 :]]) not in (
             dtypes,
