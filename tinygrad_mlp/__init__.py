@@ -1,5 +1,7 @@
 """A readable autodiff engine on its own SIMD kernels, built to train MLPs fast on a CPU."""
 
+import sys
+
 from . import datasets, kernels, nn, optim, pickling
 from .compiler import EagerWarning, jit
 from .data import batches
@@ -124,4 +126,5 @@ __all__ = [
     "zeros_like",
 ]
 
-pickling.publish(__name__, nn.__name__, optim.__name__)
+# `unpickle` is imported so that pickles can name it here.
+pickling.publish(Tensor, nn, optim, sys.modules[__name__])

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from types import FunctionType, MemberDescriptorType
+from inspect import getmembers, isfunction
+from types import MemberDescriptorType
 from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
 
 VERSION = 2  # Pickles of version 1 hold no number.
 
 _ROOT = "tinygrad_mlp"
-_PUBLIC_PACKAGES = ("nn", "optim", "scalar", "estimators", "study")
+PUBLIC_PACKAGES = ("nn", "optim", "scalar", "estimators", "study")
 _CLASSES: dict[str, type] = {}
-# The objects of users' classes that `unpickle` has begun, by id. Such a class may hand its base a
-# plain copy of the state, which must not be taken for one of version 1.
+# The blank objects that `unpickle` has made and `upgraded` has not seen yet, by id. The mark is not
+# in the state, which a user's subclass may replace with anything.
 _BEGUN: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 Upgrade = Callable[[Any, dict[str, Any]], dict[str, Any]]
@@ -24,7 +25,7 @@ def stable_name(cls: type) -> str | None:
     root, package, *_ = [*cls.__module__.split("."), ""]
     if root != _ROOT:
         return None
-    return f"{package}.{cls.__name__}" if package in _PUBLIC_PACKAGES else cls.__name__
+    return f"{package}.{cls.__name__}" if package in PUBLIC_PACKAGES else cls.__name__
 
 
 class Picklable:
@@ -41,14 +42,9 @@ class Picklable:
         reduced: Any = super().__reduce_ex__(2)
         if getattr(reduced[0], "__name__", None) != "__newobj__":
             return reduced  # the class has its own `__reduce__`
-        _, (cls, *args), state, *items = reduced
-        if isinstance(state, dict):
-            state = VersionedState(state)
-        elif type(self).__setstate__ is Picklable.__setstate__ and state is not None:
-            attributes, slots = state
-            state = VersionedState(attributes or {}, **slots)
+        _, (cls, *args), *contents = reduced
         name = stable_name(cls) or ""
-        return unpickle, (VERSION, name if _CLASSES.get(name) is cls else cls, *args), state, *items
+        return unpickle, (VERSION, name if _CLASSES.get(name) is cls else cls, *args), *contents
 
     def __setstate__(self, state: Any) -> None:
         for name, value in upgraded(self, state).items():
@@ -58,18 +54,6 @@ class Picklable:
                 vars(self)[name] = value
 
 
-class VersionedState(dict[str, Any]):
-    """An object's state. The version is not among its keys, which a subclass may take as given."""
-
-    version = VERSION
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return unpickle, (VERSION, "state"), {"version": self.version}, None, iter(self.items())
-
-
-_CLASSES["state"] = VersionedState
-
-
 def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
     """Register the function that turns the named class's state of version 1 into today's."""
     return lambda upgrade: _UPGRADES.setdefault(name, upgrade)
@@ -77,7 +61,7 @@ def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
 
 def upgraded(instance: object, state: Any) -> dict[str, Any]:
     """What `__setstate__` was given, as today's `__getstate__` would give it."""
-    is_new = _BEGUN.pop(id(instance), None) is not None or isinstance(state, VersionedState)
+    is_new = _BEGUN.pop(id(instance), None) is not None
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     state = {**(attributes or {}), **slots}
     for cls in () if is_new else reversed(type(instance).__mro__):
@@ -94,23 +78,21 @@ def unpickle(version: int, kind: Any, *args: Any) -> Any:
             f"{VERSION}: upgrade tinygrad_mlp"
         )
     if isinstance(kind, str):
-        if kind not in _CLASSES and (package := kind.partition(".")[0]) in _PUBLIC_PACKAGES:
+        if kind not in _CLASSES and (package := kind.partition(".")[0]) in PUBLIC_PACKAGES:
             import_module(f"{_ROOT}.{package}")
         if kind not in _CLASSES:
             raise ValueError(f"this pickle holds a {kind}, which is unknown: upgrade tinygrad_mlp")
         kind = _CLASSES[kind]
     blank = kind.__new__(kind, *args)
-    if stable_name(kind) is None and hasattr(blank, "__weakref__"):
-        _BEGUN[id(blank)] = blank
+    _BEGUN[id(blank)] = blank
     return blank
 
 
-unpickle.__module__ = _ROOT
-
-
-def publish(*packages: str) -> None:
-    """Have pickles name the functions that these packages export by their public paths."""
-    for module in map(import_module, packages):
-        for name in module.__all__:
-            if isinstance(function := getattr(module, name), FunctionType):
-                function.__module__, function.__qualname__ = module.__name__, name
+def publish(*owners: Any) -> None:
+    """Have pickles name the public functions of these packages or classes by their paths there."""
+    for owner in owners:
+        is_class = isinstance(owner, type)
+        for name, function in getmembers(owner, isfunction):
+            if not name.startswith("_"):
+                function.__module__ = _ROOT if is_class else owner.__name__
+                function.__qualname__ = f"{owner.__name__}.{name}" if is_class else name

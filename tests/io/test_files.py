@@ -10,6 +10,7 @@ import tracemalloc
 import zlib
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -529,6 +530,18 @@ def test_a_function_of_ones_own_as_an_activation_is_asked_for(path):
     with pytest.raises(ValueError, match="layers are not the model's"):
         tm.load(path, nn.MLP([4, 5, 3], tm.Tensor.sin))
     assert_equal(tm.predict(tm.load(path, nn.MLP([4, 5, 3], snake)), X), tm.predict(model, X))
+
+
+def test_a_released_file_leaves_alone_the_layers_that_it_could_not_find(path):
+    path.write_bytes((RELEASED / "model_perceptron.safetensors").read_bytes())
+    edit(path, lambda d, t: d["model"].update(layers=None))  # as for a class of one's own
+    model = nn.Perceptron(4)
+    model.parts = SimpleNamespace(layer=(hidden := nn.Linear(2, 2)))
+    before = hidden.state_dict()
+    tm.load(path, model)
+    assert_array_equal(model.weight.numpy(), load_file(path)["model.weight"])
+    assert_equal(hidden.state_dict(), before)
+    assert hidden.weight.requires_grad
 
 
 def test_arrays_that_a_module_keeps_are_saved(path):

@@ -50,6 +50,7 @@ THINGS = {
     ],
     "perceptron": lambda: [model := nn.Perceptron(4), model.fit(X, LABELS % 2, epochs=1)],
     "functions": lambda: [tm.jit(nn.Linear(2, 2)), tm.maximum, nn.mse, nn.init.he_normal],
+    "a method as a layer": lambda: nn.MLP([2, 2, 2], tm.Tensor.sin),
     "batches": lambda: tm.batches(X, LABELS),
     "checkpoint": lambda: tm.Checkpoint("run", monitor="loss"),
     "adam": lambda: fitted(optim.AdamW, partial(optim.CosineAnnealingLR, T_max=9)),
@@ -158,6 +159,6 @@ def test_the_source_can_still_be_found():
 def test_old_paths_give_only_the_old_names():
     assert pickle.loads(b"ctinygrad_mlp.archive.saving\nsave\n.") is tm.save
     with pytest.raises(AttributeError):
-        pickle.loads(b"ctinygrad_mlp.archive.saving\nload\n.")
+        pickle.loads(b"ctinygrad_mlp.archive.saving\nsave_all\n.")
     with pytest.raises(ModuleNotFoundError):
         pickle.loads(b"ctinygrad_mlp.archive.other\nsave\n.")

@@ -10,7 +10,7 @@ import numpy as np
 from ..arguments import check_number
 from ..kernels.storage import Array
 from ..nn import Module
-from ..pickling import VERSION, Picklable, VersionedState, unpickle
+from ..pickling import VERSION, Picklable, unpickle
 from ..tensor import Tensor
 from ..training import Callback
 from .file import Description
@@ -130,10 +130,10 @@ class ObjectCodec(Codec):
                 return generator
             case {"$object": key, "class": str(kind), "state": state}:
                 self._objects[key] = blank = unpickle(self._version, kind)
-                if not isinstance(blank, Picklable) or isinstance(blank, Callback):
+                if isinstance(blank, Callback):  # a Checkpoint would write where the file says
                     raise ValueError(f"a file cannot hold a {kind}")
                 if isinstance(blank, dict):
                     blank.update(self.decode(value["items"]))
-                blank.__setstate__(VersionedState(self.decode(state)))
+                blank.__setstate__(self.decode(state))
                 return blank
         return super().decode(value)

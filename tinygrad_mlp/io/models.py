@@ -20,14 +20,14 @@ _TRAINING_SETTINGS = ("p", "momentum")
 _SPARE_BYTES = 2**12
 
 
-def describe_model(model: nn.Module, arrays: dict[str, Array]) -> Description:
-    """All but the values of its Tensors. Other arrays that it holds go to `arrays`."""
+def describe_model(model: nn.Module, codec: Codec) -> Description:
+    """All but the values of its Tensors."""
     return {
         "modules": _describe_modules(model),
         "trainable": [path for path, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [path for path, module in model.named_modules() if not module.train_mode],
         "feature_names": _checked_names(model.feature_names),
-        "arrays": Codec(arrays).encode(named_arrays(model), "arrays"),
+        "arrays": codec.encode(named_arrays(model), "arrays"),
     }
 
 
@@ -63,7 +63,27 @@ def _checked_names(names: Any) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def build_model(description: Description, stored: Mapping[str, Array]) -> nn.Module:
+def model_for(
+    description: Description,
+    stored: Mapping[str, Array],
+    given: nn.Module | None,
+    check_layers: bool,
+) -> nn.Module:
+    """A model that the `stored` tensors fit: the one that the user has `given`, or a new one."""
+    if given is None:
+        return _build_model(description, stored)
+    check_tensors(
+        given, stored, f"the stored tensors do not fit the model, a {type(given).__name__}"
+    )
+    if check_layers:
+        try:
+            _check_same_layers(description, given)
+        except ValueError as error:
+            raise ValueError(f"{error}. If that is meant, pass check_layers=False") from None
+    return given
+
+
+def _build_model(description: Description, stored: Mapping[str, Array]) -> nn.Module:
     """The described model, with blank weights. A layer far larger than its data is refused."""
     entries = description["modules"]
     tensors: dict[str, Tensor] = {}  # by path, so that shared ones are shared again
@@ -73,7 +93,7 @@ def build_model(description: Description, stored: Mapping[str, Array]) -> nn.Mod
             if "layers" in entry:
                 nn.Sequential.__init__(modules[path], *(modules[at] for at in entry["layers"]))
         check_tensors(modules[""], stored, "its description disagrees with the stored tensors")
-        check_same_layers(description, modules[""])
+        _check_same_layers(description, modules[""])
     except ValueError as error:
         raise ValueError(
             f"its model cannot be rebuilt from built-in layers ({error}), and a file holds no "
@@ -113,7 +133,7 @@ def check_tensors(holder: Any, stored: Mapping[str, Array], complaint: str) -> N
     )
 
 
-def check_same_layers(description: Description, model: nn.Module) -> None:
+def _check_same_layers(description: Description, model: nn.Module) -> None:
     """Equal shapes do not make an equal model: it may have other activations, for one."""
     saved = _outlines(description["modules"])
     check_shapes(_outlines(_describe_modules(model)), saved, "its layers are not the model's")
@@ -130,24 +150,14 @@ def _outlines(entries: dict[str, Description]) -> dict[str, str]:
     return outlines
 
 
-def attribute_changes(
-    description: Description, model: nn.Module, resumes: bool
-) -> list[tuple[object, str, Any]]:
-    """The modes, freezing and column names to give `model`, as arguments for `setattr`.
-
-    A run that `resumes` also gets the dropout that it had reached, and the like.
-    """
-    tensors, modules = dict(model.named_tensors()), dict(model.named_modules())
+def set_attributes(description: Description, model: nn.Module, resumes: bool, assign: Any) -> None:
+    """Freezing, modes and column names. A run that `resumes` also gets its dropout and the like."""
     trainable, in_eval = set(description["trainable"]), set(description["eval"])
-    return [
-        *((tensor, "requires_grad", path in trainable) for path, tensor in tensors.items()),
-        *((module, "train_mode", path not in in_eval) for path, module in modules.items()),
-        (model, "feature_names", _checked_names(description["feature_names"])),
-        *(
-            (modules[path], key, value)
-            for path, entry in description["modules"].items()
-            if resumes and "tensors" in entry
-            for key, value in entry["settings"].items()
-            if key in _TRAINING_SETTINGS
-        ),
-    ]
+    for path, tensor in model.named_tensors():
+        assign(tensor, "requires_grad", path in trainable)
+    for path, module in model.named_modules():
+        assign(module, "train_mode", path not in in_eval)
+        if resumes and "tensors" in (entry := description["modules"][path]):
+            for key in entry["settings"].keys() & _TRAINING_SETTINGS:
+                assign(module, key, entry["settings"][key])
+    assign(model, "feature_names", _checked_names(description["feature_names"]))

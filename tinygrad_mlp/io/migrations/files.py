@@ -12,12 +12,11 @@ from ...state import Stateful
 from ...tensor import Tensor
 from ..file import Description, part_of
 from ..models import describe_model
+from ..values import Codec
 
 
 def upgrade_file(description: Description, arrays: dict[str, Array], model: Module | None) -> None:
     """In place. Where the file says nothing, the `model` that the user passed is taken as it is."""
-    if description["version"] > 1:
-        return
     arrays |= part_of(arrays, "trainer")  # "$array" gave the name without this prefix
     for role in ("optimizer", "schedule"):
         if description.get(role) and description[role]["settings"] is None:
@@ -29,7 +28,7 @@ def upgrade_file(description: Description, arrays: dict[str, Array], model: Modu
     elif model is None:
         saved["modules"] = {"": {"class": saved["class"], "own": True}}
     else:
-        saved["modules"] = describe_model(model, {})["modules"]
+        saved["modules"] = describe_model(model, Codec())["modules"]
         were_saved = _ids_in_plain_containers(model, set())
         for path, tensor in model.named_tensors():
             if id(tensor) not in were_saved:
@@ -37,25 +36,14 @@ def upgrade_file(description: Description, arrays: dict[str, Array], model: Modu
                 saved["trainable"] += [path] * tensor.requires_grad
 
 
-def upgrade_state(
-    description: Description, arrays: Mapping[str, Array], role: str, part: Stateful
-) -> Mapping[str, Array]:
-    """The stored state of the model, the optimizer or the schedule."""
-    state = part_of(arrays, role)
-    if description["version"] > 1:
-        return state
+def upgrade_state(state: dict[str, Array], part: Stateful) -> Mapping[str, Array]:
+    """The stored state of a model, an optimizer or a schedule."""
     if isinstance(part, SGD | RMSprop):  # the velocities did not follow a change of momentum
         stored = {name: state.pop(name) for name in list(state) if name.endswith(".velocity")}
         for name, tensor in part.named_tensors():
             if name.endswith(".velocity"):
                 state[name] = stored.get(name, np.zeros(tensor.shape, tensor.dtype))
     return part.upgraded(state)
-
-
-def most_state_bytes(description: Description, arrays: Mapping[str, Array]) -> int:
-    """A bound on an optimizer's state. Version 1 did not store L-BFGS's, which can be large."""
-    stored = sum(array.nbytes for array in arrays.values())
-    return stored + 2**12 if description["version"] > 1 else 1000 * stored + 2**28
 
 
 def _entries(node: dict[str, Any]) -> Iterator[tuple[str, Description]]:

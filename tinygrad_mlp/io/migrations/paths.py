@@ -12,55 +12,21 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+from ...pickling import PUBLIC_PACKAGES
+
 _PREFIX = "tinygrad_mlp."
 
-# For each public package: the modules of version 1, and the names of that package that they held.
-_PUBLIC = {
-    "": {
-        "archive.saving": "save",
-        "autograd.anomaly": "detect_anomaly",
-        "autograd.constructors": "arange eye full linspace ones ones_like zeros zeros_like",
-        "autograd.custom": "custom_op",
-        "autograd.derivatives": "grad gradcheck hessian jacobian",
-        "autograd.functions": "concatenate maximum minimum one_hot stack take_along_axis where",
-        "autograd.graph": "Local Pullback",
-        "autograd.modes": "enable_grad no_grad",
-        "autograd.random": "manual_seed rand randint randn",
-        "autograd.value": "Value",
-        "compiler.jit": "jit",
-        "io.export": "export_onnx",
-        "io.loading": "load",
-        "training.batches": "batches",
-        "training.callbacks": "Callback Checkpoint EarlyStopping StopOnSmallChange StopOnSmallStep",
-        "training.divergence": "DivergenceError",
-        "training.history": "History",
-        "training.prediction": "predict",
-        "training.restarts": "best_of_restarts",
-        "training.trainer": "Trainer",
-    },
-    ".nn": {
-        "nn.activations": "ELU Exp GELU Identity LeakyReLU LogSoftmax ReLU SiLU Sigmoid Softmax "
-        "Softplus Tanh",
-        "nn.containers": "MLP Sequential",
-        "nn.layers": "BatchNorm Dropout Flatten LayerNorm Linear",
-        "nn.losses": "binary_cross_entropy binary_cross_entropy_with_logits cross_entropy huber "
-        "mae mse",
-        "nn.module": "Module Parameter",
-        "nn.perceptron": "Perceptron",
-    },
-    ".optim": {
-        "optim.clipping": "clip_grad_norm_ clip_grad_value_",
-        "optim.lbfgs": "LBFGS",
-        "optim.methods": "Adam AdamW RMSprop SGD zeros_for",
-        "optim.optimizer": "Optimizer",
-        "optim.schedules": "CosineAnnealingLR ExponentialLR InverseTimeLR ReduceLROnPlateau "
-        "Schedule StepLR",
-    },
-    ".estimators": {
-        "estimators.classifier": "MLPClassifier",
-        "estimators.perceptron": "Perceptron",
-        "estimators.regressor": "MLPRegressor",
-    },
+# The modules of version 1 that defined public names, by their folders.
+_FOLDERS = {
+    "archive": "saving",
+    "autograd": "anomaly constructors custom derivatives elementwise functions graph interop "
+    "methods modes random tensor value",
+    "compiler": "jit",
+    "estimators": "classifier perceptron regressor",
+    "io": "export loading",
+    "nn": "activations containers layers losses module perceptron",
+    "optim": "clipping lbfgs methods optimizer schedules",
+    "training": "batches callbacks divergence history prediction restarts trainer",
 }
 
 # Internal names. Those that no longer exist become a `Remnant`, for an upgrade to read or drop.
@@ -75,41 +41,32 @@ _INTERNAL = {
     "training.trainer": "_CompiledSteps",
 }
 
-# The rest, by module and name. An unbound method, such as `Tensor.relu`, names its own class.
-_MOVED = {
-    ("autograd.elementwise", "Arithmetic"): ":Tensor",
-    ("autograd.interop", "Exportable"): ":Tensor",
-    ("autograd.interop", "_restore"): ".io.migrations.tensor:restore_tensor",
-    ("autograd.methods", "ArrayMethods"): ":Tensor",
-    ("autograd.tensor", "Tensor"): ":Tensor",
-    ("compiler.jit", "Jitted"): ".io.migrations.tensor:restore_jitted",
+# The rest. An unbound method, such as `Tensor.relu`, named the base class that defined it.
+_RENAMED = {
+    **dict.fromkeys(("Arithmetic", "ArrayMethods", "Exportable"), "tinygrad_mlp:Tensor"),
+    "_restore": "tinygrad_mlp.io.migrations.tensor:restore_tensor",
+    "Jitted": "tinygrad_mlp.io.migrations.tensor:restore_jitted",
 }
-_MOVED |= {
-    (module, name): f"{package}:{name}"
-    for package, modules in _PUBLIC.items()
-    for module, names in modules.items()
-    for name in names.split()
-}
-_MODULES = {_PREFIX + module for module in ("archive", *_INTERNAL, *(m for m, _ in _MOVED))}
+_FILES = [f"{folder}.{file}" for folder, files in _FOLDERS.items() for file in files.split()]
+_MODULES = {_PREFIX + module for module in ("archive", *_INTERNAL, *_FILES)}
 
 
 class Remnant:
-    """Stands for an object of a class that is gone, with its `arguments` and its attributes."""
-
-    arguments: tuple[Any, ...]
+    """Stands for an object of a class that is gone, and takes whatever attributes it had."""
 
     def __new__(cls, *arguments: Any) -> "Remnant":
-        remnant = super().__new__(cls)
-        remnant.arguments = arguments
-        return remnant
+        return super().__new__(cls)
 
 
 def _find(module: str, name: str) -> Any:
-    old_module = module.removeprefix(_PREFIX)
-    if (old_module, name) in _MOVED:
-        return resolve_name("tinygrad_mlp" + _MOVED[old_module, name])
-    if name in _INTERNAL.get(old_module, "").split():
+    _, folder, *_ = module.split(".")
+    if name in _INTERNAL.get(module.removeprefix(_PREFIX), "").split():
         return type(name, (Remnant,), {})
+    if name in _RENAMED:
+        return resolve_name(_RENAMED[name])
+    package = sys.modules[_PREFIX + folder if folder in PUBLIC_PACKAGES else "tinygrad_mlp"]
+    if name in getattr(package, "__all__", ()):
+        return getattr(package, name)
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
