@@ -91,16 +91,15 @@ def test_bad_input_changes_no_weight(X, y, options, message):
 
 @pytest.mark.parametrize("rule", ["rosenblatt", "delta"])
 @pytest.mark.parametrize("n_out", [1, 3])
-def test_every_epoch_replays_one_program(rule, n_out, monkeypatch):
-    steps = []
-    monkeypatch.setattr(nn.perceptron, "jit", lambda step: steps.append(tm.jit(step)) or steps[0])
-    with tm.no_grad():
+def test_every_epoch_replays_one_program(rule, n_out, replayed):
+    step = nn.perceptron._learn
+    captures = step.captures
+    with tm.no_grad(), replayed(at_least=19):
         nn.Perceptron(2, n_out).fit(
             CORNERS, np.tile([[0], [1], [1], [0]], n_out), rule=rule, epochs=5
         )
-    assert steps[0].captures == 1
-    assert "matmul" in steps[0].explain()
-    assert "host" not in steps[0].explain()
+    assert step.captures <= captures + 1
+    assert "host" not in step.explain()
 
 
 def test_divergence_says_when_and_puts_the_weights_back():

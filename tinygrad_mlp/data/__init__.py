@@ -16,7 +16,7 @@ from .blocks import Block, join
 from .layout import Layout
 from .reader import Reader, Stream
 from .samples import Samples
-from .sources import as_array, column_names, dense_rows, is_frame, read_input
+from .sources import as_array, column_names, dense_rows, read_input
 from .targets import Goal, Task
 from .weights import check_weights, checked_weights
 
@@ -38,7 +38,6 @@ __all__ = [
     "exact_dtype",
     "first_non_finite",
     "first_where",
-    "is_frame",
     "join",
     "read_input",
     "surely_finite",

@@ -15,15 +15,13 @@ from .batches import batches
 from .blocks import Block
 from .frames import check_columns
 from .layout import Grouping, Layout, count_of, grouped, parts_of
-from .samples import Samples
+from .samples import Aim, Samples
 from .sources import as_array, check_not_flat, index_dtype, read_inputs
 from .targets import Goal, Task, checked_target
 from .trial import input_dtypes, try_extreme_codes, try_own_losses
 from .weights import checked_weights
 
 Goals = Goal | tuple[Goal, ...] | dict[str, Goal]
-
-_ANY_GOAL = Goal(Task.UNKNOWN)
 
 
 class Reader:
@@ -34,7 +32,7 @@ class Reader:
     """
 
     def __init__(self, model: Any, dtype: np.dtype, goal: Goals | None = None) -> None:
-        self.model, self.dtype, self.goal = model, dtype, goal or _ANY_GOAL
+        self.model, self.dtype, self.goal = model, dtype, goal or Goal(Task.UNKNOWN)
         self.columns = model.feature_names
         self._trials: dict[tuple[Any, ...], tuple[list[np.dtype], Any]] = {}
 
@@ -54,37 +52,23 @@ class Reader:
         """
         X_name = prefix + "X"
         samples = self._read(X, X_name)
-        parts, grouping = parts_of(y, prefix + "y")
-        goals = self._goals(grouping, prefix + "y")
-        targets = [
-            as_array(data, name, self.dtype, goal.allows_gaps)
-            for (name, data), goal in zip(parts.items(), goals, strict=True)
-        ]
-        for target, name in zip(targets, parts, strict=True):
-            check_length(target, name, len(samples), X_name)
         if sample_weight is not None:
             samples.weights = checked_weights(sample_weight, prefix + "sample_weight", self.dtype)
             check_length(samples.weights, prefix + "sample_weight", len(samples), X_name)
-
         output = self._try(samples, X_name)
         if tries_codes:
             try_extreme_codes(self.model, samples, X_name, self._takes_codes)
-        outputs = _matched(output, grouping)
-        if outputs is None and (goals[0] is not self.goal or goals[0].task is not Task.UNKNOWN):
-            raise ValueError(
-                f"the model returns {_described(output)}, but {prefix}y has "
-                f"{_described(grouped([*parts], grouping))}: it needs a target for each output"
-            )
-        for index, (name, target, goal) in enumerate(zip(parts, targets, goals, strict=True)):
-            shape = None
-            if outputs is not None and isinstance(outputs[index], Tensor):
-                shape = outputs[index].shape[1:]
-                target = checked_target(target, name, goal, shape)
+
+        parts, grouping = parts_of(y, prefix + "y")
+        samples.layout = Layout(samples.layout.inputs, grouping)
+        samples.aims = self._aims(output, grouping, prefix + "y")
+        for (name, data), (goal, shape) in zip(parts.items(), samples.aims, strict=True):
+            target = as_array(data, name, self.dtype, goal.allows_gaps)
+            check_length(target, name, len(samples), X_name)
+            target = target if shape is None else checked_target(target, name, goal, shape)
             is_labels = target.dtype.kind in "iu" and target.shape[1:] != shape
             samples.sources.append(target)
             samples.dtypes.append(INT64 if is_labels else self.dtype)
-            samples.aims.append((goal, shape))
-        samples.layout = Layout(samples.layout.inputs, grouping)
         try_own_losses(self.model, samples, [*parts], isinstance(self.goal, Goal))
         return samples
 
@@ -114,21 +98,21 @@ class Reader:
     def _takes_codes(self) -> bool:
         return any(getattr(module, "takes_codes", False) for module in self.model.modules())
 
-    def _goals(self, grouping: Grouping, name: str) -> list[Goal]:
-        """The goal of each target. The user's own loss may take several targets at once."""
+    def _aims(self, output: Any, grouping: Grouping, name: str) -> list[Aim]:
+        """Pair the targets with their goals and outputs. The user's own loss may take all."""
+        goals, outputs = _matched(self.goal, grouping), _matched(output, grouping)
         if isinstance(self.goal, Goal) and self.goal.task is Task.UNKNOWN:
-            return [self.goal] * count_of(grouping)
-        if (goals := _matched(self.goal, grouping)) is not None:
-            return goals
-        losses = (
-            "one loss"
-            if isinstance(self.goal, Goal)
-            else f"a loss for each of {_described(self.goal)}"
-        )
-        raise ValueError(
-            f"{name} has {_described(grouped(range(count_of(grouping)), grouping))}, but there is "
-            f"{losses}: give a loss for each target, as loss=[...] or loss={{...}}"
-        )
+            goals = [self.goal] * count_of(grouping)
+            outputs = outputs or [None] * len(goals)
+        if goals is None or outputs is None:
+            given = _described(grouped(range(count_of(grouping)), grouping), "target")
+            raise ValueError(
+                f"{name} has {given}, for {_described(output, 'output')} and "
+                f"{_described(self.goal, 'loss')}: each output needs a target, and a loss of its "
+                "own, as in loss=[...] or loss={...}"
+            )
+        shapes = [part.shape[1:] if isinstance(part, Tensor) else None for part in outputs]
+        return [*zip(goals, shapes, strict=True)]
 
     def _are_batches(self, items: Any) -> bool:
         """Whether two or three `items` are each `(X, y)`, rather than X, y and perhaps weights."""
@@ -181,10 +165,11 @@ def _matched(values: Any, grouping: Grouping) -> list[Any] | None:
     return list(values) if isinstance(values, tuple | list) and grouping == len(values) else None
 
 
-def _described(values: Any) -> str:
+def _described(values: Any, noun: str) -> str:
+    nouns = noun + ("es" if noun == "loss" else "s")
     if isinstance(values, Mapping):
-        return f"the keys {sorted(values)}"
-    return f"{len(values)} parts" if isinstance(values, tuple | list) else "one array"
+        return f"the {nouns} {sorted(values)}"
+    return f"{len(values)} {nouns}" if isinstance(values, tuple | list) else f"one {noun}"
 
 
 class Stream:

@@ -15,6 +15,9 @@ from .splitting import split_rows
 from .targets import Goal, Task, classes_of
 from .weights import class_weights
 
+# A target's goal, and the shape of a row of the output that it is for, if that is known.
+Aim = tuple[Goal, tuple[int, ...] | None]
+
 
 @dataclass(eq=False)
 class Samples:
@@ -26,8 +29,7 @@ class Samples:
     dtype: np.dtype  # the model's
     weights: Array | None = None
     has_gaps: bool = False  # whether a target is missing
-    # For each target: its goal, and the shape of a row of the model's output if that is known.
-    aims: list[tuple[Goal, tuple[int, ...] | None]] = field(default_factory=list)
+    aims: list[Aim] = field(default_factory=list)  # one for each target
 
     def __len__(self) -> int:
         return len(self.sources[0])

@@ -112,11 +112,6 @@ def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) ->
     return side_by_side(columns, frame.shape[0], common).reshape(frame.shape)
 
 
-def is_frame(data: Any, name: str) -> bool:
-    """Whether `data` is a DataFrame, of any library."""
-    return (frame := Frame.of(data, name)) is not None and frame.names is not None
-
-
 def column_names(X: Any) -> list[str] | None:
     """The columns of the DataFrames among the inputs, or None if there are no DataFrames."""
     frames = [Frame.of(data, name) for name, data in parts_of(X, "X")[0].items()]

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_regressor
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_array, check_random_state, check_X_y, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from ..data import as_array, check_length, checked_weights, is_frame, read_input, unmasked
+from ..data import as_array, check_length, checked_weights, column_names, read_input, unmasked
 from ..kernels.storage import Array
 from ..pickling import Picklable
 from ..tensor import Tensor, no_grad
@@ -75,7 +75,7 @@ class EngineEstimator(Picklable, BaseEstimator):
         if not reset and self._is_ready(X):
             return X
         is_sparse_frame = hasattr(X, "sparse")  # pandas has this accessor if every column is sparse
-        if is_frame(X, name) and not is_sparse_frame:
+        if column_names(X) and not is_sparse_frame:
             validate_data(self, X, reset=reset, skip_check_array=True)
             # A frame is stored by column, which would make each shuffled row many cache misses.
             return check_array(as_array(X, name, _FLOAT64), order="C", estimator=self, **_X_RULES)
@@ -150,6 +150,10 @@ def _draw_seed(random_state: Any) -> int:
 
 # Making a RandomState takes as long as a small fit.
 _first_seed = functools.lru_cache(maxsize=256)(_draw_seed)
+
+
+def unfinished(max_iter: int) -> ConvergenceWarning:
+    return ConvergenceWarning(f"the loss was still improving after max_iter={max_iter} epochs")
 
 
 def first_sentence(error: Exception) -> str:

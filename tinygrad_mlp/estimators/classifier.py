@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import unique_labels
 
 from ..arguments import check_choice
 from ..kernels.storage import Array
@@ -84,8 +83,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _learn_outputs(self, y: Array, incremental: bool) -> None:
         if self.__sklearn_is_fitted__():
-            if not incremental:
-                labels.check_same_classes(unique_labels(y), self.classes_)
+            if not incremental and not np.array_equal(found := labels.classes_in(y), self.classes_):
+                raise ValueError(
+                    f"warm_start needs the classes of the last fit, {self.classes_}, not {found}"
+                )
             return
         found = labels.classes_in(y)
         if not incremental:
@@ -110,9 +111,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _class_weighted(self, data: Dataset, training: Dataset) -> Dataset:
         if self.class_weight is None:
             return data
-        if self._is_multilabel:
-            raise ValueError("class_weight needs one class for each row: use sample_weight")
-        counted, codes = (part.target.ravel().astype(int) for part in (training, data))
+        counted, codes = (_as_codes(part.target) for part in (training, data))
         dtype = self._network.dtype
         weights = labels.weights_by_class(self.class_weight, self.classes_, counted, dtype)[codes]
         return data._replace(weights=weights if data.weights is None else weights * data.weights)
@@ -120,4 +119,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _strata(self, target: Array) -> Array | None:
         if self.n_outputs_ > 1:
             return None
-        return labels.strata(target[:, 0].astype(int), self.classes_)
+        return labels.strata(_as_codes(target), self.classes_)
+
+
+def _as_codes(target: Array) -> Array:
+    """A target of two classes is a column of floats. Any other is left as it is."""
+    return target[:, 0].astype(int) if target.shape[1:] == (1,) else target

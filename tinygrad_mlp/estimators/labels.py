@@ -72,13 +72,6 @@ def declared_classes(estimator: Any, classes: Any) -> Array:
     return known
 
 
-def check_same_classes(found: Array, known: Array) -> None:
-    if not np.array_equal(found, known):
-        raise ValueError(
-            f"warm_start needs the classes of the last fit, {known}, but y has {found}"
-        )
-
-
 def strata(codes: Array, classes: Array) -> Array:
     """`codes`, if each class has the two rows that a stratified split needs."""
     if lone := classes[np.bincount(codes, minlength=len(classes)) == 1].tolist():
@@ -93,6 +86,8 @@ def weights_by_class(class_weight: Any, classes: Array, codes: Array, dtype: np.
     """A weight for each class. `class_weight` is None, "balanced", or a dict by label."""
     if class_weight is None:
         return np.ones(len(classes), dtype)
+    if codes.ndim > 1:
+        raise ValueError("class_weight needs one class for each row: use sample_weight")
     if isinstance(class_weight, Mapping):
         class_weight = dict(class_weight)
     elif not isinstance(class_weight, str) or class_weight != "balanced":

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from .. import nn, optim
 from ..arguments import check_choice, check_count, check_number
@@ -20,7 +19,7 @@ from ..kernels.storage import Array
 from ..tensor import Generator
 from ..training import EarlyStopping, Trainer, predict
 from . import labels
-from .base import Dataset, EngineEstimator, number_targets, row_weights
+from .base import Dataset, EngineEstimator, number_targets, row_weights, unfinished
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -76,8 +75,7 @@ class BaseNet(EngineEstimator):
             with Generator(self._seed()).as_default():
                 has_stopped = self._train(data, validation)
         if self.tol is not None and not has_stopped:
-            message = f"the loss was still improving after max_iter={self.max_iter} epochs"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(unfinished(self.max_iter), stacklevel=2)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -217,8 +215,6 @@ class NetClassifier(ClassifierMixin, BaseNet):
     def _class_weights(self, data: Dataset) -> Array | None:
         if self.class_weight is None:
             return None
-        if self._is_multilabel:
-            raise ValueError("class_weight needs one class for each row: use sample_weight")
         return labels.weights_by_class(self.class_weight, self.classes_, data.target, _FLOAT64)
 
 

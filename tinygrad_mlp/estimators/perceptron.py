@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import assert_all_finite
@@ -23,7 +22,7 @@ from ..optim.patience import Patience
 from ..tensor import enable_grad
 from ..training import DivergenceError, predict
 from . import labels
-from .base import Dataset, EngineEstimator, assign, dense, float_dtype, row_weights
+from .base import Dataset, EngineEstimator, assign, dense, float_dtype, row_weights, unfinished
 from .perceptron_rule import Rule, Settings, learn, row_targets
 
 # A sparse feature is in few rows, and the intercept in all. scikit-learn slows it by this much.
@@ -85,8 +84,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
             self._start(X, coef_init, intercept_init)
             has_stopped = self._train(X, y, sample_weight, self.max_iter)
         if self.tol is not None and not has_stopped:
-            message = f"the loss was still improving after max_iter={self.max_iter} epochs"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(unfinished(self.max_iter), stacklevel=2)
         return self
 
     def partial_fit(

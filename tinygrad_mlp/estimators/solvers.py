@@ -11,7 +11,7 @@ from .. import optim
 from ..kernels.storage import Array
 from ..training import DivergenceError, Trainer
 from . import formulas
-from .base import Dataset, first_sentence
+from .base import Dataset, first_sentence, unfinished
 from .epochs import Epochs
 
 # The parameters that each solver's optimizer is built with, apart from the rate.
@@ -85,7 +85,7 @@ def descend(
         )
     if has_stopped:
         return None
-    return ConvergenceWarning(f"the loss was still improving after max_iter={epochs} epochs")
+    return unfinished(epochs)
 
 
 def search(mlp: Any, data: Dataset) -> Warning | None:

@@ -73,18 +73,6 @@ class Perceptron(Linear):
         optimizer = SGD(self.parameters(), check_number("lr", lr, ends="()"))
         data = self._read(X, y)
 
-        @jit
-        def learn(x: Tensor, target: Tensor) -> Tensor:
-            z = Linear.forward(self, x)
-            error = self._threshold(z) - target
-            missed = error != 0
-            if delta_rule:
-                error = z - (target if self.step == "sign" else 2 * target - 1)
-            (0.5 * (error * error).sum()).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            return missed
-
         optimizer.zero_grad()
         start = self.state_dict()
         mistakes: list[int] = []
@@ -92,9 +80,8 @@ class Perceptron(Linear):
             order = random.numpy_generator().permutation(data.rows) if shuffle else None
             mistakes.append(0)
             for part in (data if order is None else data.in_order(order)).converted():
-                missed = learn.over_batches(
-                    part.sources, part.dtypes, 1, order=part.order, collect=True
-                )
+                loop = _learn.loop(part.sources, part.dtypes, 1)
+                missed = loop.run((self, optimizer, delta_rule), part.order)
                 mistakes[-1] += int(missed.any(axis=1).sum())
             if not all(np.isfinite(p.numpy()).all() for p in optimizer.parameters):
                 self.load_state_dict(start)
@@ -132,3 +119,17 @@ class Perceptron(Linear):
             )
         reader.record_columns()
         return samples.block(_CHECKED_AT_ONCE)
+
+
+@jit
+def _learn(model: Perceptron, optimizer: SGD, delta_rule: bool, x: Any, target: Tensor) -> Tensor:
+    """One sample's step. Returns which outputs were wrong."""
+    z = Linear.forward(model, x)
+    error = model._threshold(z) - target
+    missed = error != 0
+    if delta_rule:
+        error = z - (target if model.step == "sign" else 2 * target - 1)
+    (0.5 * (error * error).sum()).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return missed
