@@ -105,3 +105,12 @@ def test_a_file_resumes_scheduled_groups_even_where_all_is_zero(cut, tmp_path, r
         with replayed():
             each.fit(X, y, max_steps=8, verbose=False)
     np.testing.assert_equal(loaded.model.state_dict(), model.state_dict())
+
+
+def test_a_write_that_no_step_would_see_is_refused():
+    optimizer = optim.SGD([nn.Parameter([1.0])])
+    with pytest.raises(AttributeError, match="append"):
+        optimizer.param_groups[0]["params"].append(nn.Parameter([2.0]))
+    with pytest.raises(ValueError, match="read-only"):
+        optimizer.rate[...] = 1.0
+    assert optimizer.rate.item() == optimizer.lr == 0.01

@@ -183,6 +183,7 @@ def test_a_new_momentum_is_applied_and_its_state_loads(method, momenta):
     [
         (optim.SGD, "learning_rate", 0.1, "would do nothing. It has: lr"),
         (type("Mine", (optim.Optimizer,), {}), "learning_rate", 0.1, "would do nothing"),
+        (type("Mine", (optim.Optimizer,), {}), "weight_decay", 0.1, "would do nothing"),
         (optim.SGD, "betas", (0.5, 0.5), "would do nothing"),
         (optim.Adam, "momentum", 0.5, "would do nothing"),
         (optim.Adam, "beta_1", 0.5, "would do nothing"),

@@ -29,7 +29,7 @@ class ClosedSettings(Stateful):
         is_used = is_used_by(type(self).__mro__, name)
         if is_built_in(self):
             return name == "lr" or not is_used  # a schedule's code names its optimizer's `lr`
-        return name == "learning_rate" and not is_used
+        return name in ("learning_rate", "momentum", "weight_decay") and not is_used
 
 
 class ParameterHolder(ClosedSettings):
@@ -114,7 +114,7 @@ class Optimizer(ParameterHolder):
     @property
     def lr(self) -> float:
         """The learning rate. Setting it scales all groups alike, and recompiles nothing."""
-        return float(self.rate.item())
+        return float(self.dials["lr"].value.item())
 
     @lr.setter
     def lr(self, value: float | Tensor) -> None:
@@ -122,8 +122,8 @@ class Optimizer(ParameterHolder):
 
     @property
     def rate(self) -> Tensor:
-        """`lr` as a float64 Tensor, for a schedule to read."""
-        return self.dials["lr"].value
+        """`lr` as a float64 Tensor, for a compiled step to read. It is a read-only view."""
+        return self.dials["lr"].value.broadcast_to(())
 
     @property
     def param_groups(self) -> tuple[Group, ...]:
@@ -184,7 +184,8 @@ class Group(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         optimizer = self._optimizer
         if name == "params":
-            return [p for p in optimizer.parameters if optimizer._group_of.get(p, 0) == self._index]
+            group_of = optimizer._group_of
+            return tuple(p for p in optimizer.parameters if group_of.get(p, 0) == self._index)
         return self._dial(name).values()[self._index]
 
     def __setitem__(self, name: str, value: float) -> None:
@@ -216,7 +217,8 @@ def _checked_groups(params: Any, settings: Iterable[str]) -> list[dict[str, Any]
         for name in group.keys() - {"params", *settings}:
             raise ValueError(_no_group_setting(name, settings))
         own = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
-        own = checked_parameters(own) if own != [] else []
+        own = list(own) if isinstance(own, Iterator | tuple) else own
+        own = checked_parameters(own) if own != [] else []  # a filter may leave a group empty
         for parameter in own:
             if owners.setdefault(parameter, index) != index:
                 raise ValueError(

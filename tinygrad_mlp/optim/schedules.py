@@ -42,15 +42,15 @@ class Schedule(ClosedSettings):
         _replayed_advance(self)
 
     def _advance(self) -> None:
-        self.optimizer.lr = self.next_rate(self.optimizer.rate, self.count)
+        self.optimizer.lr = self.next_rate(self.optimizer.dials["lr"].value, self.count)
         self.count += 1
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """The rate is the schedule's state too, since building a schedule may change it."""
-        return [*super().named_tensors(), ("optimizer.rate", self.optimizer.rate)]
+        return [*super().named_tensors(), ("optimizer.rate", self.optimizer.dials["lr"].value)]
 
     def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"optimizer.rate": self.optimizer.rate, **state}
+        return {"optimizer.rate": self.optimizer.dials["lr"].value, **state}
 
     def _loaded_dials(self) -> list[Dial]:
         return [self.optimizer.dials["lr"]]
