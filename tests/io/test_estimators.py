@@ -9,7 +9,13 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.estimators import MLPClassifier, MLPRegressor, Perceptron
+from tinygrad_mlp.estimators import (
+    MLPClassifier,
+    MLPRegressor,
+    NetClassifier,
+    NetRegressor,
+    Perceptron,
+)
 from tinygrad_mlp.io import file
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -103,6 +109,37 @@ def test_a_model_with_the_users_code_is_asked_for(path):
         tm.load(path)
     loaded = tm.load(path, build())
     assert_array_equal(loaded.predict(X), estimator.predict(X))
+
+
+def test_a_net_of_built_in_layers_needs_its_function_only_for_a_fresh_fit(path):
+    def make_model(n_features, n_outputs):
+        return nn.MLP([n_features, 5, n_outputs], dropout=0.1)
+
+    estimator = NetClassifier(make_model, max_iter=2, random_state=0).fit(X, CODES)
+    loaded = reloaded(estimator, path)
+    assert_array_equal(scores(loaded), scores(estimator))
+    assert_array_equal(scores(reloaded(loaded, path)), scores(estimator))
+    with pytest.raises(ValueError, match=r"make_model=\.\.\."):
+        loaded.fit(X, CODES)
+    refitted = tm.load(path, make_model=make_model).fit(X, CODES)
+    assert_array_equal(scores(refitted), scores(estimator))
+
+
+def test_a_net_with_the_users_module_and_loss(path):
+    class Own(nn.Linear):
+        pass
+
+    def loss(output, target):
+        return nn.mae(output, target)
+
+    estimator = NetRegressor(Own, loss=loss, max_iter=2).fit(X, CODES)
+    tm.save(estimator, path)
+    with pytest.raises(ValueError, match=r"loss=\.\.\."):
+        tm.load(path, Own(4, 1, dtype=np.float64))
+    loaded = tm.load(path, Own(4, 1, dtype=np.float64), loss=loss)
+    for each in (loaded, estimator):
+        each.trainer_.fit(X, CODES, verbose=False)
+    assert_array_equal(scores(loaded), scores(estimator))
 
 
 def test_what_holds_other_code_is_refused(path):

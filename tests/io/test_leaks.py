@@ -86,9 +86,11 @@ def test_data_that_a_function_in_the_model_has_closed_over(tmp_path):
         estimators.MLPRegressor(max_iter=2, early_stopping=True, warm_start=True),
         estimators.MLPRegressor(max_iter=2, solver="lbfgs"),
         estimators.MLPClassifier(max_iter=2, solver="sgd"),
+        estimators.NetClassifier(nn.Linear, max_iter=2, early_stopping=True),
         estimators.Perceptron(max_iter=2, early_stopping=True),
     ],
 )
-def test_an_estimators_pickle(estimator):
+def test_an_estimators_files(estimator, tmp_path):
     y = AMOUNTS if isinstance(estimator, estimators.MLPRegressor) else AMOUNTS > 1.5
-    assert not leaks(pickle.dumps(estimator.fit(X, y, sample_weight=WEIGHTS)))
+    tm.save(estimator.fit(X, y, sample_weight=WEIGHTS), tmp_path / "file")
+    assert not leaks(pickle.dumps(estimator) + (tmp_path / "file").read_bytes())

@@ -160,6 +160,12 @@ def test_a_classifier_gives_probabilities(loss, outputs, last, path):
     assert_allclose(run(path, X)[0], tm.predict(trainer.model, X), atol=1e-6)
 
 
+def test_probabilities_are_not_put_through_a_softmax_again(path):
+    model = Function(lambda x: x.exp() / x.exp().sum(axis=1, keepdims=True))
+    with pytest.raises(ValueError, match="from_logits=False"):
+        tm.export_onnx(model, path, (3,), probabilities=True)
+
+
 def test_a_regressor_gives_its_outputs_and_names_its_columns(path):
     X = np.ones((2, 2), np.float32)
     model = nn.MLP([2, 3])

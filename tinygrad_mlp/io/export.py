@@ -58,7 +58,7 @@ def onnx_model(
     def forward(batch: dict[str, Tensor]) -> dict[str, Tensor]:
         output = evaluate_forward(model, layout.unpack([*batch.values()])[0])
         with no_grad():
-            output = objective.probabilities(output) if probabilities else output
+            output = objective.checked_probabilities(output) if probabilities else output
         outputs = _named(output, "probabilities" if probabilities else "output")
         if not all(isinstance(x, Tensor) for x in outputs.values()):
             raise ValueError(
