@@ -7,7 +7,6 @@ import pytest
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.tensor import einsum, jvp
 
 torch = pytest.importorskip("torch")
 
@@ -71,7 +70,7 @@ for subscripts, *shapes in [
     (",i->", (), (3,)),
 ]:
     CASES[f"einsum {subscripts} {shapes}"] = (
-        lambda *x, subscripts=subscripts: einsum(subscripts, *x),
+        lambda *x, subscripts=subscripts: tm.einsum(subscripts, *x),
         lambda *x, subscripts=subscripts: torch.einsum(subscripts, *x),
         *[RNG.normal(size=shape) for shape in shapes],
     )
@@ -125,12 +124,13 @@ def test_extreme_inputs(name, dtype, edge):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.uint32, np.int64, bool])
 @pytest.mark.parametrize("descending", [False, True])
-def test_order_with_ties_and_extremes(dtype, descending):
+@pytest.mark.parametrize("length", [50, 500])
+def test_order_with_ties_and_extremes(dtype, descending, length):
     if np.dtype(dtype).kind == "f":
         choices = np.array([NAN, -NAN, INF, -INF, 0.0, -0.0, 1e-40, -1, 2], dtype)
     else:
         choices = np.array([0, 1, 2, -1, 2**31]).astype(dtype)
-    x = np.random.default_rng(1).choice(choices, (3, 50))
+    x = np.random.default_rng(1).choice(choices, (3, length))
     expected = stable_sort(1, descending)(torch.tensor(x.astype(float))).indices
     assert tm.Tensor(x).sort(descending=descending).indices.tolist() == expected.tolist()
     assert tm.Tensor(x).topk(7, largest=descending).indices.tolist() == expected[:, :7].tolist()
@@ -140,7 +140,7 @@ def test_integers_stay_exact():
     x = tm.Tensor(np.uint8([200, 200, 3]))
     assert (x.prod().item(), x.cumsum().tolist()) == (120_000, [200, 400, 403])
     assert x.floor().dtype == np.uint8 and not x.isnan().any() and x.sinh().dtype == np.float32
-    assert einsum("i,i", [2**40 + 1, 1], [1, 2]).item() == 2**40 + 3
+    assert tm.einsum("i,i", [2**40 + 1, 1], [1, 2]).item() == 2**40 + 3
 
 
 def network(x, w):
@@ -161,7 +161,7 @@ def test_jacobians_and_their_products(width):
     def run(x, tangent):
         results = [
             tm.jacobian(lambda x: network(x, ours), x, create_graph=True),
-            *jvp(lambda x: network(x, ours), x, tangent),
+            *tm.jvp(lambda x: network(x, ours), x, tangent),
         ]
         return [x.detach() for y in results for x in (y, *tm.grad((y * y).sum(), [ours]))]
 
@@ -180,6 +180,6 @@ def torch_grad(y, x):
 def test_a_laplacian_by_nested_products():
     model = nn.MLP([2, 5, 1], "tanh").astype(np.float64)
     x = tm.randn(1, 2, dtype=np.float64)
-    total = sum(jvp(lambda x, e=e: jvp(model, x, e)[1], x, e)[1] for e in np.eye(2)[:, None])
+    total = sum(tm.jvp(lambda x, e=e: tm.jvp(model, x, e)[1], x, e)[1] for e in np.eye(2)[:, None])
     assert total.item() == pytest.approx(np.trace(tm.hessian(model, x).reshape(2, 2)))
     assert total.requires_grad

@@ -125,7 +125,7 @@ def test_a_derivative_of_a_derivative_needs_no_create_graph(inner):
 
     assert tm.jacobian(slope, [1.0, 2.0]).tolist() == [[6, 0], [0, 12]]
     assert tm.hessian(lambda x: slope(x).sum(), [1.0, 2.0]).tolist() == [[6, 0], [0, 6]]
-    assert tm.tensor.jvp(slope, [1.0, 2.0], [1.0, -1.0])[1].tolist() == [6, -12]
+    assert tm.jvp(slope, [1.0, 2.0], [1.0, -1.0])[1].tolist() == [6, -12]
     assert tm.gradcheck(slope, [1.0, 2.0])
 
 
@@ -238,12 +238,12 @@ def test_a_jacobian_takes_the_cheaper_direction(shape):
 def test_a_product_with_the_jacobian_is_tracked_only_if_something_in_it_is():
     w = tm.Tensor(3.0, requires_grad=True)
     for x, tangent, factor in [(2.0, 1.0, 3.0), (w, 1.0, 1.0), (3.0, w / 3, 1.0), (1.0, 1.0, w)]:
-        value, change = tm.tensor.jvp(lambda x, factor=factor: factor * x * x, x, tangent)
+        value, change = tm.jvp(lambda x, factor=factor: factor * x * x, x, tangent)
         assert value.requires_grad == (x is w or factor is w)
         assert change.requires_grad == (x != 2.0 if type(x) is float else True)
         assert change.item() == (6 if change.requires_grad else 12)
     with tm.no_grad():
-        assert not any(y.requires_grad for y in tm.tensor.jvp(lambda x: w * x, w, w))
-    assert tm.tensor.jvp(lambda x: tm.ones(2), 1.0, 1.0)[1].tolist() == [0, 0]
+        assert not any(y.requires_grad for y in tm.jvp(lambda x: w * x, w, w))
+    assert tm.jvp(lambda x: tm.ones(2), 1.0, 1.0)[1].tolist() == [0, 0]
     with pytest.raises(ValueError, match=r"tangent has shape \(2,\)"):
-        tm.tensor.jvp(tm.Tensor.exp, 1.0, [1.0, 2.0])
+        tm.jvp(tm.Tensor.exp, 1.0, [1.0, 2.0])

@@ -13,17 +13,16 @@ from scipy import stats
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
-from tinygrad_mlp.tensor import multinomial, randperm
 
 SAMPLERS = [
     lambda **given: tm.rand(5, **given),
     lambda **given: tm.randn(5, **given),
     lambda **given: tm.randn_like(tm.zeros(5, dtype=np.float64), **given),
     lambda **given: tm.randint(0, 10**6, (5,), **given),
-    lambda **given: randperm(20, **given),
-    lambda **given: multinomial(tm.ones(9, 50), 1, **given),
-    lambda **given: multinomial(tm.ones(50), 9, **given),
-    lambda **given: multinomial(tm.ones(50), 9, True, **given),
+    lambda **given: tm.randperm(20, **given),
+    lambda **given: tm.multinomial(tm.ones(9, 50), 1, **given),
+    lambda **given: tm.multinomial(tm.ones(50), 9, **given),
+    lambda **given: tm.multinomial(tm.ones(50), 9, True, **given),
 ]
 each_sampler = pytest.mark.parametrize("sample", SAMPLERS)
 
@@ -124,17 +123,17 @@ def test_forked_workers_differ_unless_their_parent_was_seeded(run_python):
 
 def test_every_permutation_is_as_likely():
     generator = tm.Generator(0)
-    counts = Counter(tuple(randperm(3, generator=generator).tolist()) for _ in range(1200))
+    counts = Counter(tuple(tm.randperm(3, generator=generator).tolist()) for _ in range(1200))
     assert counts.keys() == {*permutations(range(3))}
     assert stats.chisquare([*counts.values()]).pvalue > 1e-3
-    assert randperm(0).shape == (0,) and randperm(1).dtype == np.int64
+    assert tm.randperm(0).shape == (0,) and tm.randperm(1).dtype == np.int64
 
 
 @pytest.mark.parametrize(("rows", "count"), [(20_000, 1), (1, 20_000), (100, 200)])
 @pytest.mark.parametrize("scale", [1, 1e307])
 def test_draws_follow_the_weights(rows, count, scale):
     weights = np.array([0, 1, 0, 0, 6, 3, 10, 0, 0])
-    drawn = multinomial([weights * scale] * rows, count, True, generator=tm.Generator(0))
+    drawn = tm.multinomial([weights * scale] * rows, count, True, generator=tm.Generator(0))
     counts = np.bincount(drawn.numpy().ravel(), minlength=9)
     assert drawn.shape == (rows, count) and not counts[weights == 0].any()
     assert stats.chisquare(counts[weights > 0], 1000 * weights[weights > 0]).pvalue > 1e-3
@@ -142,7 +141,7 @@ def test_draws_follow_the_weights(rows, count, scale):
 
 def test_draws_without_replacement_follow_the_weights_that_are_left():
     p = [0.5, 0.3, 0.2, 0.0]
-    drawn = multinomial(np.tile(p, (10_000, 1)), 2, generator=tm.Generator(0))
+    drawn = tm.multinomial(np.tile(p, (10_000, 1)), 2, generator=tm.Generator(0))
     counts, pairs = Counter(map(tuple, drawn.tolist())), [*permutations(range(3), 2)]
     expected = [10_000 * p[i] * p[j] / (1 - p[i]) for i, j in pairs]
     assert stats.chisquare([counts[pair] for pair in pairs], expected).pvalue > 1e-3
@@ -158,7 +157,7 @@ def test_draws_without_replacement_follow_the_weights_that_are_left():
     ],
 )
 def test_bad_weights_are_refused_in_a_replay_too(weights, message):
-    draw = tm.jit(lambda weights: multinomial(weights, 2), strict=True)
+    draw = tm.jit(lambda weights: tm.multinomial(weights, 2), strict=True)
     for _ in range(3):
         draw(tm.ones(3))
     with pytest.raises(ValueError, match=message):

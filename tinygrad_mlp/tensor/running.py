@@ -11,6 +11,7 @@ from ..autograd.elementwise import chain
 from ..autograd.ops import Op, Pullback
 from ..kernels import door
 from .axes import Axis, as_axes, takes_axis
+from .conversion import as_tensor
 from .joining import concatenate
 from .shapes import flatten, swapaxes
 
@@ -35,18 +36,21 @@ def _times_the_others(g: Any, factors: Any) -> Any:
 
     It pairs the factors off and never divides, so it is right at zeros too, at any order.
     """
-    half = len(factors) // 2
-    if half == 0:
-        return g[: len(factors)]
-    first, second, odd = factors[:half], factors[half : 2 * half], factors[2 * half :]
-    pairs = first * second
-    outer = _times_the_others(g, concatenate([pairs, odd]) if len(odd) else pairs)
-    return concatenate([chain(outer[:half], second), chain(outer[:half], first), outer[half:]])
+    n, width = factors.shape
+    if n <= 1:
+        return g[:n]
+    if n % 2:
+        return _times_the_others(g, concatenate([factors, as_tensor(1.0).broadcast_to(1, width)]))[
+            :n
+        ]
+    halves = factors.reshape(2, n // 2, width)
+    outer = _times_the_others(g, halves[0] * halves[1])
+    return chain(outer, halves[::-1]).reshape(n, width)
 
 
 def _prod_back(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
     order = (*axes, *[axis for axis in range(x.ndim) if axis not in axes])
-    moved = transpose(x, order)
+    moved = transpose(x, order).copy()  # so that each half is contiguous
     result = _times_the_others(g.reshape(1, out.size), moved.reshape(count(x, axes), out.size))
     return transpose(result.reshape(moved.shape), tuple(map(order.index, range(x.ndim))))
 

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
+from ..autograd.core import wrap
+from ..kernels import door
+from ..kernels.storage import Array
 from .constructors import zeros
 from .conversion import FLOAT64, as_tensor
 from .functions import check_range, maximum, minimum, where
@@ -18,7 +21,14 @@ from .tensor import Tensor
 
 def randperm(n: int, *, generator: Generator | None = None) -> Tensor:
     """The int64 numbers from 0 to n - 1, in a random order."""
-    return rand(check_count("n", n, 0), dtype=FLOAT64, generator=generator).sort().indices
+    n = check_count("n", n, 0)
+    return wrap(door.host(_shuffled, rand(1, dtype=FLOAT64, generator=generator).raw, n))
+
+
+def _shuffled(draw: Array, n: int) -> Array:
+    order = np.arange(n, dtype=np.int64)
+    door.shuffle(order, int(draw[0] * 2**53), 0)
+    return order
 
 
 def multinomial(

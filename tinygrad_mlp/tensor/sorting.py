@@ -12,8 +12,9 @@ from ..autograd.core import TensorCore, wrap
 from ..kernels import door
 from ..kernels.storage import Array
 from .axes import takes_axis
-from .indexing import take_along_axis
 from .shapes import swapaxes
+
+_FEW = 1000  # up to about this many numbers, making keys for a faster sort costs more than it saves
 
 
 class Sorted(NamedTuple):
@@ -26,7 +27,11 @@ def top_of_rows(matrix: Array, count: int, largest: bool) -> Array:
 
     NaN counts as the largest, and of equal numbers the earlier comes first.
     """
-    count, keys = int(count), _ordered_integers(matrix)
+    if matrix.size <= _FEW:
+        if not largest:
+            return matrix.argsort(kind="stable")[:, :count]
+        return matrix.shape[1] - 1 - matrix[:, ::-1].argsort(kind="stable")[:, ::-1][:, :count]
+    keys = _ordered_integers(matrix)
     keys = ~keys if largest else keys
     if keys.itemsize == 8:  # NumPy's stable sort is slow, so it is kept for rows with a tie
         order = np.argsort(keys, axis=1)
@@ -54,14 +59,15 @@ def _ordered_integers(x: Array) -> Array:
 @takes_axis
 def topk(x: TensorCore, k: int, axis: int = -1, largest: bool = True) -> Sorted:
     """The `k` largest elements along `axis`, from the largest down, and their indices."""
-    rows = swapaxes(x, axis, -1)
+    rows: Any = swapaxes(x, axis, -1)
     *others, length = rows.shape
     if not 0 <= operator.index(k) <= length:
         raise ValueError(f"k must be from 0 to {length}, the length of the axis, not {k}")
     matrix = door.reshape(rows.raw, (math.prod(others), length))
-    order = door.host(top_of_rows, matrix, int(k), int(bool(largest))).reshape(*others, k)
-    indices = swapaxes(wrap(order), axis, -1)
-    return Sorted(take_along_axis(x, indices, axis), indices)
+    order = wrap(door.host(top_of_rows, matrix, int(k), int(bool(largest))))
+    starts = wrap(door.constant(np.arange(len(matrix)))[:, None]) * length
+    parts = rows.reshape(rows.size)[starts + order], order
+    return Sorted(*[swapaxes(part.reshape(*others, k), axis, -1) for part in parts])
 
 
 @takes_axis
