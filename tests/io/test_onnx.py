@@ -299,6 +299,7 @@ COUNTER = tm.zeros(1)
         (lambda x: x.relu() if len(x) > 50 else x, "number of rows"),
         (lambda x: x * (1 / len(x)), "number of rows"),
         (lambda x: x + COUNTER.__iadd__(1), "changes its own state"),
+        (lambda x: x.relu() if len(x) > 200 else x, "number of rows"),
         (lambda x: x.relu() if len(x) == 1 else x, "number of rows"),
         (tm.custom_op("expm1", np.expm1, tm.Local("y + 1", lambda y, x: y + 1)), "runs in NumPy"),
         (lambda x: (x, "text"), "must return a Tensor"),

@@ -30,7 +30,7 @@ def to_onnx(forward: Callable[[Batch], Batch], blank_batch: Callable[[int], Batc
     captures, names = zip(*(_capture(forward, blank_batch(n)) for n in ROW_COUNTS), strict=True)
     graphs = [graph for graph, _ in captures]
     outlines = {_outline(graph) for graph in graphs}
-    for rows in (1, 2):  # code often treats these apart, if it takes them at all
+    for rows in (1, 2, 256):  # code may treat the smallest and largest batches apart
         with contextlib.suppress(ValueError, IndexError):
             (graph, _), _ = _capture(forward, blank_batch(rows))
             outlines.add(_outline(graph))
