@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -100,22 +99,24 @@ class Network(Picklable):
 
     def apply_edits(self) -> None:
         """Take in any array or layer that the user has put in the place of one of the model's."""
-        for name, own in self._arrays.items():
+        for name, pairs in self._own.items():
             given = self.weights[name]
-            if len(given) != len(own):
-                raise ValueError(f"{name} must list {len(own)} arrays, not {len(given)}")
-            if not all(map(operator.is_, given, own)):
-                for index, parameter in enumerate(self._parameters[name]):
+            if len(given) != len(pairs):
+                raise ValueError(f"{name} must list {len(pairs)} arrays, not {len(given)}")
+            for index, (parameter, array) in enumerate(pairs):
+                if given[index] is not array:
                     assign(parameter, given[index], f"{name}[{index}]")
-                given[:] = own
+                    given[index] = array
         if self.has_new_layers():
             self._take_layers()
             self.optimizer = None
 
     def has_new_layers(self) -> bool:
         """Whether a layer, or the memory of a weight, has been replaced."""
-        found = [x.raw for layer in self._dense for x in (layer.weight, layer.bias)]
-        return self.model.layers != self._layers or not all(map(operator.is_, found, self._memory))
+        for layer, weight, bias in self._memory:
+            if layer.weight.raw is not weight or layer.bias.raw is not bias:
+                return True
+        return self.model.layers != self._layers
 
     @contextmanager
     def learning(self) -> Iterator[None]:
@@ -138,17 +139,13 @@ class Network(Picklable):
     def _take_layers(self) -> None:
         """Work out all that follows from the model's layers."""
         self._layers, linears = [*self.model], self._linears()
-        self._dense, self.dtype = linears, linears[0].weight.dtype
-        self._memory = [x.raw for layer in linears for x in (layer.weight, layer.bias)]
-        self._parameters = {
-            "coefs_": [layer.weight for layer in linears],
-            "intercepts_": [layer.bias for layer in linears],
+        self.dtype = linears[0].weight.dtype
+        self._memory = [(x, expose(x.weight.raw), expose(x.bias.raw)) for x in linears]
+        self._own = {
+            "coefs_": [(layer.weight, weight) for layer, weight, _ in self._memory],
+            "intercepts_": [(layer.bias, bias) for layer, _, bias in self._memory],
         }
-        self._arrays = {
-            name: [expose(parameter.raw) for parameter in group]
-            for name, group in self._parameters.items()
-        }
-        self.weights: dict[str, list[Array]] = {name: [*own] for name, own in self._arrays.items()}
+        self.weights = {name: [array for _, array in pairs] for name, pairs in self._own.items()}
         self.body = Body(self._layers[:-1], self.dtype)
         self._tensors = [tensor for _, tensor in self.model.named_tensors()]
         self.parameters = [x for x in self._tensors if isinstance(x, nn.Parameter)]
