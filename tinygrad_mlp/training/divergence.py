@@ -6,8 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..data import Block, Task, first_non_finite
+from ..kernels.door import total
 from ..kernels.storage import Array
 from ..tensor import Tensor
+from .run import Run
+
+# How many times the first batch's loss is too much. Nothing is known of a loss of the user's own.
+_RUNAWAY = {Task.REGRESSION: 1e10, Task.UNKNOWN: math.inf}
 
 
 class DivergenceError(FloatingPointError):
@@ -28,35 +33,43 @@ class LossWatch:
     have a loss that no sound run reaches, which a few outliers or large targets do not explain.
     """
 
-    def __init__(self, task: Task, first_losses: Array) -> None:
-        self.task = task
-        self.limit = _limit(task, float(first_losses.max()))
+    def __init__(self, run: Run) -> None:
+        self.run, self.first_step = run, run.steps_done + 1
+        self.limit = 0.0  # until the first batch has been seen
         self.over = 0  # rows of this epoch
-        self.first: tuple[float, int] = (math.nan, 0)  # the first such loss, and its step
+        self.first = math.nan, 0  # the first such loss, and its step
 
-    def see(self, losses: Array, block: Block, steps_before: int) -> bool:
-        """Count the `losses` of `block`, and say whether one is not even finite."""
-        over = ~np.isfinite(losses)
-        if not (is_broken := bool(over.any())):
-            if self.task is Task.REGRESSION:
-                peak = max(max(-float(t.min()), float(t.max())) for t in block.targets)
-                self.limit = max(self.limit, _limit(self.task, peak * peak))
-            over = losses > np.float64(self.limit)
-        if is_broken or not self.over:
-            row = int(over.argmax())
+    def see(self, losses: Array, block: Block, steps_before: int) -> None:
+        """Count the `losses` of `block`. The caller may skip any whose sum is under `limit`."""
+        task = self.run.objective.task
+        factor = _RUNAWAY.get(task, 1e5)
+        self.limit = self.limit or factor * max(1.0, float(losses[: block.batch_size].max()))
+        if abs(total(losses)) < self.limit:
+            return
+        if task is Task.REGRESSION:
+            peak = max(abs(float(end)) for y in block.targets for end in (y.min(), y.max()))
+            self.limit = max(self.limit, factor * peak * peak)
+        broken = ~np.isfinite(losses)
+        over = broken if broken.any() else losses > np.float64(self.limit)
+        row = int(over.argmax())
+        if broken.any() or not self.over:
             self.first = float(losses[row]), steps_before + row // block.batch_size + 1
+        if broken.any():
+            raise self.error(*self.first)
         self.over += int(over.sum())
-        return is_broken
 
-    def has_run_away(self, rows: int, is_whole_epoch: bool) -> bool:
-        """Judge the `rows` so far of an epoch. In a small part of one, an outlier is a tenth."""
-        return self.over >= 0.1 * (rows if is_whole_epoch else max(rows, 1000))
+    def judge(self, is_whole_epoch: bool = False) -> None:
+        """In a small part of an epoch, one outlier is a tenth, so that counts as 1,000 rows."""
+        rows = self.run.place.rows
+        if self.over >= 0.1 * (rows if is_whole_epoch else max(rows, 1000)):
+            raise self.error(*self.first)
+        self.over *= not is_whole_epoch
 
-
-def _limit(task: Task, sound_loss: float) -> float:
-    if task is Task.UNKNOWN:
-        return math.inf
-    return (1e10 if task is Task.REGRESSION else 1e5) * max(sound_loss, 1.0)
+    def error(self, loss: float, step: int) -> DivergenceError:
+        what = f"the loss became {loss:.3g}"
+        if step == self.first_step:
+            what = f"the loss was {loss} before this fit had changed anything"
+        return diverged(what, self.run.epochs_done + 1, step)
 
 
 def check_weights(parameters: Iterable[Tensor], epoch: int, step: int) -> None:

@@ -15,8 +15,7 @@ from ..kernels.door import total
 from ..tensor import no_grad
 from .heads import Function, Head, one_a_row
 from .metrics import MEAN, SUM, Figure, Summary, mean
-from .objective import Objective, flatten
-from .scalars import Treatment
+from .objective import Objective, Scalars, flatten
 
 # What some rows gave: their losses, their weights or None, and the columns that figures need.
 Piece = Sequence[Any]
@@ -29,9 +28,9 @@ class Figures(dict[str, Figure]):
     """Each figure by name, for blocks like `sample`. Here a figure summarises a whole piece."""
 
     def __init__(
-        self, objective: Objective, treatment: Treatment, sample: Block, has_penalty: bool
+        self, objective: Objective, scalars: Scalars, sample: Block, has_penalty: bool
     ) -> None:
-        self.treatment, self.scalars = treatment, treatment.scalars
+        self.scalars = scalars
         self.is_itemised = objective.is_itemised(self.scalars)
         self.loss_parts = {head.loss_name: head.weight for head in objective.heads}
         # The places of the columns follow the order in which `Objective.measure` makes them.
@@ -93,7 +92,7 @@ class Figures(dict[str, Figure]):
 
     def _add_own(self, head: Head, name: str, function: Function, place: int) -> None:
         if name in self.scalars.whole:
-            self[name] = Figure(partial(_over_all_rows, head, function, self.treatment))
+            self[name] = Figure(partial(_over_all_rows, head, function, self.scalars))
         else:
             self[name] = _reading(SUM if name in self.scalars.summed else MEAN, [place])
 
@@ -132,8 +131,8 @@ def _reading(figure: Figure, usual: list[int], flag: int = 0, by_class: Any = No
     return Figure(summarise, figure.finish, figure.merge)
 
 
-def _over_all_rows(head: Head, function: Function, treatment: Treatment, piece: Piece) -> Summary:
-    output, target = map(head.pick, treatment.arguments(piece[-treatment.scalars.parts :]))
+def _over_all_rows(head: Head, function: Function, scalars: Scalars, piece: Piece) -> Summary:
+    output, target = map(head.pick, scalars.arguments(piece))
     rows = len(piece[0])
     with no_grad():
         return [rows * mean(one_a_row(function(output, target), rows, "a metric").numpy()), rows]

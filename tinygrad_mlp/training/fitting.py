@@ -11,7 +11,7 @@ from time import monotonic
 from ..data import Block, Stream
 from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
-from .divergence import LossWatch, check_weights, diverged
+from .divergence import LossWatch, check_weights
 from .interrupts import HeldInterrupt
 from .logbook import Logbook, is_built_in
 from .objective import Penalty
@@ -44,13 +44,12 @@ class Fitting:
     def __post_init__(self) -> None:
         run = self.run
         self.epoch = run.epochs_done + 1
-        self.first_step = run.steps_done
         self.last_epoch = run.epochs_done + (self.epochs or math.inf)
         self.last_step = run.steps_done + (self.max_steps or math.inf)
         self.pause_at = monotonic() + _PAUSE_SECONDS
         self.interrupt = HeldInterrupt()
         self.mean_weights = MeanWeights(run, self.data)
-        self.watch: LossWatch | None = None
+        self.watch = LossWatch(run)
         self.block_start: int | None = None  # the steps that were done before the running block
         self.bar = self._bar() if self.verbose else None
 
@@ -66,7 +65,7 @@ class Fitting:
         )
         tally_of = partial(Tally, run, undisturbed=undisturbed)
         self.tally = tally_of(
-            run.compiled_step(), self.data, "", self.penalty, on_progress=self._advance
+            run.steps.train, self.data, "", self.penalty, on_progress=self._advance
         )
         validation = (
             None
@@ -89,7 +88,7 @@ class Fitting:
             logbook.write(self.epoch - (run.place.rows == 0))
         while run.epochs_done < self.last_epoch and not self._stopped():
             self._run_epoch()
-        self._judge(is_whole_epoch=False)
+        self.watch.judge()
         logbook.write(self.epoch, cut_short=True)
         check_weights(run.optimizer.parameters, self.epoch, run.steps_done)
 
@@ -119,11 +118,12 @@ class Fitting:
                 if place.is_at_end():
                     continue  # the entry that is due must find the epoch closed
                 if logbook.is_due(ends_epoch=False):
-                    self._judge(is_whole_epoch=False)
+                    self.watch.judge()
                     logbook.write(self.epoch)
                 if self._stopped():
                     return
-            self._judge(is_whole_epoch=True)
+            if self.watch.over:
+                self.watch.judge(is_whole_epoch=True)
             if place.kind == "iterator":
                 run.weights_seen = []
             place.start_afresh()
@@ -162,16 +162,16 @@ class Fitting:
     def _train(self, block: Block) -> None:
         run, tally, weights = self.run, self.tally, self.mean_weights
         if weights.objective is not run.objective:  # a callback has set another loss
-            weights, self.watch = MeanWeights(run, self.data), None
-            self.mean_weights = weights
+            weights = self.mean_weights = MeanWeights(run, self.data)
+            self.watch = LossWatch(run)
         if run.schedule is not None and not tally.pieces and not run.unlogged:
             self.logbook.lr = run.optimizer.lr
-        seen = weights.count(block) if weights.is_running else run.weights_seen
+        seen = weights.count(block, run.weights_seen) if weights.is_running else run.weights_seen
         self.block_start = start = run.steps_done
         try:
             losses = tally.add(
-                block, self.penalty, weights.tensors, run.left_out, run.optimizer, run.schedule,
-                run.clip_norm, run.clip_value,
+                block, self.penalty, weights.tensors, None, run.left_out, run.optimizer,
+                run.schedule, run.clip_norm, run.clip_value,
             )  # fmt: skip
         finally:
             rows, self.block_start = tally.last_rows, None
@@ -180,10 +180,8 @@ class Fitting:
                 run.place.rows += rows
                 run.place.batches += 1
                 run.weights_seen = seen
-        if (watch := self.watch) is None:
-            watch = self.watch = LossWatch(run.objective.task, losses[: block.batch_size])
-        if not abs(tally.last_sum) < watch.limit and watch.see(losses, block, start):
-            self._diverge(*watch.first)
+        if not abs(tally.last_sum) < self.watch.limit:
+            self.watch.see(losses, block, start)
         if monotonic() >= self.pause_at:
             self._pause()
 
@@ -202,7 +200,8 @@ class Fitting:
             tally.prepare(data)
         if tally.figures.loss_parts.keys() & {*tally.scalars.whole, *tally.scalars.summed}:
             data = replace(data, batch_size=data.rows)  # it is no mean of the batches' losses
-        extra = self.penalty, MeanWeights(run, data).tensors, data.rows, data.total_weight()
+        whole_set, unmoved = (data.rows, data.total_weight()), optimizer.parameters + run.left_out
+        extra = self.penalty, MeanWeights(run, data).tensors, whole_set, unmoved, *[None] * 4
         earlier, loss = tally.pieces, math.nan
 
         def loss_with_gradient() -> float:
@@ -226,21 +225,7 @@ class Fitting:
                 tensor.grad = None
         run.steps_done += 1
         if not math.isfinite(loss):
-            self._diverge(loss, run.steps_done)
-
-    def _judge(self, is_whole_epoch: bool) -> None:
-        if (watch := self.watch) is None or not watch.over:
-            return
-        if watch.has_run_away(self.run.place.rows, is_whole_epoch):
-            self._diverge(*watch.first)
-        if is_whole_epoch:
-            watch.over = 0
-
-    def _diverge(self, loss: float, step: int) -> None:
-        if step == self.first_step + 1:
-            what = f"the loss was {loss} before this fit had changed anything"
-            raise diverged(what, self.epoch, step)
-        raise diverged(f"the loss became {loss:.3g}", self.epoch, step)
+            raise self.watch.error(loss, run.steps_done)
 
     def _bar(self) -> ProgressBar:
         run, data, steps = self.run, self.data, self.max_steps

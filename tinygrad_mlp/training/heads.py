@@ -91,28 +91,20 @@ class Head:
     def class_weights(self, target: Array, are_labels: bool) -> Array:
         """The mean of each row's class weights, as `terms` gives them."""
         table = checked_weights(self.class_weight, "class_weight", np.dtype(np.float64))
-        needed = (
-            2
-            if self.task is not Task.CLASSES
-            else target.max() + 1
-            if are_labels
-            else target.shape[-1]
-        )
-        if len(table) < needed:
-            raise ValueError(
-                f"class_weight has {len(table)} weights, but there are {needed} classes"
-            )
-        if self.task is Task.CLASSES:
-            weights = table[target] if are_labels else target @ table
-        else:
-            weights = table[0] + target * (table[1] - table[0])
+        try:
+            if self.task is Task.CLASSES:
+                weights = table[target] if are_labels else target @ table
+            else:
+                weights = table[0] + target * (table[1] - table[0])
+        except (IndexError, ValueError):
+            raise ValueError(f"class_weight has {len(table)} weights: not one a class") from None
         return weights.reshape(len(target), -1).mean(axis=1)
 
     def probabilities(self, output: Tensor) -> Tensor:
         if (
             self.task is Task.BINARY_PROBABILITIES
             or self.from_logits is False
-            or (not self.from_logits and _comes_from_logits(output))
+            or (not self.from_logits and behind(output)[0])
         ):
             return output
         if self.task is Task.REGRESSION:
@@ -125,7 +117,7 @@ class Head:
 
     def check_logits(self, output: Tensor) -> None:
         """Refuse rows that would go through a softmax, but are plainly probabilities already."""
-        if output.shape[1:] in ((), (1,)) or _comes_from_logits(output):
+        if output.shape[1:] in ((), (1,)) or behind(output)[0]:
             return
         if self.assumes_logits:
             class_logits(output)
@@ -190,8 +182,12 @@ def name_of(function: Function) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _comes_from_logits(output: Tensor) -> bool:
-    return logits_of(output, "softmax") is not None or logits_of(output, "sigmoid") is not None
+def behind(tensor: Tensor) -> tuple[str | None, Tensor]:
+    """The softmax or sigmoid that gave `tensor` and its logits, or else None and `tensor`."""
+    for kind in ("softmax", "sigmoid"):
+        if (logits := logits_of(tensor, kind)) is not None:
+            return kind, logits
+    return None, tensor
 
 
 def _check_argument_order(function: Function) -> None:

@@ -44,7 +44,8 @@ class Logbook:
             with run.streams.for_callbacks(run.steps_done):
                 callback.on_train_begin(run)
             self._begun.append(callback)
-        self._follow_changes()
+        if self._may_change_the_run:
+            run.check_settings()
         # A callback that saves the run must find the others' memories up to date.
         remember = [run.has_memory(each) and not each.saves_trainer for each in callbacks]
         end = max((index + 1 for index, does in enumerate(remember) if does), default=0)
@@ -104,12 +105,8 @@ class Logbook:
                     callback.on_epoch_end(run, logs)
         finally:
             run.cut_short = False
-        self._follow_changes()
-
-    def _follow_changes(self) -> None:
         if self._may_change_the_run:
-            self.run.check_settings()
-            self.tally.use(self.run.compiled_step())
+            run.check_settings()
 
     def _remember_unlogged(self, skips_own: bool = True) -> None:
         """After an exception the user's own functions are skipped, since one may have raised it."""

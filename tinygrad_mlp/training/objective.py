@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..data import Block, Task
-from ..tensor import Tensor, logits_of, no_grad, wrap
-from .heads import Function, Head, one_a_row
+from ..tensor import Tensor, no_grad, wrap
+from .heads import Function, Head, behind, one_a_row
 from .metrics import Rows, mean_by_row
 
 Penalty = Callable[[Any, Any], Tensor]
@@ -18,7 +18,13 @@ class Scalars(NamedTuple):
 
     summed: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()  # the function is called once, on all the outputs and targets
-    parts: int = 0  # how many Tensors those outputs and targets are
+    # Those in outline: for each Tensor, the softmax or sigmoid that makes it from what is kept.
+    outline: Any = ()
+
+    def arguments(self, columns: Sequence[Any]) -> tuple[Any, Any]:
+        """The outputs and the targets, from the last of the `columns` that `measure` gave."""
+        kept = iter(columns[-len(flatten(self.outline)) :])
+        return mapped(lambda op: getattr(Tensor(next(kept)), op or "detach")(), self.outline)
 
 
 AVERAGED = Scalars()
@@ -132,7 +138,7 @@ def _by_row(values: Tensor, rows: int, is_sum: bool) -> Tensor:
 
 def _kept(output: Any, target: Any, rows: int, scalars: Scalars) -> list[Tensor]:
     parts = flatten((output, target))
-    if len(parts) != scalars.parts or not are_rows(parts, rows):
+    if len(parts) != len(flatten(scalars.outline)) or not are_rows(parts, rows):
         raise ValueError(
             f"{scalars.whole[0]} is computed from all the outputs at once, but the model returns "
             "other outputs in train mode than in eval mode: make it return one value a row"
@@ -142,14 +148,6 @@ def _kept(output: Any, target: Any, rows: int, scalars: Scalars) -> list[Tensor]
 
 def are_rows(parts: list[Any], rows: int) -> bool:
     return all(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in parts)
-
-
-def behind(tensor: Tensor) -> tuple[str | None, Tensor]:
-    """The softmax or sigmoid that gave `tensor` and its logits, or else None and `tensor`."""
-    for kind in ("softmax", "sigmoid"):
-        if (logits := logits_of(tensor, kind)) is not None:
-            return kind, logits
-    return None, tensor
 
 
 def flatten(tree: Any) -> list[Any]:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_choice, check_count, check_number
-from ..compiler import Jitted
 from ..nn import Module, Parameter
 from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
 from ..pickling import Picklable
@@ -25,7 +24,7 @@ from .streams import Streams
 
 _COUNTERS = ("epochs_done", "steps_done")
 # What `_make_transients` makes anew, so that no copy carries it.
-_TRANSIENT = ("dtype", "objective", "steps", "by_row", "_keys", "_inherited")
+_TRANSIENT = ("dtype", "objective", "steps", "_keys", "_inherited")
 
 
 class Run(Picklable):
@@ -71,7 +70,6 @@ class Run(Picklable):
     def _make_transients(self) -> None:
         self.objective = Objective(self._loss, self._metrics)
         self.steps = Steps()
-        self.by_row: set[str] = set()  # the losses and metrics known to give a value for each row
         self._keys: dict[int, tuple[str, object]] = {}
         self._inherited: dict[str, dict[str, Any]] = {}
 
@@ -100,7 +98,7 @@ class Run(Picklable):
 
     def _aim_at(self, loss: Any, metrics: Any) -> None:
         self.objective = Objective(loss, metrics)
-        self._loss, self._metrics, self.by_row, self.steps.vetted = loss, metrics, set(), {}
+        self._loss, self._metrics, self.steps.vetted = loss, metrics, {}
         self.forget()
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.forget()
@@ -170,9 +168,6 @@ class Run(Picklable):
             self._paired, self.steps.vetted = (model, optimizer), {}
             self.forget()
         self.left_out[:] = [t for _, t in tensors if t.requires_grad and id(t) not in held]
-
-    def compiled_step(self) -> Jitted:
-        return self.steps.gradient if isinstance(self.optimizer, LBFGS) else self.steps.train
 
     def memory_of(self, callback: Any) -> dict[str, Any]:
         """A dict for plain values and arrays, which is saved with the run and outlasts a fit.

@@ -7,8 +7,8 @@ needs all the rows at once. Trying the function on a few rows shows which treatm
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from ..data import Block
 from ..kernels.storage import Array
 from ..nn import Module
 from ..tensor import Tensor, enable_grad, evaluating, history, no_grad, setting
-from .heads import Function, Head
-from .objective import AVERAGED, Objective, Scalars, are_rows, behind, flatten, mapped
+from .heads import Function, Head, behind
+from .objective import Objective, Scalars, are_rows, flatten, mapped
 from .prediction import forward_rows
 
 _TRIAL_ROWS = 29
@@ -26,41 +26,19 @@ _TRIAL_ROWS = 29
 _AFFORDABLE_VALUES = 2**22
 
 
-class Treatment(NamedTuple):
-    scalars: Scalars = AVERAGED
-    # The outputs and targets in outline: for each Tensor, the op that makes it from what is kept.
-    outline: Any = None
-
-    def arguments(self, kept: Sequence[Array]) -> tuple[Any, Any]:
-        """The outputs and the targets, from the columns that `Objective.measure` kept."""
-        tensors = iter([Tensor(column, dtype=column.dtype) for column in kept])
-        return mapped(lambda op: getattr(next(tensors), op or "detach")(), self.outline)
-
-
-def treatment_of(
-    model: Module, objective: Objective, block: Block, rows: int, trains: bool, by_row: set[str]
-) -> Treatment:
-    """How to add up the figures of about `rows` rows like those of `block`.
-
-    `by_row` holds the functions that are known to return a value for each row, and is extended.
-    """
-    functions = [
-        (name, head, function)
+def scalars_of(
+    model: Module, objective: Objective, block: Block, rows: int, trains: bool
+) -> Scalars:
+    """How to add up the figures of about `rows` rows like those of `block`."""
+    ways = {
+        name: _way(model, block, head, function, name == head.loss_name, rows, trains)
         for head in objective.heads
         for name, function in ({head.loss_name: head.loss} | head.own_metrics).items()
-        if name not in by_row and not (head.has_terms and name == head.loss_name)
-    ]
-    if not functions:
-        return Treatment()
-    trial = _Trial(model, block)
-    ways = {
-        name: trial.way(head, function, name == head.loss_name, rows, trains)
-        for name, head, function in functions
+        if not (head.has_terms and name == head.loss_name)
     }
-    by_row.update(name for name, way in ways.items() if way == "by row")
     summed, whole = (tuple(n for n in ways if ways[n] == way) for way in ("sum", "whole"))
-    outline = mapped(lambda tensor: behind(tensor)[0], trial.arguments) if whole else ()
-    return Treatment(Scalars(summed, whole, len(flatten(outline))), outline)
+    arguments = trial_batch(model, block, spread_rows(block, 2)) if whole else ()
+    return Scalars(summed, whole, mapped(lambda tensor: behind(tensor)[0], arguments))
 
 
 def spread_rows(block: Block, count: int) -> Array:
@@ -76,52 +54,48 @@ def trial_batch(model: Module, block: Block, rows: Array) -> tuple[Any, Any]:
         return forward_rows(model, inputs), target
 
 
-class _Trial:
-    """A model's outputs for some rows that span the block and its targets' range."""
+def _way(
+    model: Module,
+    block: Block,
+    head: Head,
+    function: Function,
+    is_loss: bool,
+    rows: int,
+    trains: bool,
+) -> str:
+    """Whether the figure is the "mean" or "sum" over the batches, or needs the "whole" set."""
 
-    def __init__(self, model: Module, block: Block) -> None:
-        self.model, self.block = model, block
-        extremes = [
-            np.unravel_index([target.argmin(), target.argmax()], target.shape)[0]
-            for target in block.targets
-        ]
-        self.rows = np.concatenate([spread_rows(block, _TRIAL_ROWS), *extremes])
+    def call(output: Any, target: Any) -> Tensor:
+        with enable_grad() if is_loss else no_grad():
+            value = function(head.pick(output), head.pick(target))
+        return value if isinstance(value, Tensor) else Tensor(value, dtype=np.float64)
 
-    def forward(self, rows: Array) -> tuple[Any, Any]:
-        return trial_batch(self.model, self.block, rows)
-
-    def way(self, head: Head, function: Function, is_loss: bool, rows: int, trains: bool) -> str:
-        """Either "by row", or what a scalar needs: its "mean", its "sum", or the "whole" set."""
-
-        def call(output: Any, target: Any) -> Tensor:
-            with enable_grad() if is_loss else no_grad():
-                value = function(head.pick(output), head.pick(target))
-            return value if isinstance(value, Tensor) else Tensor(value, dtype=np.float64)
-
-        arguments = self.arguments = self.forward(self.rows)
-        parts = flatten(arguments)
-        can_keep = are_rows(parts, len(self.rows))
-        try:
-            value = call(*arguments)
-        except Exception:  # if it fails on every set of rows, the user will soon see that
-            return "whole" if can_keep and not is_loss else "mean"
-        if value.ndim:
-            return "by row"
-        if not can_keep:
-            return "mean"
-        first, rest = np.split(self.rows, [max(len(self.rows) // 3, 2)])
-        shares = [_number(call, self.forward(some)) for some in (first, rest)]
-        # By now the model has seen other rows, so this shows if the function reads its attributes.
-        if not _agree(_number(call, mapped(_detached, arguments)), value.item()):
-            return "mean"
-        if rows**2 > _AFFORDABLE_VALUES and _compares_all_pairs(value, len(self.rows)):
-            return "mean"
-        is_affordable = rows * sum(part.size // len(part) for part in parts) <= _AFFORDABLE_VALUES
-        if self.block.rows < 2 or (is_affordable and not (is_loss and trains)):
-            return "whole"
-        if _agree(np.average(shares, weights=[len(first), len(rest)]), value.item()):
-            return "mean"
-        return "sum" if _agree(sum(shares), value.item()) else "whole"
+    extremes = [np.unravel_index([y.argmin(), y.argmax()], y.shape)[0] for y in block.targets]
+    sample = np.concatenate([spread_rows(block, _TRIAL_ROWS), *extremes])
+    arguments = trial_batch(model, block, sample)
+    if not are_rows(parts := flatten(arguments), len(sample)):
+        return "mean"
+    try:
+        value = call(*arguments)
+    except Exception:  # if it fails on every set of rows, the user will soon see that
+        return "mean" if is_loss else "whole"
+    if value.ndim:
+        return "mean"
+    halves = np.split(sample, [len(sample) // 3])
+    shares = [_number(call, trial_batch(model, block, some)) for some in halves]
+    # By now the model has seen other rows, so this shows if the function reads its attributes.
+    if not _agree(_number(call, mapped(_detached, arguments)), value.item()):
+        return "mean"
+    # A loss over all pairs of rows, such as a contrastive one, would not fit in memory.
+    shapes = [node.shape for node in history(value) if isinstance(node, Tensor)]
+    if rows**2 > _AFFORDABLE_VALUES and any(shape.count(len(sample)) > 1 for shape in shapes):
+        return "mean"
+    is_affordable = rows * sum(part.size // len(part) for part in parts) <= _AFFORDABLE_VALUES
+    if block.rows < 2 or (is_affordable and not (is_loss and trains)):
+        return "whole"
+    if _agree(np.average(shares, weights=[*map(len, halves)]), value.item()):
+        return "mean"
+    return "sum" if _agree(sum(shares), value.item()) else "whole"
 
 
 def _number(call: Callable[..., Tensor], arguments: Any) -> float:
@@ -138,8 +112,3 @@ def _agree(a: float, b: float) -> bool:
 def _detached(tensor: Tensor) -> Tensor:
     op, values = behind(tensor)
     return getattr(values.detach(), op or "detach")()
-
-
-def _compares_all_pairs(value: Tensor, rows: int) -> bool:
-    """Such a loss, a contrastive one for instance, would not fit in memory for the whole set."""
-    return any(node.shape.count(rows) > 1 for node in history(value) if isinstance(node, Tensor))

@@ -10,7 +10,6 @@ from ..compiler import Jitted, jit
 from ..data import Layout
 from ..nn import Module, Parameter
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
-from ..state import buffer
 from ..tensor import Tensor, history, no_grad
 from .metrics import Rows
 from .objective import Objective, Penalty, Scalars, flatten
@@ -24,26 +23,35 @@ def train_step(
     layout: Layout,
     penalty: Penalty | None,
     mean_weights: Sequence[Tensor] | None,
+    whole_set: tuple[int, float] | None,
     left_out: list[Tensor],
-    optimizer: Optimizer,
+    optimizer: Optimizer | None,
     schedule: Schedule | None,
     clip_norm: float | None,
     clip_value: float | None,
     *batch: Any,
 ) -> Rows:
-    """`left_out` are the Tensors of the model that get a gradient, and are meant not to learn."""
+    """`left_out` are the Tensors that get a gradient, and that this step is meant not to move.
+
+    For L-BFGS there is no `optimizer`, and `whole_set` gives the rows and the weight of all the
+    data. The step then only adds its batch's share to the gradient.
+    """
     inputs, target, weights = layout.unpack(batch)
-    weight = len(flatten(target)[0]) if weights is None else weights.sum()
+    count = len(flatten(target)[0])
+    total_rows, weight = whole_set or (count, count if weights is None else weights.sum())
     extra = penalty_of(penalty, model, weight)
     output = forward_rows(model, inputs)
     loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
-    known = {*map(id, optimizer.parameters), *map(id, left_out)}
+    known = {*map(id, left_out), *map(id, () if optimizer is None else optimizer.parameters)}
     for node in history(loss):
         if isinstance(node, Parameter) and id(node) not in known:
             raise ValueError(
                 f"the loss depends on a Parameter of shape {node.shape} that the optimizer does "
                 "not hold: keep it in the model, or freeze it with requires_grad = False"
             )
+    if optimizer is None:
+        (loss * (count / total_rows)).backward()
+        return rows
     loss.backward()
     if clip_value is not None:
         clip_grad_value_(optimizer.parameters, clip_value)
@@ -59,26 +67,6 @@ def train_step(
     return rows
 
 
-def gradient_step(
-    model: Module,
-    objective: Objective,
-    scalars: Scalars,
-    layout: Layout,
-    penalty: Penalty | None,
-    mean_weights: Sequence[Tensor] | None,
-    total_rows: int,
-    total_weight: float,
-    *batch: Any,
-) -> Rows:
-    """Add this batch's share to the gradient of the loss over the whole data."""
-    inputs, target, weights = layout.unpack(batch)
-    extra = penalty_of(penalty, model, total_weight)
-    output = forward_rows(model, inputs)
-    loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
-    (loss * (len(rows[0]) / total_rows)).backward()
-    return rows
-
-
 def evaluation_step(
     model: Module, objective: Objective, scalars: Scalars, layout: Layout, *batch: Any
 ) -> Rows:
@@ -88,7 +76,7 @@ def evaluation_step(
         return objective.measure(output, target, weights, None, None, scalars)[1]
 
 
-_TRAIN, _GRADIENT, _EVALUATE = jit(train_step), jit(gradient_step), jit(evaluation_step)
+_TRAIN, _EVALUATE = jit(train_step), jit(evaluation_step)
 
 
 class Steps:
@@ -96,16 +84,9 @@ class Steps:
 
     def __init__(self) -> None:
         warned: set[str] = set()  # a forward that cannot be compiled is one warning, not two
-        self.train, self.gradient = (step.sibling("fit", warned) for step in (_TRAIN, _GRADIENT))
+        self.train = _TRAIN.sibling("fit", warned)
         self.evaluate = _EVALUATE.sibling("evaluate", warned)
         self.vetted: dict[Jitted, object] = {}  # the program of each step when it was last vetted
-        self._mean_weights: dict[tuple[int, Any], list[Tensor]] = {}
-
-    def mean_weights(self, count: int, dtype: Any) -> list[Tensor]:
-        """Scalars that last from fit to fit, so that new weights need no new program."""
-        if (count, dtype) not in self._mean_weights:
-            self._mean_weights[count, dtype] = [buffer((), dtype) for _ in range(count)]
-        return self._mean_weights[count, dtype]
 
 
 def penalty_of(penalty: Penalty | None, model: Module, weight: Tensor | float) -> Tensor | None:

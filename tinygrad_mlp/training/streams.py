@@ -26,12 +26,6 @@ class Streams(Picklable):
         self.seed = seed
         self.training.set_state([self._key(_TRAINING, 0), draws])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"seed": self.seed, "draws": self.training.get_state()[1]}
-
-    def __setstate__(self, state: Any) -> None:
-        Streams.__init__(self, **state)
-
     def for_batch(self, step: int) -> AbstractContextManager[Any]:
         """For an iterable that makes the batch of `step`."""
         self._aside.set_state((self._key(_BATCHES, step), 0))

@@ -12,7 +12,7 @@ from ..kernels.storage import Array
 from .figures import Figures, Piece, Summaries
 from .objective import Objective, Penalty
 from .run import Run
-from .scalars import treatment_of
+from .scalars import scalars_of
 from .vetting import vet
 
 _UNKNOWN_ROWS = 2**16  # a guess, for an iterable that has no length
@@ -55,9 +55,9 @@ class Tally:
         with run.streams.for_trial():
             if run.steps.vetted.get(self.step) is None:
                 vet(run, sample, self.penalty, trains)
-            treatment = treatment_of(run.model, run.objective, sample, rows, trains, run.by_row)
-        self.figures = Figures(run.objective, treatment, block, self.penalty is not None)
-        self.objective, self.scalars, self.pieces = run.objective, treatment.scalars, []
+            self.scalars = scalars_of(run.model, run.objective, sample, rows, trains)
+        self.figures = Figures(run.objective, self.scalars, block, self.penalty is not None)
+        self.objective, self.pieces = run.objective, []
         self._names = [(self.prefix + name, name) for name in run.objective.names]
         self._unconfirmed: tuple[Block, bool] | None = sample, trains
 
@@ -94,10 +94,6 @@ class Tally:
             with self.run.streams.for_trial():
                 vet(self.run, sample, self.penalty, trains)
         vetted[step] = step.program
-
-    def use(self, step: Jitted) -> None:
-        if step is not self.step:
-            self.step, self._sources = step, None
 
     def evaluate(self, logs: dict[str, float]) -> None:
         """One pass over all the data, whose figures go in `logs`."""

@@ -165,7 +165,7 @@ class Trainer(Run):
 
     def explain(self) -> str:
         """The compiled program of the last training step, or the reason why there is none."""
-        return self.compiled_step().explain()
+        return self.steps.train.explain()
 
 
 _UNREAD = {*_MISPLACED, *(Trainer.fit.__kwdefaults__ or ())}
