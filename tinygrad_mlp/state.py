@@ -70,7 +70,7 @@ def buffer(
         if np.shape(fill) != shape:
             raise ValueError(f"init must return the shape {shape}, not {np.shape(fill)}")
     if fill is not None:
-        tensor[...] = Tensor(fill.detach() if isinstance(fill, Tensor) else fill, dtype=dtype)
+        tensor[...] = fill.detach() if isinstance(fill, Tensor) else fill
     return tensor
 
 
@@ -209,7 +209,7 @@ class Stateful(Picklable):
         )
         with no_grad():
             for name, tensor in tensors.items():
-                tensor[...] = Tensor(arrays[name], dtype=tensor.dtype)
+                tensor[...] = arrays[name]
         for dial in self._loaded_dials():
             dial.set(float(dial.value.item()))
         return left_out

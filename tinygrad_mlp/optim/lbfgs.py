@@ -197,6 +197,5 @@ def _unflatten(point: Array, parameters: list[Tensor]) -> None:
     start = 0
     with no_grad():
         for parameter in parameters:
-            values = point[start : start + parameter.size].reshape(parameter.shape)
-            parameter[...] = Tensor(values, dtype=parameter.dtype)
+            parameter[...] = point[start : start + parameter.size].reshape(parameter.shape)
             start += parameter.size
