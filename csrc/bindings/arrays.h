@@ -82,5 +82,6 @@ void without_gil(F work) {
 
 void define_eager_kernels(py::module_& module);
 void define_program(py::module_& module);
+void define_guard(py::module_& module);
 
 }  // namespace tmlp

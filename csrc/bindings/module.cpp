@@ -52,6 +52,7 @@ PYBIND11_MODULE(_native, module) {
   });
   define_eager_kernels(module);
   define_program(module);
+  define_guard(module);
 
   py::dict arities;
   for (int op = 0; op < kBaseline.f32.n_ops; ++op)

@@ -530,6 +530,25 @@ def test_state_that_is_made_on_the_first_call_costs_only_that_call():
     assert jitted.program is not None and jitted.captures == 2
 
 
+def test_a_warning_or_an_import_inside_the_library_is_not_the_users_code(run_python):
+    code = """
+        import sys, warnings
+        import numpy as np
+        import tinygrad_mlp as tm
+
+        class Finder:
+            def find_spec(self, *args):
+                print("finding", end=" ")
+
+        sys.meta_path.insert(0, Finder())
+        warnings.showwarning = lambda *args: print("showing", end=" ")
+        f = tm.jit(lambda x: tm.Tensor(np.log(x)) + np.finfo(np.float32).eps, strict=True)
+        f(np.zeros(2)), f(np.zeros(2))
+        print(f.replays)
+    """
+    assert run_python(code).endswith("1")
+
+
 # Ordinary code
 
 

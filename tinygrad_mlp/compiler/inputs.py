@@ -15,14 +15,14 @@ import numpy as np
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array, has_layout, owner
 from ..tensor import Tensor
-from .arrays import PLAIN_ARRAYS, ArrayArgument
-from .purity import Found
+from .arrays import ArrayArgument
+from .purity import Found, Variable
 from .tape import Tape
 
 _MOST_VIEWS = 100  # of one storage, as inputs: each pair of them must be compared
 
-# Each array, by the expression that gives the guard its counterpart.
-Arrays = dict[str, Array]
+# Each array, by the variable in which the guard has its counterpart.
+Arrays = dict[Variable, Array]
 
 
 def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
@@ -45,41 +45,43 @@ def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
     inputs: Arrays = {}
     state: Arrays = {}
     alike = defaultdict(list)
-    for found in [*check.found.values()]:
-        value, name, path = found.value, found.variable, found.path
+    for found in check.found.values():
+        value, variable, path = found.value, found.variable, found.path
         if type(value) is ArrayArgument:
-            layout = _has_layout(tape, name, value.array, False)
-            guards.require(f"type({name}) in {guards.constant(PLAIN_ARRAYS)} and {layout}", path)
+            guards.require(guards.compute("type", variable), type(value.array), path)
+            _require_layout(tape, variable, value.array, False, path)
             if tape.depends_on_strides:
-                guards.require(f"{name}.strides == {value.array.strides}", path)
+                strides = guards.compute("attribute", variable, "strides")
+                guards.require(strides, value.array.strides, path)
             if value.recorded is not None:
-                inputs[name] = value.recorded
+                inputs[variable] = value.recorded
         elif type(value) is SparseRows and found.is_passed and (id(value) in batch or not batch):
-            guards.require(f"{name}.shape == {value.shape}", path)
-            inputs[name] = value.rows
+            guards.require(guards.compute("attribute", variable, "shape"), value.shape, path)
+            inputs[variable] = value.rows
         elif type(value) is SparseRows:
-            guards.require_identical(name, value, path)
+            guards.require(variable, value, path)
         elif isinstance(value, Tensor):
             is_tracked = tape.before.get((found, "tracked"), value.tracked)
-            guards.require(f"{name}.tracked is {is_tracked}", path)
-            alike[type(value), value.shape, value.dtype, is_tracked].append(found)
-            is_used = tape.touched(value.raw) and value.size > 0
-            if id(value) in batch or (found in copied and is_used):
-                array = guards.bind(f"{name}.raw")
-                guards.require(_has_layout(tape, array, value.raw, True), path)
+            guards.require(tape.field(found, "tracked"), is_tracked, path)
+            array, is_used = tape.field(found, "raw"), tape.touched(value.raw) and value.size > 0
+            is_input = id(value) in batch or (found in copied and is_used)
+            if is_input:
                 inputs[array] = value.raw
-            elif is_used:
-                state[f"{name}.raw"] = value.raw
+            if is_used and not is_input:
+                state[array] = value.raw
             else:
-                guards.require(_has_layout(tape, f"{name}.raw", value.raw, False), path)
+                _require_layout(tape, array, value.raw, is_input, path)
+            # A runner sees to it that the separate storages of its state stay separate.
+            is_apart = array in state and len(sharing[id(owner(value.raw))]) == 1
+            if id(value) not in batch:
+                alike[type(value), value.shape, value.dtype, is_tracked].append(
+                    (variable, is_apart)
+                )
 
-    for group in alike.values():  # a runner sees to it that separate storages of state stay so
-        is_apart = all(f"{found.variable}.raw" in state for found in group) and all(
-            len(sharing[id(owner(found.value.raw))]) == 1 for found in group
-        )
-        if not is_apart:
-            variables = [found.variable for found in group if id(found.value) not in batch]
-            guards.require_distinct(variables, "which Tensors are the same")
+    for group in alike.values():
+        variables, are_apart = zip(*group, strict=True)
+        if len(group) > 1 and not all(are_apart):
+            guards.require_that("which Tensors are the same", "distinct", *variables)
     return inputs, state
 
 
@@ -95,7 +97,7 @@ def _may_be_copied(tape: Tape, group: list[Found]) -> bool:
     )
 
 
-def _has_layout(tape: Tape, name: str, array: Array, is_packed: bool) -> str:
-    constant = tape.check.guards.constant
-    layout = f"{constant(array.shape)}, {constant(array.dtype)}, {is_packed}"
-    return f"{constant(has_layout)}({name}, {layout})"
+def _require_layout(tape: Tape, variable: Variable, like: Array, packed: bool, path: str) -> None:
+    tape.check.guards.require_that(
+        path, "call", has_layout, variable, like.shape, like.dtype, packed
+    )

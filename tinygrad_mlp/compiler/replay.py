@@ -19,6 +19,7 @@ from .backend.program import Feed, Runner
 from .fallback import Refusal
 from .inputs import guard_data
 from .ir.capture import CaptureError
+from .purity import PURPOSE
 from .results import Outputs, Recipe, as_tensors
 from .tape import Tape
 
@@ -44,9 +45,8 @@ def capture(
     """Run a call for real. Return its result, and its Replay or the reason why it has none."""
     tape, outputs = Tape(), Outputs()
     check, guards = tape.check, tape.check.guards
-    guards.require_identical("purpose", purpose, "the way it is called")
-    now = guards.constant(_MODES), guards.constant(tuple([mode.get() for mode in _MODES]))
-    guards.require(f"{guards.constant(modes_are)}({', '.join(now)})", "a mode")
+    guards.require(PURPOSE, purpose, "the way it is called")
+    guards.require_that("a mode", "call", modes_are, _MODES, tuple(mode.get() for mode in _MODES))
 
     given = (args, kwargs) if batch else with_stand_ins((args, {**kwargs}), tape)
     with closing(check):
@@ -98,10 +98,9 @@ class Replay:
         inputs, named = guard_data(tape, batch)
         graph, state = tape.graph([*inputs.values()], outputs.arrays, [*named.values()])
         self.program = compile_graph(graph)
-        guards = tape.check.guards
-        fixed = map(guards.constant, state[len(named) :])  # such as constants that NumPy made
+        guards, fixed = tape.check.guards, state[len(named) :]  # such as constants that NumPy made
         operands = inputs, [*named, *fixed], [found.variable for found, _ in changed]
-        self.guard = guards.finish(", ".join(f"({', '.join([*x, ''])})" for x in operands))
+        self.guard = guards.finish(*[guards.compute("tuple", *each) for each in operands])
         self.lines = tape.check.lines
 
         self.needs_python = bool(changed) or len(inputs) > len(batch)  # at each batch of a loop

@@ -17,7 +17,7 @@ from ..kernels.storage import Array, owner
 from ..tensor import Listener, Tensor, Walk, current_generator, listener, setting
 from .fallback import Refusal
 from .ir.capture import Capture
-from .purity import Found, PurityCheck
+from .purity import Found, PurityCheck, Variable
 
 _NEVER_RAISE = {"constant", "elementwise", "matmul", "reduce", "softmax", "uniform"}
 
@@ -54,6 +54,10 @@ class Tape(Capture, Listener):
             if old is not getattr(found.value, field)
             or (field == "raw_grad" and (found, "grad") not in self._asked)
         ]
+
+    def field(self, found: Found, name: str) -> Variable:
+        """Make the guard read a field of a Tensor."""
+        return self.check.guards.field(found.variable, Tensor, name)
 
     # The door
 
@@ -100,7 +104,8 @@ class Tape(Capture, Listener):
     def on_default_generator(self, generator: Any) -> None:
         if generator is self._generator:
             self._generator = None
-            state = f"{self.check.guards.constant(current_generator)}().state"
+            guards = self.check.guards
+            state = guards.compute("attribute", guards.compute("call", current_generator), "state")
             self.check.attempt(self.check.guard, generator.state, state, "the random stream")
 
     def _entry_of(self, tensor: Any) -> Found | None:
@@ -136,16 +141,19 @@ class Tape(Capture, Listener):
                             f"it needs the logits that {each.path} came from: pass those instead"
                         )
                         raise Refusal(reason, each.path)
-                    guards.require(f"{each.variable}.remembered is None", each.path)
+                    guards.require(self.field(each, "remembered"), None, each.path)
         elif found is not None and (found, field) not in self._asked:
             if field == "is_leaf":
-                test = "is None" if tensor.op is None else "is not None"
-                guards.require(f"{found.variable}.op {test}", found.path)
+                op = self.field(found, "op")
+                if tensor.op is None:
+                    guards.require(op, None, found.path)
+                else:
+                    guards.require_that(found.path, "distinct", op, None)
             elif field in ("grad", "hooks"):
                 name = "raw_grad" if field == "grad" else field
                 if (found, name) in self.before:  # the call itself has set it
                     return
-                self.check.guard(getattr(tensor, name), f"{found.variable}.{name}", found.path)
+                self.check.guard(getattr(tensor, name), self.field(found, name), found.path)
             self._asked.add((found, field))
 
     def _note_write(self, tensor: Any, field: str) -> None:

@@ -8,6 +8,8 @@ NativeProgram: Any = native.Program
 
 # `modes_are(variables, values)`: whether each of a tuple of context variables is at its value.
 modes_are: Any = native.modes_are
+# `run_guard(steps, lists, constants, *call)`: the result of a guard that the compiler has written.
+run_guard: Any = native.run_guard
 
 # The number of operands of each element-wise op.
 OPS: dict[str, int] = native.ops

@@ -22,12 +22,13 @@ from ...tensor import Tensor
 from ..fallback import LIBRARY, Line, Refusal, author_of
 from . import known
 from .bytecode import Use, handles_exceptions
-from .guards import MISSING
+from .guards import ARGS, FUNCTION, KWARGS, MISSING, Variable
 from .objects import UNKNOWN, Part, entry
 from .reach import Reach
-from .tracer import Tracer, users_line, works_here
+from .tracer import Tracer, is_housekeeping, users_line, works_here
 
 _HANDLES = "it handles exceptions, which a replay could not"
+_UNSEARCHED = (type, ModuleType)
 _ENGINES_FIELDS = {"raw", "raw_grad", "remembered"}  # they lead past the door and the events
 
 
@@ -56,9 +57,9 @@ class PurityCheck:
         self.attempt(self._finish)
         return result
 
-    def guard(self, value: object, expression: str, path: str, is_passed: bool = False) -> None:
-        """Guard something that the call uses, and that the guard gets by `expression`."""
-        self._reach.guard(part := Part(None, "item", None, lambda: value, expression, path))
+    def guard(self, value: object, variable: Variable, path: str, is_passed: bool = False) -> None:
+        """Guard something that the call uses, and that the guard has in `variable`."""
+        self._reach.guard(part := Part(None, "item", None, path, lambda: value, lambda: variable))
         if part.found is not None and part.found.path == path:
             part.found.is_passed |= is_passed
         self._reach.hear_of(())
@@ -91,20 +92,25 @@ class PurityCheck:
             vars(each).clear()
 
     def _start(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.guards.require(f"len(args) == {len(args)}", "the number of arguments")
-        keywords = f"[*kwargs] == {[*kwargs]}" if kwargs else "not kwargs"
-        self.guards.require(keywords, "the list of keyword arguments")
+        compute, require = self.guards.compute, self.guards.require
+        require(compute("len", ARGS), len(args), "the number of arguments")
+        keywords = compute("call", tuple, KWARGS) if kwargs else compute("len", KWARGS)
+        require(keywords, tuple(kwargs) or 0, "the list of keyword arguments")
         names = dict(enumerate(_positional_names(function)))
         for index, value in enumerate(args):
-            self.guard(value, f"args[{index}]", names.get(index, f"args[{index}]"), True)
+            self.guard(
+                value, compute("item", ARGS, index), names.get(index, f"args[{index}]"), True
+            )
         for name, value in kwargs.items():
-            self.guard(value, f"kwargs[{name!r}]", name, True)
-        self.guard(function, "function", getattr(function, "__name__", "self"))
+            self.guard(value, compute("item", KWARGS, name), name, True)
+        self.guard(function, FUNCTION, getattr(function, "__name__", "self"))
 
     def _on_call(self, frame: FrameType) -> bool:
         code, scope = frame.f_code, frame.f_globals
         if (ran := self._ran.get((id(code), id(scope)))) is None:
             author = author_of(scope.get("__name__"))
+            if author == "user" and is_housekeeping(frame):
+                return False
             ran = self._ran[id(code), id(scope)] = code, author == "user"
             self.attempt(self._enter, frame, author)
         return ran[1] and self.refusal is None
@@ -145,7 +151,7 @@ class PurityCheck:
         reflects = kind in ("attribute", "method") and name in known.REFLECTIVE_ATTRIBUTES
         if kind == "global" and (id(scope), name) not in self._globals:
             self._globals.add((id(scope), name))
-            reach.guard(entry(None, "global", scope, self.guards.constant(scope), name))
+            reach.guard(entry(None, "global", name, scope, scope, self.guards))
             builtin, is_new = vars(builtins).get(name, MISSING), True
             reflects = name not in scope and any(builtin is each for each in known.REFLECTIVE)
             if name not in scope and not known.is_constant(builtin):
@@ -166,18 +172,27 @@ class PurityCheck:
         self._refuse_the_unknown()
         for name in (_ENGINES_FIELDS & reach.named["attribute"]) - {x.name for x in reach.guarded}:
             raise Refusal(f"it uses .{name}, which is the engine's own", name)
+        for found in self.found.values():
+            if found.items is not None:
+                found.items[:] = known.items_of(found.value)
         for part in reach.guarded:
             old, new = part.value, part.read()
             if old is not new and not (known.is_value(old) and known.same_value(old, new)):
                 raise _change_of(part)
 
-        # With the count of attributes, this rules out a new one that hides the class's.
         for part in [part for parts in reach.waiting.values() for part in parts]:
-            is_fixed = isinstance(part.owner.value, (type, ModuleType, *known.WRAPPERS))  # type: ignore[union-attr]
-            is_fixed |= part.is_guarded or part.value is MISSING
-            if part.access == "attribute" and not is_fixed:
-                test = "is_inert({})" if reach.is_searched(part.owner) else "{} is not MISSING"
-                guards.require(test.format(part.expression), part.path)
+            holder = part.owner and part.owner.value
+            if (
+                part.access != "attribute"
+                or part.is_guarded
+                or isinstance(holder, _UNSEARCHED)
+                or type(holder) in known.WRAPPERS
+            ):
+                continue
+            if reach.is_searched(part.owner) and not _is_declared(type(holder), part.name):
+                guards.require_that(part.path, "call", known.is_inert, part.fetch())
+            elif part.value is not MISSING:  # with the count, this rules out a new attribute
+                guards.require_that(part.path, "distinct", part.fetch(), MISSING)
 
         if any(is_users for _, is_users in self._ran.values()):  # it may compare objects with `is`
             alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, FunctionType)
@@ -185,7 +200,8 @@ class PurityCheck:
                 if found.parts and not isinstance(found.value, (*exempt, type, ModuleType, Tensor)):
                     alike[type(found.value).__name__].append(found.variable)
             for name, variables in alike.items():
-                guards.require_distinct(variables, f"which {name}s are the same")
+                if len(variables) > 1:
+                    guards.require_that(f"which {name}s are the same", "distinct", *variables)
 
     def _refuse_the_unknown(self) -> None:
         for found in sorted(
@@ -195,10 +211,15 @@ class PurityCheck:
                 raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
 
 
+def _is_declared(cls: type, name: str) -> bool:
+    """Whether one of the library's classes has this attribute, which it then keeps plain."""
+    return any(name in vars(x) and author_of(x.__module__) == "library" for x in cls.__mro__)
+
+
 def _change_of(part: Part) -> Refusal:
     """An attribute that was missing, None or False may just have been set up."""
     path, old, holder = part.path, part.value, part.owner and part.owner.value
-    if part.owner is not None and part.expression.startswith("len("):
+    if part.owner is not None and part.name == "__dict__":
         for name in {*getattr(holder, "__dict__", ())} - {x.name for x in part.owner.parts}:
             path, old = f"{path}.{name}", getattr(type(holder), name, None)
     return Refusal(f"it changes {path}", path, may_pass=old is None or old is False)

@@ -1,4 +1,4 @@
-"""Guards: the conditions under which a program may be replayed, as one flat Python function.
+"""Guards: the conditions under which a program may be replayed, as a flat list of steps for C++.
 
 A guard finds each object again from the call's arguments. So it holds no model alive, and it
 accepts any model that is built like the one that was captured.
@@ -6,77 +6,83 @@ accepts any model that is built like the one that was captured.
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType, FunctionType
+from functools import partial
+from itertools import chain
+from types import MemberDescriptorType
 from typing import Any
 
-from .known import is_inert, same_value
+from ...kernels.programs import run_guard
+from .known import is_value, items_of, same_value
 
 MISSING = object()
 
 # It takes (purpose, function, args, kwargs). A str result names the first thing that differs.
 Guard = Callable[[str, Any, tuple[Any, ...], dict[str, Any]], Any]
 
-_SOURCE = """\
-def guard(purpose, function, args, kwargs):
-    try:
-        {}
-    except (AttributeError, LookupError, RecursionError, ValueError):
-        return "an attribute"
-"""
+# In the order of csrc/bindings/guard.cpp. A look-up that finds nothing gives MISSING.
+_OPERATIONS = [
+    "same",  # x itself
+    "attribute",  # getattr(x, name)
+    "slot",  # the same, given the slot's descriptor
+    "item",  # x[key]
+    "items",  # items_of(x)
+    "len",
+    "type",
+    "distinct",  # whether no two operands are one object
+    "tuple",  # of the operands
+    "call",  # function(*others)
+]
+_CODES = {name: code for code, name in enumerate(_OPERATIONS)}
+_NO_TEST, _IS, _EQUALS = range(3)
+
+
+class Variable(int):
+    """The result of an earlier step. Any other operand is a constant."""
+
+
+PURPOSE, FUNCTION, ARGS, KWARGS = map(Variable, range(4))
 
 
 class GuardWriter:
     def __init__(self) -> None:
-        self.lines: list[str] = []
-        self._constants: dict[str, Any] = {"MISSING": MISSING, "same_value": same_value}
-        self._constants["is_inert"] = is_inert
-        self._constants["__name__"] = __name__  # so that an outer capture knows the code as ours
+        self.steps: list[list[int]] = []  # operation, two operands, test, expected, path
+        self._lists = array("i")  # the operands of the operations that take any number
+        self._constants: list[Any] = [MISSING, same_value, items_of, "an attribute"]
 
-    def constant(self, value: object) -> str:
-        """The name by which the guard knows `value`."""
-        if value is None or value is True or value is False:
-            return repr(value)
-        name = f"c{len(self._constants)}"
-        self._constants[name] = value
-        return name
+    def compute(self, operation: str, *operands: Any) -> Variable:
+        numbers = [*map(self._number, operands)]
+        if _CODES[operation] >= _CODES["distinct"]:
+            self._lists.extend(numbers)
+            numbers = [len(self._lists) - len(numbers), len(numbers)]
+        self.steps.append([_CODES[operation], numbers[0], numbers[-1], _NO_TEST, 0, 0])
+        return Variable(KWARGS + len(self.steps))
 
-    def bind(self, expression: str) -> str:
-        """A variable that holds the value of `expression`."""
-        if expression.isidentifier():
-            return expression
-        name = f"v{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
+    def field(self, holder: Variable, cls: type, name: str) -> Variable:
+        """An attribute of an instance of `cls`. A slot is read faster."""
+        if type(slot := getattr(cls, name, None)) is MemberDescriptorType:
+            return self.compute("slot", holder, slot)
+        return self.compute("attribute", holder, name)
 
-    def require(self, condition: str, path: str) -> None:
-        self.lines.append(f"if not ({condition}): return {path!r}")
+    def require(self, variable: Variable, expected: Any, path: str) -> None:
+        """`variable` must be the very object that is expected, or equal plain data."""
+        if variable != KWARGS + len(self.steps) or not self.steps or self.steps[-1][3]:
+            self.compute("same", variable)
+        test = _EQUALS if is_value(expected) else _IS
+        self.steps[-1][3:] = test, self._number(expected), self._number(path)
 
-    def require_identical(self, expression: str, value: object, path: str) -> None:
-        self.require(f"{expression} is {self.constant(value)}", path)
+    def require_that(self, path: str, operation: str, *operands: Any) -> None:
+        self.require(self.compute(operation, *operands), True, path)
 
-    def require_same(self, expression: str, value: object, path: str) -> None:
-        known = self.constant(value)
-        equal = "" if known == repr(value) else f" or same_value({expression}, {known})"
-        self.require(f"{expression} {'==' if type(value) is bytes else 'is'} {known}{equal}", path)
+    def finish(self, *results: Variable) -> Guard:
+        """The function that returns the tuple of `results` when every condition holds."""
+        self.compute("tuple", *results)
+        steps = array("i", chain.from_iterable(self.steps)).tobytes()
+        return partial(run_guard, steps, self._lists.tobytes(), tuple(self._constants))
 
-    def require_distinct(self, expressions: list[str], path: str) -> None:
-        if len(expressions) == 2:
-            self.require(" is not ".join(expressions), path)
-        elif len(expressions) > 2:
-            ids = ", ".join(f"id({expression})" for expression in expressions)
-            self.require(f"len({{{ids}}}) == {len(expressions)}", path)
-
-    def finish(self, result: str) -> Guard:
-        """The function that returns `result` when every condition holds."""
-        body = "\n        ".join([*self.lines, f"return {result}"])
-        # Python tunes code to the globals that it runs with, so each guard has its own copy.
-        return FunctionType(_compiled(_SOURCE.format(body)).replace(), self._constants)
-
-
-@lru_cache(maxsize=32)
-def _compiled(source: str) -> CodeType:
-    """Captures that differ only in shapes or values have the same source."""
-    module = compile(source, "<tinygrad_mlp guard>", "exec")
-    return next(each for each in module.co_consts if isinstance(each, CodeType))
+    def _number(self, operand: Any) -> int:
+        if type(operand) is Variable:
+            return operand
+        self._constants.append(operand)
+        return -len(self._constants)

@@ -50,7 +50,7 @@ BACK_DOORS = {
     "__subclasses__", "ctypes", "gi_frame", "mro", "tb_frame",
 }  # fmt: skip
 
-_VALUES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+_VALUES = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
 
 
 def is_value(value: object) -> bool:
@@ -63,7 +63,8 @@ def is_value(value: object) -> bool:
 def is_inert(value: Any) -> bool:
     """Whether `value` is plain data in plain containers, so that no Tensor can be found in it."""
     if type(value) in CONTAINERS:
-        return all(map(is_inert, items_of(value)))
+        items = items_of(value)
+        return _VALUES.issuperset(map(type, items)) or all(map(is_inert, items))
     return is_value(value) or type(value) is np.ndarray
 
 
@@ -77,8 +78,6 @@ def same_value(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and all(map(same_value, a, b))
-    if type(a) is float and a == b != 0:
-        return True
     return a == b if isinstance(a, int | str | bytes | np.dtype) else repr(a) == repr(b)
 
 
@@ -118,6 +117,10 @@ _CONSTANTS = (
 )
 
 
+def author_of_function(function: types.FunctionType) -> str:
+    return author_of(function.__globals__.get("__name__"))
+
+
 def is_constant(value: Any) -> bool:
     """Whether `value` has no state that could change, and no effect when it is called."""
     if type(value).__module__ == "typing" or isinstance(
@@ -126,7 +129,7 @@ def is_constant(value: Any) -> bool:
         return True  # the annotations of an inner function are evaluated at each call
     function = value.fget if type(value) is property else value
     if type(function) is types.FunctionType:  # one made at run time may hold the user's objects
-        is_ours = author_of(function.__globals__.get("__name__")) == "library"
+        is_ours = author_of_function(function) == "library"
         return (is_ours and "<locals>" not in function.__qualname__) or id(value) in _PURE_IDS
     if isinstance(value, enum.Enum | enum.EnumMeta):
         return author_of(value.__module__) != "user"
@@ -141,7 +144,7 @@ def is_operator(name: str, member: Any) -> bool:
     """Whether Python calls this method unnamed. Those that Python generated have no effects."""
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     if type(function) is types.FunctionType:
-        return name[:2] == "__" and author_of(function.__globals__.get("__name__")) != "python"
+        return name[:2] == "__" and author_of_function(function) != "python"
     return name[:2] == "__" and (callable(member) or type(member) in WRAPPERS)
 
 

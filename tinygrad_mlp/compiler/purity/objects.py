@@ -6,21 +6,24 @@ import enum
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, Literal
+
+import numpy as np
 
 from ...kernels.sparse import SparseRows
 from ...tensor import Tensor
 from ..arrays import PLAIN_ARRAYS
 from ..fallback import Refusal, author_of
 from . import known
-from .guards import MISSING, GuardWriter
+from .guards import MISSING, GuardWriter, Variable
 
 MAX_ITEMS = 5_000  # in one container
 MAX_ARRAY_BYTES = 1 << 20  # an outside NumPy array is compared with a copy at every call
 
 UNKNOWN = "which is not known to be pure"
+_TOO_LARGE = "a NumPy array too large to check at every call: make it a Tensor"
 
 # How code gets at a part. An item needs no name. A variable is one of a closure. A built-in is a
 # member of one of the library's own modules or classes.
@@ -32,25 +35,26 @@ class Found:
     """An object that the call can reach."""
 
     value: Any
-    variable: str  # what the guard calls it
+    variable: Any  # in which the guard has it
     path: str  # what the user calls it
     is_passed: bool = False  # it is an argument, or is in one: each call may bring another
     is_searched: bool = False  # whether `parameters()` or its like would look through it
     complaint: str | None = None  # why the user's code must not get hold of it
     names: set[str | None] = field(default_factory=set)  # None if code needs no name to get it
     parts: list[Part] = field(default_factory=list)
+    items: list[Any] | None = None  # of a container, as its parts read them
 
 
 @dataclass(eq=False)
 class Part:
-    """Something that an object holds: how the check reads it, and how the guard does."""
+    """Something that an object holds. `read` gives it now, and `fetch` makes the guard get it."""
 
     owner: Found | None
     access: Access
     name: Any
-    read: Callable[[], Any]
-    expression: str
     path: str
+    read: Callable[[], Any]
+    fetch: Callable[[], Variable]
     is_guarded: bool = False
     found: Found | None = None  # unless it is plain data
 
@@ -60,110 +64,103 @@ class Part:
 
 def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
     """Guard what kind of object this is, and give what it holds."""
-    value, cls, variable = found.value, type(found.value), found.variable
+    value, cls, variable, path = found.value, type(found.value), found.variable, found.path
     is_array = cls in PLAIN_ARRAYS and not value.dtype.hasobject
     is_class = issubclass(cls, type) and author_of(value.__module__) != "python"
+    is_function = cls is FunctionType and known.author_of_function(value) != "python"
     if known.is_constant(value) or is_class or cls is ModuleType:
-        guards.require_identical(variable, value, found.path)
+        guards.require(variable, value, path)
         if isinstance(value, enum.EnumMeta) and author_of(value.__module__) == "user":
-            yield from _fields(found, "item", ["_member_map_"])
+            yield from _fields(found, "item", ["_member_map_"], guards)
         elif cls is ModuleType and author_of(value.__name__) != "python":
             yield from members_of(found, author_of(value.__name__), guards)
     elif is_array and value.nbytes <= MAX_ARRAY_BYTES:
-        guards.require_identical(variable, value, found.path)
-        yield Part(found, "item", None, value.tobytes, f"{variable}.tobytes()", found.path)
-        yield from _fields(found, "item", ["shape"])
-    elif (names := _fields_of_wrapper(value)) or _is_users_function(value) or known.is_plain(cls):
-        guards.require_identical(f"type({variable})", cls, found.path)
-        if cls is FunctionType:
-            guards.require_identical(f"{variable}.__code__", value.__code__, found.path)
-        yield from _fields(found, "item", names)
-        yield from _items(found, guards) if isinstance(value, known.CONTAINERS) else ()
+        guards.require(variable, value, path)
+        fetch = partial(guards.compute, "call", np.ndarray.tobytes, variable)
+        yield Part(found, "item", None, path, value.tobytes, fetch)
+        yield from _fields(found, "item", ["shape"], guards)
+    elif (names := _fields_of_wrapper(value)) or is_function or known.is_plain(cls):
+        guards.require(guards.compute("type", variable), cls, path)
+        if is_function:
+            guards.require(guards.field(variable, cls, "__code__"), value.__code__, path)
+        if isinstance(value, known.CONTAINERS):
+            yield from _items(found, guards)
         bases = [base for base in cls.__mro__ if base not in Tensor.__mro__]
-        yield from _fields(found, "attribute", [x for base in bases for x in known.slots_of(base)])
-        yield from _fields(found, "built-in", ["label"]) if isinstance(value, Tensor) else ()
+        slots = [slot for base in bases for slot in known.slots_of(base)]
+        yield from _fields(found, "item", names, guards)
+        yield from _fields(found, "attribute", slots, guards)
+        yield from _fields(found, "built-in", ["label"] * isinstance(value, Tensor), guards)
         # To ask a partial for its `__dict__` gives it one, which changes how it nests.
         has_dict = value.__reduce__()[2][3] if cls is partial else cls.__dictoffset__
-        yield from _attributes(found, guards) if has_dict and cls is not SparseRows else ()
+        if has_dict and cls is not SparseRows:
+            access: Access = "item" if isinstance(value, enum.Enum) else "attribute"
+            yield from _entries(found, access, guards.field(variable, cls, "__dict__"), guards)
     else:
         holder = weakref.ref(value) if cls.__weakrefoffset__ else lambda: value
-        guards.require(f"{variable} is {guards.constant(holder)}()", found.path)
-        too_large = "a NumPy array too large to check at every call: make it a Tensor"
-        found.complaint = too_large if is_array else UNKNOWN
+        guards.require(guards.compute("call", holder), variable, path)
+        found.complaint = _TOO_LARGE if is_array else UNKNOWN
 
 
 def members_of(found: Found, author: str, guards: GuardWriter) -> Iterator[Part]:
     """What a module or a class holds."""
-    members = vars(found.value)
-    name = guards.constant(members)
-    if author == "user":
-        yield _size(found, members, name)
     access: Access = "attribute" if author == "user" else "built-in"
-    for key in members:
-        yield entry(found, access, members, name, key)
-
-
-def entry(owner: Found | None, access: Access, live: Mapping[str, Any], at: str, key: str) -> Part:
-    """One name in a mapping that the guard calls `at`."""
-    expression = f"{at}[{key!r}]" if key in live else f"{at}.get({key!r}, MISSING)"
-    path = key if owner is None else f"{owner.path}.{key}"
-    return Part(owner, access, key, partial(live.get, key, MISSING), expression, path)
+    return _entries(found, access, vars(found.value), guards)
 
 
 def closure_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
     """What a function brings to a call. It matters only once the function's code has run."""
-    function, variable = found.value, found.variable
-    is_users = author_of(function.__globals__.get("__name__")) == "user"
-    guards.require_identical(f"{variable}.__globals__", function.__globals__, found.path)
+    function, get = found.value, partial(guards.field, found.variable, FunctionType)
+    access: Access = "variable" if known.author_of_function(function) == "user" else "item"
+    guards.require(get("__globals__"), function.__globals__, found.path)
+
+    def fetch(index: int) -> Variable:
+        cell = guards.compute("item", get("__closure__"), index)
+        return guards.compute("attribute", cell, "cell_contents")
+
     for index, name in enumerate(function.__code__.co_freevars):
         read = partial(_read, function.__closure__[index], "cell_contents")
-        expression = f"{variable}.__closure__[{index}].cell_contents"
-        yield Part(found, "variable" if is_users else "item", name, read, expression, name)
-    for part in _fields(found, "item", ["__defaults__", "__kwdefaults__"]):
-        part.path = f"a default of {function.__name__}"
-        yield part
+        yield Part(found, access, name, name, read, partial(fetch, index))
+    for name in ("__defaults__", "__kwdefaults__"):
+        path = f"a default of {function.__name__}"
+        yield Part(found, "item", name, path, partial(_read, function, name), partial(get, name))
 
 
-def _fields(found: Found, access: Access, names: Iterable[str]) -> Iterator[Part]:
+def entry(
+    owner: Found | None, access: Access, key: str, live: Mapping[str, Any], at: Any, guards: Any
+) -> Part:
+    """One name in a mapping, which the guard has `at` a variable or as a constant."""
+    path, read = key if owner is None else f"{owner.path}.{key}", partial(live.get, key, MISSING)
+    return Part(owner, access, key, path, read, partial(guards.compute, "item", at, key))
+
+
+def _entries(found: Found, access: Access, at: Any, guards: GuardWriter) -> Iterator[Part]:
+    live = vars(found.value)
+    if access != "built-in":
+        fetch = partial(guards.compute, "len", at)
+        yield Part(found, "item", "__dict__", found.path, partial(len, live), fetch)
+    yield from (entry(found, access, key, live, at, guards) for key in live)
+
+
+def _fields(found: Found, access: Access, names: Iterable[str], guards: Any) -> Iterator[Part]:
     for name in names:
-        read, expression = partial(_read, found.value, name), f"{found.variable}.{name}"
-        if read() is MISSING:
-            expression = f"getattr({found.variable}, {name!r}, MISSING)"
         path = found.path if access == "item" else f"{found.path}.{name}"
-        yield Part(found, access, name, read, expression, path)
-
-
-def _attributes(found: Found, guards: GuardWriter) -> Iterator[Part]:
-    attributes, name = vars(found.value), guards.bind(f"{found.variable}.__dict__")
-    yield _size(found, attributes, name)
-    access: Access = "item" if isinstance(found.value, enum.Enum) else "attribute"
-    for key in attributes:
-        yield entry(found, access, attributes, name, key)
+        fetch = partial(guards.field, found.variable, type(found.value), name)
+        yield Part(found, access, name, path, partial(_read, found.value, name), fetch)
 
 
 def _items(found: Found, guards: GuardWriter) -> Iterator[Part]:
-    value, variable = found.value, found.variable
+    value, at, path = found.value, found.variable, found.path
     if len(value) > MAX_ITEMS:
-        raise Refusal(f"it can reach {found.path}, which has too many items to guard", found.path)
-    yield _size(found, value, variable)
-    keys = [*value] if isinstance(value, dict) else range(len(value))
-    if type(value) not in (list, tuple) and len(value):
-        values = f"*{variable}.values(), " * isinstance(value, dict)
-        variable = guards.bind(f"[{values}*{variable}]")
-    items = cache(partial(known.items_of, value))
-
-    def read(index: int) -> Any:
-        return items()[index]
-
-    for index in range(len(items())):
-        is_named = index < len(keys) and known.is_value(keys[index])
-        path = f"{found.path}[{keys[index]!r}]" if is_named else found.path
-        yield Part(found, "item", None, partial(read, index), f"{variable}[{index}]", path)
-    items.cache_clear()  # the next reading is after the call
-
-
-def _size(found: Found, collection: Any, expression: str) -> Part:
-    return Part(found, "item", None, partial(len, collection), f"len({expression})", found.path)
+        raise Refusal(f"it can reach {path}, which has too many items to guard", path)
+    yield Part(found, "item", None, path, partial(len, value), partial(guards.compute, "len", at))
+    items = found.items = known.items_of(value)
+    if items and type(value) not in (list, tuple):
+        at = guards.compute("items", at)
+    keys = [*value] if isinstance(value, dict) else range(len(items))
+    for index in range(len(items)):
+        place = f"[{keys[index]!r}]" if index < len(keys) and known.is_value(keys[index]) else ""
+        fetch = partial(guards.compute, "item", at, index)
+        yield Part(found, "item", None, path + place, partial(items.__getitem__, index), fetch)
 
 
 def _read(owner: object, name: str) -> Any:
@@ -171,11 +168,6 @@ def _read(owner: object, name: str) -> Any:
         return object.__getattribute__(owner, name)
     except (AttributeError, ValueError):  # an empty slot, or an empty cell
         return MISSING
-
-
-def _is_users_function(value: Any) -> bool:
-    """Or one that the library made at run time, whose closure may hold the user's objects."""
-    return type(value) is FunctionType and author_of(value.__globals__.get("__name__")) != "python"
 
 
 def _fields_of_wrapper(value: Any) -> tuple[str, ...]:

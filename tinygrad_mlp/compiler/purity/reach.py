@@ -20,7 +20,7 @@ from .bytecode import uses_of
 from .guards import GuardWriter
 from .objects import UNKNOWN, Found, Part, closure_of, entry, members_of, parts_of
 
-MAX_GUARD_LINES = 200_000
+MAX_GUARD_STEPS = 200_000
 
 
 class Reach:
@@ -46,13 +46,11 @@ class Reach:
         part.is_guarded, value, owner = True, part.value, part.owner
         self.guarded.append(part)
         if known.is_value(value):
-            return self.guards.require_same(part.expression, value, part.path)
+            return self.guards.require(part.fetch(), value, part.path)
         if (found := self.found.get(id(value))) is not None:
-            self.guards.require(f"{part.expression} is {found.variable}", part.path)
+            self.guards.require(part.fetch(), found.variable, part.path)
         else:
-            found = self.found[id(value)] = Found(
-                value, self.guards.bind(part.expression), part.path
-            )
+            found = self.found[id(value)] = Found(value, part.fetch(), part.path)
             self._unexplored.append(found)
             if owner is not None and owner.is_passed:
                 found.is_passed = isinstance(owner.value, known.CONTAINERS) or is_record(
@@ -93,7 +91,7 @@ class Reach:
 
     def _explore(self, found: Found) -> None:
         value, cls = found.value, type(found.value)
-        if len(self.guards.lines) > MAX_GUARD_LINES:
+        if len(self.guards.steps) > MAX_GUARD_STEPS:
             raise Refusal("it can reach too many objects to guard them all")
         if cls is ArrayArgument:
             if not (found.is_passed and value.is_recorded()):
@@ -118,7 +116,7 @@ class Reach:
             author = author_of(base.__module__)
             if not (author == "python" or base in self._classes or base in Tensor.__mro__):
                 self._classes.add(base)
-                found = Found(base, "", base.__name__)
+                found = Found(base, base, base.__name__)
                 self._add(found, members_of(found, author, self.guards))
 
     def _add(self, found: Found, parts: Iterable[Part]) -> None:
@@ -172,9 +170,7 @@ class Reach:
                     UNKNOWN if name is None else f"whose {name} is not known to be pure"
                 )
             else:
-                found.parts.append(
-                    entry(found, "built-in", members, self.guards.constant(members), name)
-                )
+                found.parts.append(entry(found, "built-in", name, members, members, self.guards))
                 self.guard(found.parts[-1])
         return True
 

@@ -85,6 +85,15 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def is_housekeeping(frame: FrameType | None) -> bool:
+    """Whether Python runs this frame to import a module or show a warning, in a traced call."""
+    while frame is not None and frame.f_code is not _call.__code__:
+        if frame.f_globals.get("__name__") in ("importlib._bootstrap", "warnings", "_py_warnings"):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def users_line() -> Line | None:
     """The innermost line of the user's code that is running."""
     frame: FrameType | None = sys._getframe()
