@@ -139,6 +139,7 @@ def test_order_with_ties_and_extremes(dtype, descending, length):
 def test_integers_stay_exact():
     x = tm.Tensor(np.uint8([200, 200, 3]))
     assert (x.prod().item(), x.cumsum().tolist()) == (120_000, [200, 400, 403])
+    assert (x @ x).item() == tm.einsum("i,i", x, x).item() == 80_009
     assert x.floor().dtype == np.uint8 and not x.isnan().any() and x.sinh().dtype == np.float32
     assert tm.einsum("i,i", [2**40 + 1, 1], [1, 2]).item() == 2**40 + 3
 

@@ -9,9 +9,11 @@ from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..autograd import array_ops
 from .constructors import arange
-from .conversion import as_tensor
+from .conversion import as_tensor, float_dtype
 from .tensor import Tensor
 
 _TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
@@ -46,6 +48,9 @@ def einsum(subscripts: str, *operands: Any) -> Tensor:
     if not isinstance(subscripts, str):
         raise TypeError(f'subscripts must be a string such as "ij,jk->ik", not {subscripts!r}')
     tensors = [as_tensor(x, operands) for x in operands]
+    has_floats = any(x.dtype.kind == "f" for x in tensors)
+    dtype = float_dtype(*tensors) if has_floats else np.int64  # so that no product wraps round
+    tensors = [x.astype(dtype) for x in tensors]
     terms, result, sizes = _parse(subscripts, tuple(x.shape for x in tensors))
     parts = [_simplified(x, letters, sizes) for x, letters in zip(tensors, terms, strict=True)]
 

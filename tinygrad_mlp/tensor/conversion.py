@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ def new_array(data: Any, dtype: DTypeLike | None, floats: DTypeLike = FLOAT32) -
     plain = _unwrapped(data, held, 0)
     array = _real_numbers(plain)
     if dtype is None and array.dtype.kind == "f":
-        widths = [x.itemsize for x in held if x.dtype.kind == "f"]
+        widths = [each.itemsize for each in {x.dtype for x in held} if each.kind == "f"]
         dtype = floats if not widths else FLOAT32 if max(widths) <= 4 else FLOAT64
     has_arrays = any(isinstance(x, np.ndarray) for x in held)
     dtype = as_dtype(array.dtype if dtype is None else dtype)
@@ -82,7 +83,12 @@ def _unwrapped(data: Any, held: list[Any], depth: int) -> Any:
     if isinstance(data, _LISTS):
         if depth > _DEEPEST:
             raise ValueError(f"a Tensor has at most {_DEEPEST} axes, but these lists go deeper")
-        if _NUMBERS.issuperset(map(type, data)):
+        kinds = set(map(type, data))  # the usual lists are checked with no loop in Python
+        if kinds == {np.ndarray}:
+            held += data
+            return data
+        items = map(type, chain.from_iterable(data)) if kinds <= {*_LISTS} else kinds
+        if _NUMBERS.issuperset(items):
             return data
         return [_unwrapped(item, held, depth + 1) for item in data]
     if isinstance(data, TensorCore):
@@ -117,7 +123,7 @@ def check_fits(numbers: Any, dtype: np.dtype[Any]) -> None:
     limits, numbers = np.iinfo(dtype), np.asarray(numbers)
     for number in np.array([numbers.min(), numbers.max()] if numbers.size else []).tolist():
         if not limits.min - 1 < number < limits.max + 1:
-            raise OverflowError(f"{number} does not fit a {dtype} tensor")
+            raise OverflowError(f"{number} does not fit the dtype {dtype}")
 
 
 def as_tensor(data: Any, beside: Sequence[Any] = ()) -> Any:

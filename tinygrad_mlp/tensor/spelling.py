@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any, NoReturn
 
-_METHODS = {
+METHODS = {
     "view": "reshape(shape)",
     "unsqueeze": "indexing with None, as in x[:, None]",
     "clone": "copy()",
@@ -81,28 +81,20 @@ class _Foreign:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.__doc__ = f"In place of PyTorch's {name}, use {METHODS[name]}"
 
-    def __get__(self, instance: object, owner: type) -> Any:
-        if instance is None:
-            return self
-        raise AttributeError(
-            f"{owner.__name__!r} object has no attribute {self.name!r}. In place of PyTorch's "
-            f"{self.name}, use {_METHODS[self.name]}"
-        )
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} has no attribute {self.name!r}. {self.__doc__}")
 
 
 def explain_foreign_methods(cls: type) -> None:
-    for name in _METHODS:
+    for name in METHODS:
         setattr(cls, name, _Foreign(name))
-
-
-def is_foreign(cls: type, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), _Foreign)
 
 
 def refuse_function(cls: type, name: str) -> NoReturn:
     """`torch.exp(x)` and its like are methods of `cls` here."""
-    ours = _FUNCTIONS.get(name) or _METHODS.get(name)
+    ours = _FUNCTIONS.get(name) or METHODS.get(name)
     if ours is None and not name.startswith("_") and callable(getattr(cls, name, None)):
         ours = f"the method, x.{name}()"
     advice = f". In place of torch.{name}, use {ours}" if ours else ""

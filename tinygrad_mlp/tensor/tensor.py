@@ -166,7 +166,7 @@ class Tensor(TensorCore):
     _as_gradient = gradients.as_gradient
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not spelling.is_foreign(type(self), name)]
+        return [name for name in super().__dir__() if name not in spelling.METHODS]
 
 
 TensorCore.Tensor = Tensor
