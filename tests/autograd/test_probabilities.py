@@ -125,3 +125,24 @@ def test_infinite_logits_that_are_right_cost_nothing():
     z = tm.Tensor([np.inf, -np.inf], requires_grad=True)
     loss = nn.binary_cross_entropy_with_logits(z, [1, 0])
     assert (loss.item(), tm.grad(loss, [z])[0].tolist()) == (0, [0, 0])
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda x: x[:, 0],
+        lambda x: x[1:].reshape(-1)[::2],
+        lambda x: x.T[None, 1],
+        lambda x: x.split(2, 1)[0],
+    ],
+)
+def test_any_view_of_a_sigmoid_stays_exact(part):
+    z = tm.Tensor(LOGITS, True, np.float32)
+    target, p = tm.zeros_like(part(z)), z.sigmoid()
+    expected = nn.binary_cross_entropy_with_logits(part(z), target)
+    loss = nn.binary_cross_entropy(part(p), target)
+    assert (
+        loss.item() == nn.binary_cross_entropy(part(p.detach()), target).item() == expected.item()
+    )
+    for asked in ([z], [z, p]):
+        np.testing.assert_allclose(tm.grad(loss, asked)[0], tm.grad(expected, [z])[0], atol=1e-7)

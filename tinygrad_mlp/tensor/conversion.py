@@ -83,11 +83,12 @@ def _unwrapped(data: Any, held: list[Any], depth: int) -> Any:
     if isinstance(data, _LISTS):
         if depth > _DEEPEST:
             raise ValueError(f"a Tensor has at most {_DEEPEST} axes, but these lists go deeper")
-        kinds = set(map(type, data))  # the usual lists are checked with no loop in Python
+        rows: Any = data
+        kinds = set(map(type, rows))  # the usual lists are checked with no loop in Python
         if kinds == {np.ndarray}:
             held += data
             return data
-        items = map(type, chain.from_iterable(data)) if kinds <= {*_LISTS} else kinds
+        items = map(type, chain.from_iterable(rows)) if kinds <= {*_LISTS} else kinds
         if _NUMBERS.issuperset(items):
             return data
         return [_unwrapped(item, held, depth + 1) for item in data]

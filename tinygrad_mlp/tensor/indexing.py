@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.core import T, apply, wrap
+from ..autograd.core import T, wrap
 from ..autograd.ops import Op, Pullback
 from ..kernels import door
 from ..kernels.storage import Array
 from .axes import as_axis, takes_axis
 from .conversion import as_tensor
+from .logits import apply_move
 
 
 def as_key(key: Any) -> list[Any]:
@@ -66,7 +67,7 @@ scatter: Op = Op(
 
 
 def get_item(x: T, key: Any) -> T:
-    return apply(index, x, *as_key(key))
+    return apply_move(index, x, *as_key(key))
 
 
 @takes_axis

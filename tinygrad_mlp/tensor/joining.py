@@ -17,6 +17,7 @@ from ..kernels import door
 from .axes import as_axis, takes_axis
 from .conversion import as_tensor, float_dtype
 from .indexing import index
+from .logits import apply_move
 
 _MOST_PARTS = 64  # each rule of an op is passed all its inputs, so long lists are joined in groups
 
@@ -83,7 +84,7 @@ def _parts(x: T, sizes: list[int], before: tuple[slice, ...]) -> list[T]:
     step = -(-len(sizes) // 4)
     groups = [sizes[at : at + step] for at in range(0, len(sizes), step)]
     edges = pairwise(accumulate(map(sum, groups), initial=0))
-    views = [apply(index, x, *before, slice(*ends)) for ends in edges]
+    views = [apply_move(index, x, *before, slice(*ends)) for ends in edges]
     if step == 1:
         return views
     return [

@@ -15,15 +15,14 @@ from typing import Any, Literal
 import numpy as np
 
 from ..autograd import array_ops, elementwise
-from ..autograd.core import T, TensorCore, apply
+from ..autograd.core import T, TensorCore, apply, wrap
 from ..autograd.elementwise import chain
 from ..autograd.events import current_listener
 from ..autograd.ops import ONE, Local, Op, Pullback, Rule, Rules
 from ..kernels import door
-from ..kernels.storage import Array, clock, written_since
+from ..kernels.storage import Array, clock, owner, written_since
 from . import compound
 from .conversion import as_float, as_tensor
-from .shapes import reshape
 
 Kind = Literal["softmax", "sigmoid"]
 
@@ -38,11 +37,7 @@ def remembered_logits(probabilities: T) -> tuple[Kind, T] | None:
     if probabilities.remembered is None:
         return None
     kind, logits, time = probabilities.remembered
-    if (
-        (kind == "softmax" and logits.shape[-1:] != probabilities.shape[-1:])
-        or written_since(probabilities.raw, time)
-        or written_since(logits.raw, time)
-    ):
+    if written_since(probabilities.raw, time) or written_since(logits.raw, time):
         return None
     return kind, logits
 
@@ -54,19 +49,32 @@ def logits_of(probabilities: T, kind: Kind) -> T | None:
     found = remembered_logits(probabilities)
     if found is None or found[0] != kind:
         return None
-    logits = found[1]
-    if probabilities.tracked:
-        source = _reshapes(probabilities)[-1]
-        if source.op is None:  # the graph was cut, and begun again at a new leaf
-            return None
-        logits = source.inputs[0]
-    return logits if logits.shape == probabilities.shape else reshape(logits, probabilities.shape)
+    if not probabilities.tracked:
+        return found[1]
+    *moves, source = _path(probabilities)
+    if source.op is None:  # the graph was cut, and begun again at a new leaf
+        return None
+    logits = source.inputs[0]
+    for move in reversed(moves):
+        logits = apply(move.op, logits, *move.inputs[1:])
+    return logits
 
 
-def _reshapes(probabilities: T) -> list[T]:
-    """These probabilities and each earlier shape of them, back to the sigmoid or softmax."""
+def apply_move(op: Op, x: T, *settings: Any) -> T:
+    """Reshape, transpose or index `x`. If that gives a view of probabilities, it remembers too."""
+    out = apply(op, x, *settings)
+    if x.remembered is not None and owner(out.raw) is owner(x.raw):
+        kind, logits, time = x.remembered
+        # A softmax's rows must stay whole, and each output of a sigmoid has a logit of its own.
+        if kind == "sigmoid" or (op is array_ops.reshape and out.shape[-1:] == x.shape[-1:]):
+            out.remembered = kind, wrap(op.on_arrays(logits.raw, *settings)), time
+    return out
+
+
+def _path(probabilities: T) -> list[T]:
+    """These probabilities, and each earlier arrangement of them back to the sigmoid or softmax."""
     path = [probabilities]
-    while path[-1].op is array_ops.reshape:
+    while path[-1].op is not None and path[-1].op.name not in _EXACT:
         path.append(path[-1].inputs[0])
     return path
 
@@ -111,7 +119,7 @@ def _with_two_ways(op: Op, to_p: Rule, *others: Rule | None) -> Op:
     long_way, shortcut = [None, *others, to_p], [to_z, *others]
 
     def choose(node: Any, seen: Container[Any]) -> Rules:
-        for p in _reshapes(node.inputs[-1]):
+        for p in _path(node.inputs[-1]):
             if p.hooks or p.retains_grad or p in seen:
                 return long_way
         return shortcut
@@ -141,7 +149,7 @@ _log_softmax = _with_two_ways(array_ops.log_softmax, Local("1 / p", lambda out, 
 def _apply(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
     if via is None or via.op is None:
         return apply(op, as_float(logits), *rest)
-    source = _reshapes(via)[-1]
+    source = _path(via)[-1]
     source.op = _EXACT[source.op.name]
     out = apply(two_ways, logits, *rest, via)
     out.watched = True

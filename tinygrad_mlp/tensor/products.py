@@ -23,7 +23,7 @@ def matmul(x: T, other: Any) -> T:
     if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-2:][0]:
         raise ValueError(f"cannot multiply shapes {a.shape} @ {b.shape}: inner sizes differ")
     if left.dtype.kind != "f" and right.dtype.kind != "f":
-        if (dtype := np.result_type(left, right)).itemsize < 8 and dtype != bool:
+        if (dtype := np.result_type(left, right)).itemsize < 8 and dtype.kind != "b":
             left = door.astype(left, np.int64)  # as a sum does, it counts in 64 bits
         return wrap(door.host(np.matmul, left, right))
     if left.dtype != right.dtype:

@@ -8,12 +8,11 @@ from typing import Any
 from ..autograd import array_ops
 from ..autograd.core import T, apply
 from .axes import Axis, as_axes, as_axis, as_shape, takes_axis
+from .logits import apply_move
 
 
 def reshape(x: T, *shape: Any) -> T:
-    out = apply(array_ops.reshape, x, as_shape(shape))
-    out.remembered = x.remembered
-    return out
+    return apply_move(array_ops.reshape, x, as_shape(shape))
 
 
 def flatten(x: T, start_axis: int = 0) -> T:
@@ -36,18 +35,18 @@ def broadcast_to(x: T, *shape: Any) -> T:
 def transpose(x: T, *axes: Any) -> T:
     """Put all the axes in the order given, as NumPy does. With none given, reverse them."""
     if not axes:
-        return apply(array_ops.transpose, x, tuple(range(x.ndim))[::-1])
+        return apply_move(array_ops.transpose, x, tuple(range(x.ndim))[::-1])
     order = tuple(as_axis(axis, x.ndim) for axis in as_shape(axes))
     if sorted(order) != list(range(x.ndim)) or order == (0, 1):
         raise ValueError(
             f"transpose takes a new order for all {x.ndim} axes, not {as_shape(axes)}. "
             "Use .T for a matrix, or .swapaxes(i, j) to exchange two axes."
         )
-    return apply(array_ops.transpose, x, order)
+    return apply_move(array_ops.transpose, x, order)
 
 
 def swapaxes(x: T, first: int, second: int) -> T:
     order = list(range(x.ndim))
     first, second = as_axis(first, len(order)), as_axis(second, len(order))
     order[first], order[second] = second, first
-    return x if first == second else apply(array_ops.transpose, x, tuple(order))
+    return x if first == second else apply_move(array_ops.transpose, x, tuple(order))
