@@ -226,6 +226,16 @@ def test_a_stream_of_ever_new_sizes_is_not_compiled(tables, captures):
     assert len(captures) <= 2  # the first call, and the optimizer's update
 
 
+def test_a_size_that_recurs_in_a_stream_is_compiled(tables):
+    X, y = tables["digits"]
+    mlp = small(hidden_layer_sizes=11).fit(X[:100], y[:100])
+    for _ in range(10):
+        mlp.partial_fit(X[:37], y[:37])
+    replays = mlp._network.train_step.replays
+    mlp.partial_fit(X[:37], y[:37])
+    assert mlp._network.train_step.replays == replays + 1
+
+
 def test_fits_that_share_programs_leave_no_trace_in_each_other(tables):
     X, y = tables["iris"]
     options = [{"alpha": 1, "dropout": 0.2}, {"dropout": 0.2, "random_state": 1}, {}]

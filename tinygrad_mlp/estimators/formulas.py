@@ -5,7 +5,7 @@ A loss takes the last layer's values before the output activation, and gives one
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from .. import nn, optim
 from ..compiler import jit
@@ -63,8 +63,7 @@ def l2_penalty(body: Any, batch_weight: Tensor | float) -> Tensor:
     return sum(rest, first) * (body.alpha * (0.5 / batch_weight))
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """All that is fixed in a compiled step."""
 
     loss: Loss
