@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.special
 from sklearn import metrics
 
+import tinygrad_mlp as tm
 from tinygrad_mlp import nn
 
 NAMES = ["accuracy", "precision", "recall", "f1", "auc"]
@@ -137,3 +140,68 @@ def test_a_users_metric_gets_one_hot_rows_as_they_were_given(passthrough):
     trainer = passthrough("cross_entropy", ["accuracy", hits])
     logs = trainer.evaluate(SCORES, np.eye(4)[NOISY.argmax(axis=1)])
     assert logs["hits"] == logs["accuracy"] > 0.4
+
+
+P = scipy.special.softmax(NOISY, axis=1)
+LABELS, FLAGS = SCORES.argmax(axis=1), (SCORES > 0).astype(int)
+# For each kind of model: its loss, outputs and targets, and what each metric should be given.
+SCIKIT_CASES = {
+    "classes": ("cross_entropy", NOISY, LABELS, {
+        metrics.balanced_accuracy_score: P.argmax(axis=1),
+        metrics.cohen_kappa_score: P.argmax(axis=1),
+        metrics.log_loss: P,
+        metrics.hinge_loss: NOISY,
+        partial(metrics.roc_auc_score, multi_class="ovo"): P,
+        partial(metrics.top_k_accuracy_score, k=2): P,
+    }),
+    "two classes": ("cross_entropy", NOISY[:, :2], FLAGS[:, 1], {
+        metrics.matthews_corrcoef: NOISY[:, :2].argmax(axis=1),
+        metrics.average_precision_score: NOISY[:, 1] - NOISY[:, 0],
+        metrics.brier_score_loss: scipy.special.softmax(NOISY[:, :2], axis=1)[:, 1],
+    }),
+    "one logit": ("binary_cross_entropy_with_logits", NOISY[:, :1], FLAGS[:, 0], {
+        partial(metrics.fbeta_score, beta=2): NOISY[:, 0] > 0,
+        metrics.roc_auc_score: NOISY[:, 0],
+        metrics.log_loss: scipy.special.expit(NOISY[:, 0]),
+        metrics.mean_absolute_error: scipy.special.expit(NOISY[:, 0]),
+    }),
+    "probabilities": ("binary_cross_entropy", P, FLAGS, {
+        metrics.hamming_loss: P > 0.5,
+        metrics.label_ranking_average_precision_score: P,
+    }),
+    "regression": ("mse", NOISY[:, :1], SCORES[:, 0], {
+        metrics.median_absolute_error: NOISY[:, 0],
+        metrics.max_error: NOISY[:, 0],
+        metrics.explained_variance_score: NOISY[:, 0],
+    }),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", SCIKIT_CASES)
+def test_scikit_learns_metrics_cover_the_whole_set(passthrough, replayed, case):
+    loss, X, y, given = SCIKIT_CASES[case]
+    trainer = passthrough(loss, list(given))
+    with replayed():
+        trainer.fit(X, y, validation_data=(X, y), verbose=False)
+    assert "host" not in trainer.explain()
+    for metric, predicted in given.items():
+        name, expected = getattr(metric, "func", metric).__name__, metric(y, predicted)
+        assert [trainer.logs[name], trainer.logs[f"val_{name}"]] == pytest.approx([expected] * 2)
+
+
+def test_early_stopping_can_watch_one_of_scikit_learns(make_trainer, blobs):
+    X, y = blobs
+    trainer = make_trainer(
+        metrics=[metrics.balanced_accuracy_score], mlp={"output_activation": "softmax"}
+    )
+    trainer.optimizer.lr, name = 0.1, "val_balanced_accuracy_score"
+    callbacks = [tm.EarlyStopping(name, patience=3)]
+    history = trainer.fit(X, np.eye(3)[y], epochs=99, validation_data=blobs, callbacks=callbacks)
+    assert trainer.epochs_done < 99
+    predicted = tm.predict(trainer.model, X).argmax(axis=1)
+    assert metrics.balanced_accuracy_score(y, predicted) == pytest.approx(max(history[name]))
+
+
+def test_a_scorer_is_no_metric(passthrough):
+    with pytest.raises(ValueError, match=r"sklearn\.metrics\.f1_score"):
+        passthrough("mse", [metrics.get_scorer("r2")])

@@ -66,18 +66,22 @@ DATA = {
     "a length": lambda: {"X": Counted()},
 }
 OPTIMIZERS = [
-    lambda parameters: optim.SGD(parameters, 0.2, momentum=0.9),
-    lambda parameters: optim.Adam(parameters, 0.05),
+    lambda parameters: optim.SGD(parameters, 0.2, momentum=0.9, weight_decay=0.01),
+    lambda parameters: optim.Adam(parameters, 0.05, weight_decay=0.01),
     lambda parameters: optim.AdamW(parameters, 0.05),
-    lambda parameters: optim.RMSprop(parameters, 0.02),
+    lambda parameters: optim.RMSprop(parameters, 0.02, weight_decay=0.01),
 ]
 SCHEDULES = [
-    lambda optimizer: None,
-    lambda optimizer: optim.StepLR(optimizer, 2, 0.5),
-    lambda optimizer: optim.ExponentialLR(optimizer, 0.97, interval="step"),
-    lambda optimizer: optim.InverseTimeLR(optimizer, 0.5),
-    lambda optimizer: optim.CosineAnnealingLR(optimizer, STEPS, warmup=4, interval="step"),
-    lambda optimizer: optim.ReduceLROnPlateau(optimizer, factor=0.5, patience=0),
+    lambda optimizer, _: None,
+    lambda optimizer, _: optim.StepLR(optimizer, 2, 0.5),
+    lambda optimizer, _: optim.ExponentialLR(optimizer, 0.97, interval="step"),
+    lambda optimizer, _: optim.InverseTimeLR(optimizer, 0.5),
+    lambda optimizer, _: optim.CosineAnnealingLR(optimizer, STEPS, warmup=4, interval="step"),
+    lambda optimizer, _: optim.ReduceLROnPlateau(optimizer, factor=0.5, patience=0),
+    lambda optimizer, _: optim.OneCycleLR(optimizer, 0.1, STEPS),
+    lambda optimizer, model: optim.ProgressSchedule(
+        optimizer, STEPS, np.cos, weight_decay=np.exp, dropout=lambda t: 1 - t, model=model
+    ),
 ]
 CALLBACKS = [
     lambda: [],
@@ -108,13 +112,13 @@ def entries(trainer):
     return dict(zip(history.step, zip(*history.values(), strict=True), strict=True))
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, seed):
     chance = np.random.default_rng(seed)
-    data = [*DATA.values()][seed % len(DATA)]
-    make_optimizer, make_schedule, callbacks, clone, every = (
+    data, make_schedule = [*DATA.values()][seed % len(DATA)], SCHEDULES[seed % len(SCHEDULES)]
+    make_optimizer, callbacks, clone, every, ema = (
         choices[chance.integers(len(choices))]
-        for choices in (OPTIMIZERS, SCHEDULES, CALLBACKS, CLONES, [None, None, 4])
+        for choices in (OPTIMIZERS, CALLBACKS, CLONES, [None, None, 4], [None, 0.8])
     )
 
     def make():
@@ -122,9 +126,8 @@ def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, 
         model = Noisy()
         optimizer = make_optimizer(model.parameters())
         metrics = ["accuracy", "f1", "r2", size]
-        return tm.Trainer(
-            model, optimizer=optimizer, schedule=make_schedule(optimizer), metrics=metrics
-        )
+        schedule = make_schedule(optimizer, model)
+        return tm.Trainer(model, optimizer=optimizer, schedule=schedule, metrics=metrics, ema=ema)
 
     def fit(trainer, steps):
         options = {"validation_data": VALIDATION, "validate_every": every, "verbose": False}

@@ -171,7 +171,7 @@ class Fitting:
         try:
             losses = tally.add(
                 block, self.penalty, weights.tensors, None, run.left_out, run.optimizer,
-                run.schedule, run.clip_norm, run.clip_value,
+                run.schedule, run.clip_norm, run.clip_value, run.average, run.ema,
             )  # fmt: skip
         finally:
             rows, self.block_start = tally.last_rows, None
@@ -201,7 +201,7 @@ class Fitting:
         if tally.figures.loss_parts.keys() & {*tally.scalars.whole, *tally.scalars.summed}:
             data = replace(data, batch_size=data.rows)  # it is no mean of the batches' losses
         whole_set, unmoved = (data.rows, data.total_weight()), optimizer.parameters + run.left_out
-        extra = self.penalty, MeanWeights(run, data).tensors, whole_set, unmoved, *[None] * 4
+        extra = self.penalty, MeanWeights(run, data).tensors, whole_set, unmoved, *[None] * 6
         earlier, loss = tally.pieces, math.nan
 
         def loss_with_gradient() -> float:

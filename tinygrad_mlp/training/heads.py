@@ -14,7 +14,8 @@ from ..data import Goal, Task, checked_weights
 from ..kernels.storage import Array
 from ..nn.losses import LOSSES, builtin_name, class_logits, cross_entropy, terms_of
 from ..tensor import Tensor, check_logits, logits_of, one_hot
-from .metrics import METRICS, Metric, as_numbers
+from .metrics import METRICS, WITH_GAPS, Metric, as_numbers
+from .scikit import ScikitMetric, is_scikit_learns
 
 Function = Callable[..., Any]
 
@@ -47,6 +48,11 @@ class Head:
         self.has_terms = builtin is not None and options.get("reduction") != "sum"
         self.class_weight = options.get("class_weight") if self.has_terms else None
         self.from_logits = options.get("from_logits")
+        # Whether a right output is near its target, as a probability is and a logit is not.
+        self.aims_at_one = self.from_logits is False or self.task in (
+            Task.BINARY_PROBABILITIES,
+            Task.REGRESSION,
+        )
         self.assumes_logits = self.task is Task.CLASSES and self.from_logits is None
         self._loss_of_logits = partial(cross_entropy, **options | {"from_logits": True})
         if options.get("axis") not in (None, -1):
@@ -55,13 +61,17 @@ class Head:
         self.names: list[str] = []  # of all the metrics, in the order given
         self.builtin_metrics: dict[str, Metric] = {}
         self.own_metrics: dict[str, Function] = {}
+        table = METRICS | WITH_GAPS if self.task is Task.UNKNOWN else METRICS
         for metric in metrics:
-            if callable(metric):
+            if not callable(metric):
+                name = prefix + check_choice("a metric", metric, METRICS)
+                self.builtin_metrics[name] = table[metric]
+            elif is_scikit_learns(metric):
+                name = prefix + name_of(metric)
+                self.own_metrics[name] = ScikitMetric(metric, self.task, self.aims_at_one)
+            else:
                 _check_argument_order(metric)
                 self.own_metrics[name := prefix + name_of(metric)] = metric
-            else:
-                name = prefix + check_choice("a metric", metric, METRICS)
-                self.builtin_metrics[name] = METRICS[metric]
             self.names.append(name)
         # Precision, recall and F1 need the same numbers from each row, which are kept once.
         builtins = self.builtin_metrics.values()
@@ -70,7 +80,9 @@ class Head:
 
     def goal(self) -> Goal:
         classifies, keeps_form = bool(self.class_readers), bool(self.own_metrics)
-        return Goal(self.task, self.loss, classifies, keeps_form=keeps_form)
+        needs_all = classifies or ScikitMetric in map(type, self.own_metrics.values())
+        allows_gaps = self.task is Task.UNKNOWN and not needs_all
+        return Goal(self.task, self.loss, classifies, allows_gaps, keeps_form)
 
     def pick(self, values: Any) -> Any:
         """This head's part of all the outputs, or of all the targets."""
@@ -152,8 +164,7 @@ class Head:
             return self._read(output, target.argmax(axis=-1))
         scores, threshold = logits_of(output, "sigmoid"), 0.0
         if scores is None:
-            aims_at_one = self.task in (Task.BINARY_PROBABILITIES, Task.REGRESSION)
-            scores, threshold = output, 0.5 * aims_at_one
+            scores, threshold = output, 0.5 * self.aims_at_one
         if not self.reads_both_ways(target.shape, target.dtype):
             return self._read(scores.reshape(-1, 1), target.reshape(-1, 1), threshold)
         has_one_class = as_numbers(target > 0.5, scores).sum(axis=-1) == 1

@@ -46,6 +46,8 @@ class Logbook:
             self._begun.append(callback)
         if self._may_change_the_run:
             run.check_settings()
+        if run.average is not None:
+            run.average.hide()
         # A callback that saves the run must find the others' memories up to date.
         remember = [run.has_memory(each) and not each.saves_trainer for each in callbacks]
         end = max((index + 1 for index, does in enumerate(remember) if does), default=0)
@@ -54,6 +56,8 @@ class Logbook:
     def end(self) -> None:
         run = self.run
         self._remember_unlogged()
+        if run.average is not None:
+            run.average.show()
         try:
             for callback in self._begun:
                 with run.streams.for_callbacks(run.steps_done):
@@ -78,6 +82,8 @@ class Logbook:
             logs |= run.unlogged["figures"]
         else:
             return
+        if run.average is not None and (self.validation is not None or self.callbacks):
+            run.average.show()
         if self.validation is not None:
             with run.streams.without_trace():
                 self.validation.evaluate(logs)
@@ -94,6 +100,8 @@ class Logbook:
         if self.callbacks:
             losses = np.concatenate([piece[0] for piece in pieces] or [np.empty(0)])
             self._call_back(logs, losses, cut_short)
+        if run.average is not None:
+            run.average.hide()
 
     def _call_back(self, logs: dict[str, float], losses: np.ndarray, cut_short: bool) -> None:
         run = self.run

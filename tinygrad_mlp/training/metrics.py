@@ -17,7 +17,7 @@ import numpy as np
 from ..kernels.door import total
 from ..kernels.storage import Array
 from ..nn.losses import match_target
-from ..tensor import Tensor, float_dtype, logits_of
+from ..tensor import Tensor, float_dtype, logits_of, where
 
 Rows = tuple[Tensor, ...]
 Summary = list[float]
@@ -154,6 +154,15 @@ def _squared_errors(output: Tensor, target: Tensor) -> Rows:
     return (mean_by_row(error * error),)
 
 
+def _known_errors(power: int, output: Tensor, target: Tensor) -> Rows:
+    """As those two, where NaN marks a missing target. The share that is known comes second."""
+    target = match_target(output, target)
+    is_known = target == target
+    error = where(is_known, output - target, 0.0)
+    errors = error.abs() if power == 1 else error * error
+    return mean_by_row(errors), mean_by_row(as_numbers(is_known, output))
+
+
 def _pairs(output: Tensor, target: Tensor) -> Rows:
     return output, match_target(output, target)
 
@@ -162,6 +171,10 @@ def _moments(output: Array, target: Array) -> Summary:
     """For each output in turn: the rows, the target's mean and variance, and the squared error."""
     summary: Summary = []
     for predicted, actual in zip(*(a.reshape(len(a), -1).T for a in (output, target)), strict=True):
+        if (gaps := np.isnan(actual)).all():
+            summary += 0, 0, 0, 0
+            continue
+        predicted, actual = predicted[~gaps], actual[~gaps]
         error = mean(np.square(predicted - actual, dtype=np.float64))
         summary += len(actual), mean(actual), float(actual.var(dtype=np.float64)), error
     return summary
@@ -169,7 +182,7 @@ def _moments(output: Array, target: Array) -> Summary:
 
 def _pooled(first: Summary, second: Summary) -> Summary:
     a, b = np.reshape(first, (-1, 4)).T, np.reshape(second, (-1, 4)).T
-    share = b[0] / (a[0] + b[0])
+    share = b[0] / np.maximum(a[0] + b[0], 1)
     pooled = a + share * (b - a)
     pooled[0] = a[0] + b[0]
     pooled[2] += share * (1 - share) * (b[1] - a[1]) ** 2
@@ -178,9 +191,13 @@ def _pooled(first: Summary, second: Summary) -> Summary:
 
 def _r2(summary: Summary) -> float:
     """The mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
-    pairs = zip(summary[2::4], summary[3::4], strict=True)
+    pairs = [summary[i + 2 : i + 4] for i in range(0, len(summary), 4) if summary[i]]
     scores = [1 - error / variance if variance else float(error == 0) for variance, error in pairs]
-    return sum(scores) / len(scores)
+    return sum(scores) / len(scores) if scores else math.nan
+
+
+def _root(summary: Summary) -> float:
+    return math.sqrt(MEAN.finish(summary))
 
 
 METRICS = {
@@ -191,5 +208,15 @@ METRICS = {
     "auc": Metric(_ranking, Figure(_auc, _mean_area), 2, classifies=True),
     "mae": Metric(_absolute_errors, MEAN),
     "mse": Metric(_squared_errors, MEAN),
+    "rmse": Metric(_squared_errors, Figure(MEAN.summarise, _root)),
     "r2": Metric(_pairs, Figure(_moments, _r2, _pooled), 2),
+}
+
+# Under a loss of the user's own a target may be missing, and these leave it out.
+_KNOWN = Figure(lambda errors, shares: [total(errors), total(shares)])
+_known_squares = partial(_known_errors, 2)
+WITH_GAPS = {
+    "mae": Metric(partial(_known_errors, 1), _KNOWN, 2),
+    "mse": Metric(_known_squares, _KNOWN, 2),
+    "rmse": Metric(_known_squares, Figure(_KNOWN.summarise, _root), 2),
 }

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..arguments import check_number
 from ..data import Block, Task
 from ..tensor import Tensor, no_grad, wrap
-from .heads import Function, Head, behind, one_a_row
+from .heads import Head, behind, one_a_row
 from .metrics import Rows, mean_by_row
 
 Penalty = Callable[[Any, Any], Tensor]
@@ -31,11 +32,35 @@ AVERAGED = Scalars()
 
 
 class Objective:
-    """A `Head` for each target."""
+    """A `Head` for each target. A list or a dict of losses makes several."""
 
-    def __init__(self, loss: str | Function, metrics: Sequence[str | Function]) -> None:
-        self.heads = [Head(loss, metrics)]
-        self.task = self.heads[0].task if len(self.heads) == 1 else Task.UNKNOWN
+    def __init__(self, loss: Any, metrics: Any, loss_weights: Any = None) -> None:
+        keys: list[Any] = [None]
+        if isinstance(loss, Mapping | list | tuple):
+            keys = [*loss] if isinstance(loss, Mapping) else [*range(len(loss))]
+            if not keys or (
+                isinstance(loss, Mapping) and not all(isinstance(k, str) for k in keys)
+            ):
+                raise ValueError(
+                    f"loss needs an entry for each target, by position or name: {loss!r}"
+                )
+        elif loss_weights is not None:
+            raise ValueError("loss_weights needs a list or a dict of losses")
+        is_by_target = isinstance(metrics, Mapping) or any(
+            isinstance(m, list | tuple) for m in metrics
+        )
+        lists = _for_each("metrics", metrics, keys, ()) if is_by_target else [metrics] * len(keys)
+        weights = _for_each("loss_weights", {} if loss_weights is None else loss_weights, keys, 1)
+        self.heads = [
+            Head(
+                loss if key is None else loss[key],
+                listed(chosen),
+                key,
+                check_number("a loss weight", weight),
+            )
+            for key, chosen, weight in zip(keys, lists, weights, strict=True)
+        ]
+        self.task = self.heads[0].task if keys == [None] else Task.UNKNOWN
         self.is_class_weighted = any(head.class_weight is not None for head in self.heads)
         self.names = ["loss"]  # of the figures, in the order of the logs
         for head in self.heads:
@@ -44,17 +69,38 @@ class Objective:
                     raise ValueError(f"each metric needs a name of its own, but {name!r} is taken")
                 self.names.append(name)
 
+    def by_head(self, function: Callable[[Head], Any]) -> Any:
+        """`function` of each head, grouped as the targets are."""
+        results = {head.key: function(head) for head in self.heads}
+        return (
+            results[None]
+            if None in results
+            else tuple(results.values())
+            if 0 in results
+            else results
+        )
+
     def goal(self) -> Any:
         """What a `Reader` must hold the targets to."""
-        return self.heads[0].goal()
+        return self.by_head(Head.goal)
 
-    def probabilities(self, output: Any) -> Any:
-        return self.heads[0].probabilities(output)
+    def probabilities(self, output: Any, checks: bool = False) -> Any:
+        """Of several outputs, those that no cross-entropy trains are left as they are."""
+
+        def convert(head: Head) -> Any:
+            own = head.pick(output)
+            if head.key is not None and head.task in (Task.REGRESSION, Task.UNKNOWN):
+                return own
+            if not isinstance(own, Tensor):
+                raise ValueError("several outputs have probabilities only if each has its own loss")
+            if checks:
+                head.check_logits(own)
+            return head.probabilities(own)
+
+        return self.by_head(convert)
 
     def checked_probabilities(self, output: Any) -> Any:
-        for head in self.heads:
-            head.check_logits(head.pick(output))
-        return self.probabilities(output)
+        return self.probabilities(output, checks=True)
 
     def is_itemised(self, scalars: Scalars) -> bool:
         """Whether the loss's figure is made of parts, and is not just the mean over the rows."""
@@ -119,6 +165,23 @@ class Objective:
             first = [sum(row_losses[1:], row_losses[0]), *([] if weights is None else [weights])]
         losses += [] if penalty is None else [penalty]
         return sum(losses[1:], losses[0]), tuple(map(plain, first + columns))
+
+
+def listed(metrics: Any) -> Any:
+    """One metric, or none, as a list. Those for several targets stay a dict."""
+    if isinstance(metrics, Mapping):
+        return dict(metrics)
+    return [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics or ())
+
+
+def _for_each(name: str, given: Any, keys: list[Any], default: Any) -> list[Any]:
+    """An entry of `given` for each target. A dict may leave some out."""
+    if isinstance(given, Mapping) and given.keys() <= {*keys}:
+        return [given.get(key, default) for key in keys]
+    if isinstance(given, list | tuple) and keys == [*range(len(given))]:
+        return list(given)
+    wanted = "one loss" if keys == [None] else f"losses for the targets {keys}"
+    raise ValueError(f"{name} must be grouped as loss is, which has {wanted}, not {given!r:.80}")
 
 
 def _weighted_mean(terms: Tensor, weights: Tensor | None, divisor: Tensor | None) -> Tensor:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
-from ..compiler import Jitted
+from ..compiler import Jitted, take_batch
 from ..data import Layout, Reader, exact_dtype, join, surely_finite
 from ..nn import Module, Parameter
 from ..tensor import Tensor, evaluating, no_grad, setting
-from .objective import mapped, plain
+from .objective import flatten, mapped, plain
 
 # Enough rows for a matmul to near its peak, and few enough for the activations to stay in cache.
 BATCH_SIZE = 256
@@ -26,8 +26,8 @@ _FLOAT32 = np.dtype(np.float32)
 def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     """The outputs of `model` for the rows of `X`, in eval mode. The model is left as it is.
 
-    `X` is an array, a list, a DataFrame or a SciPy sparse matrix, or a tuple of them if the model
-    has several inputs. A model that returns a tuple of Tensors gives a tuple of arrays.
+    `X` is an array, a list, a DataFrame or a SciPy sparse matrix, or a tuple or dict of them if the
+    model has several inputs. A tuple or dict of outputs gives one of arrays.
     """
     # One batch of clean numbers needs no loop, which would cost more than the forward pass.
     if (
@@ -48,14 +48,13 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
 def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> Any:
     """As `predict`, with `finish` applied to each batch's output inside the compiled pass."""
     block = Reader(model, input_dtype(model)).inputs(X).block(check_count("batch_size", batch_size))
-    args = model, finish, block.layout
-    pieces = [
-        _batches.loop(part.sources, part.dtypes, part.batch_size).run(args, None)
-        for part in block.converted()
-    ]
-    if isinstance(pieces[0], tuple):
-        return join(pieces)
-    return join([(piece,) for piece in pieces])[0]
+    args, blocks = (model, finish, block.layout), block.converted()
+    pieces = [_batches.loop(x.sources, x.dtypes, x.batch_size).run(args, None) for x in blocks]
+    if not isinstance(pieces[0], tuple):
+        return join([(piece,) for piece in pieces])[0]
+    # A loop collects a flat tuple, so two rows show how the outputs are grouped.
+    batch, arrays = take_batch(block.sources, block.dtypes, np.zeros(2, int)), iter(join(pieces))
+    return mapped(lambda _: next(arrays), _outputs_of(*args, batch))
 
 
 def check_is_module(model: object) -> None:
@@ -85,12 +84,15 @@ def evaluate_forward(model: Module, inputs: Sequence[Any]) -> Any:
         return forward_rows(model, inputs)
 
 
-def _predict_batch(model: Module, finish: Finish | None, layout: Layout, *batch: Any) -> Any:
+def _outputs_of(model: Module, finish: Finish | None, layout: Layout, batch: Sequence[Any]) -> Any:
     output = evaluate_forward(model, layout.unpack(batch)[0])
-    if finish is not None:
-        with no_grad():
-            output = finish(output)
-    return plain(output) if isinstance(output, Tensor) else tuple(map(plain, output))
+    with no_grad():
+        return output if finish is None else finish(output)
+
+
+def _predict_batch(model: Module, finish: Finish | None, layout: Layout, *batch: Any) -> Any:
+    output = _outputs_of(model, finish, layout, batch)
+    return plain(output) if isinstance(output, Tensor) else tuple(map(plain, flatten(output)))
 
 
 def _predict_array(model: Module, X: Any) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from ..nn import Module, Parameter
 from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
 from ..pickling import Picklable
 from ..tensor import Tensor, check_seed, random
+from .averaging import Average
 from .heads import Function
 from .history import History
-from .objective import Objective
+from .objective import Objective, listed
 from .place import Place
 from .prediction import check_is_module, dtype_of
 from .steps import Steps
@@ -37,18 +39,20 @@ class Run(Picklable):
     def __init__(
         self,
         model: Module,
-        loss: str | Function = "cross_entropy",
+        loss: str | Function | Sequence[Any] | Mapping[str, Any] = "cross_entropy",
         optimizer: str | Optimizer | LBFGS = "adam",
         *,
-        metrics: Sequence[str | Function] | None = None,
+        metrics: Sequence[Any] | Mapping[str, Any] | None = None,
+        loss_weights: Sequence[float] | Mapping[str, float] | None = None,
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        ema: float | None = None,
         seed: int | None = None,
     ) -> None:
         self.model, self.optimizer, self.schedule = model, optimizer, schedule
-        self.clip_norm, self.clip_value = clip_norm, clip_value
-        self._loss, self._metrics = loss, _listed(metrics)
+        self.clip_norm, self.clip_value, self.ema = clip_norm, clip_value, ema
+        self._loss, self._metrics, self._loss_weights = loss, listed(metrics), loss_weights
         self._make_transients()
         self.start_new(int(random.numpy_generator().integers(2**53)) if seed is None else seed)
         self.check_settings()
@@ -60,6 +64,7 @@ class Run(Picklable):
         self.logs: dict[str, float] = {}  # the entry of the history that the weights belong to
         self.epochs_done = self.steps_done = 0
         self.place = Place()
+        self.average: Average | None = None  # if there is an `ema`
         self.stop_training = False
         self._made: Any = None  # the optimizer, if it was built here from a name
         self._paired: tuple[Any, Any] = (None, None)  # the model and optimizer that were last seen
@@ -68,7 +73,7 @@ class Run(Picklable):
         self.forget()
 
     def _make_transients(self) -> None:
-        self.objective = Objective(self._loss, self._metrics)
+        self.objective = Objective(self._loss, self._metrics, self._loss_weights)
         self.steps = Steps()
         self._keys: dict[int, tuple[str, object]] = {}
         self._inherited: dict[str, dict[str, Any]] = {}
@@ -82,23 +87,32 @@ class Run(Picklable):
 
     @property
     def loss(self) -> Any:
-        return self.objective.heads[0].loss
+        return self.objective.by_head(lambda head: head.loss)
 
     @loss.setter
-    def loss(self, loss: str | Function) -> None:
-        self._aim_at(loss, self._metrics)
+    def loss(self, loss: Any) -> None:
+        self._aim_at(loss, self._metrics, self._loss_weights)
 
     @property
-    def metrics(self) -> tuple[str | Function, ...]:
-        return tuple(self._metrics)
+    def metrics(self) -> Any:
+        """Read only, so that adding to it in place is an error and is not ignored."""
+        return _read_only(self._metrics)
 
     @metrics.setter
-    def metrics(self, metrics: Sequence[str | Function] | None) -> None:
-        self._aim_at(self._loss, _listed(metrics))
+    def metrics(self, metrics: Any) -> None:
+        self._aim_at(self._loss, listed(metrics), self._loss_weights)
 
-    def _aim_at(self, loss: Any, metrics: Any) -> None:
-        self.objective = Objective(loss, metrics)
-        self._loss, self._metrics, self.steps.vetted = loss, metrics, {}
+    @property
+    def loss_weights(self) -> Any:
+        return _read_only(self._loss_weights)
+
+    @loss_weights.setter
+    def loss_weights(self, weights: Any) -> None:
+        self._aim_at(self._loss, self._metrics, weights)
+
+    def _aim_at(self, loss: Any, metrics: Any, weights: Any) -> None:
+        self.objective, self.steps.vetted = Objective(loss, metrics, weights), {}
+        self._loss, self._metrics, self._loss_weights = loss, metrics, weights
         self.forget()
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.forget()
@@ -129,6 +143,10 @@ class Run(Picklable):
             raise ValueError("schedule must be an optim.Schedule of the Trainer's own optimizer")
         if isinstance(self.optimizer, LBFGS) and (self.clip_norm or self.clip_value):
             raise ValueError("L-BFGS needs true gradients, so they cannot be clipped")
+        if self.ema is not None:
+            self.ema = check_number("ema", self.ema, 0, 1)
+            if isinstance(self.optimizer, LBFGS):
+                raise ValueError("L-BFGS takes no noisy steps for ema to average")
         self.pair()
 
     def pair(self) -> None:
@@ -168,6 +186,9 @@ class Run(Picklable):
             self._paired, self.steps.vetted = (model, optimizer), {}
             self.forget()
         self.left_out[:] = [t for _, t in tensors if t.requires_grad and id(t) not in held]
+        self.average = None if self.ema is None else self.average or Average()
+        if self.average is not None:
+            self.average.follow({name: p for name, p in named if p.requires_grad and id(p) in held})
 
     def memory_of(self, callback: Any) -> dict[str, Any]:
         """A dict for plain values and arrays, which is saved with the run and outlasts a fit.
@@ -223,9 +244,11 @@ class Run(Picklable):
         """The constructor's arguments, apart from the model, optimizer and schedule."""
         return {
             "loss": self._loss,
-            "metrics": list(self._metrics),
+            "metrics": listed(self._metrics),
+            "loss_weights": self._loss_weights,
             "clip_norm": self.clip_norm,
             "clip_value": self.clip_value,
+            "ema": self.ema,
             "seed": self.seed,
         }
 
@@ -238,6 +261,7 @@ class Run(Picklable):
             **self.place.as_plain(),
             "draws": self.streams.training.get_state()[1],
             "made_optimizer": self.optimizer is self._made,
+            "average": self.average and self.average.as_plain(),
             "memories": self.memories,
             "unlogged": self.unlogged,
             "weights_seen": self.weights_seen,
@@ -259,6 +283,7 @@ class Run(Picklable):
             "memories": {
                 str(name): dict(kept) for name, kept in dict(progress.get("memories", {})).items()
             },
+            "average": Average.from_plain(saved) if (saved := progress.get("average")) else None,
             "unlogged": _checked_unlogged(dict(progress.get("unlogged", {}))),
             "weights_seen": [check_number("a weight", x) for x in progress.get("weights_seen", [])],
         }
@@ -279,8 +304,14 @@ def _checked_unlogged(saved: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _listed(metrics: Any) -> list[Any]:
-    return [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics or ())
+def _read_only(given: Any) -> Any:
+    return (
+        MappingProxyType(given)
+        if isinstance(given, dict)
+        else None
+        if given is None
+        else tuple(given)
+    )
 
 
 def _some(names: list[str]) -> str:

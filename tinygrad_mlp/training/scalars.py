@@ -20,6 +20,7 @@ from ..tensor import Tensor, enable_grad, evaluating, history, no_grad, setting
 from .heads import Function, Head, behind
 from .objective import Objective, Scalars, are_rows, flatten, mapped
 from .prediction import forward_rows
+from .scikit import ScikitMetric
 
 _TRIAL_ROWS = 29
 # Up to this many outputs and targets are kept, even for a function that looks like a mean.
@@ -70,6 +71,8 @@ def _way(
             value = function(head.pick(output), head.pick(target))
         return value if isinstance(value, Tensor) else Tensor(value, dtype=np.float64)
 
+    if isinstance(function, ScikitMetric):
+        return "whole"
     extremes = [np.unravel_index([y.argmin(), y.argmax()], y.shape)[0] for y in block.targets]
     sample = np.concatenate([spread_rows(block, _TRIAL_ROWS), *extremes])
     arguments = trial_batch(model, block, sample)

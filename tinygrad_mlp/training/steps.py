@@ -11,6 +11,7 @@ from ..data import Layout
 from ..nn import Module, Parameter
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
 from ..tensor import Tensor, history, no_grad
+from .averaging import Average
 from .metrics import Rows
 from .objective import Objective, Penalty, Scalars, flatten
 from .prediction import evaluate_forward, forward_rows
@@ -29,6 +30,8 @@ def train_step(
     schedule: Schedule | None,
     clip_norm: float | None,
     clip_value: float | None,
+    average: Average | None,
+    ema: float,
     *batch: Any,
 ) -> Rows:
     """`left_out` are the Tensors that get a gradient, and that this step is meant not to move.
@@ -58,6 +61,8 @@ def train_step(
     if clip_norm is not None:
         clip_grad_norm_(optimizer.parameters, clip_norm)
     optimizer.step()
+    if average is not None:
+        average.update(ema)
     if schedule is not None and schedule.interval == "step":
         schedule.step()
     # With no gradient left alive, the compiler need not write any to memory.

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..arguments import check_count
 from ..data import Block, Reader, Stream
-from ..kernels.storage import Array
 from ..nn.module import training_mode
 from ..optim import LBFGS
 from ..tensor import enable_grad
@@ -30,10 +29,13 @@ class Trainer(Run):
     """Trains and evaluates `model`, compiling each step whole.
 
     loss: a name from `nn`, such as "cross_entropy" or "mse", or any `f(output, target)`.
+        For several outputs and targets, a list or a dict of them, which `loss_weights` weighs.
     optimizer: an optimizer over the model's parameters, or a name such as "adam".
-    metrics: "accuracy", "precision", "recall", "f1", "auc", "mae", "mse", "r2", or functions.
+    metrics: "accuracy", "precision", "recall", "f1", "auc", "mae", "mse", "rmse", "r2", or
+        functions, scikit-learn's too. Each of several targets can have its own list.
     schedule: a learning-rate schedule of that optimizer.
     clip_norm, clip_value: limits on the whole gradient's length, and on each of its elements.
+    ema: the decay of a running average of the weights, which validates and ends in the model.
     seed: decides the shuffles, the validation split and the random numbers that are drawn in `fit`.
         By default `tm.manual_seed` decides it.
     """
@@ -59,8 +61,8 @@ class Trainer(Run):
     ) -> History:
         """Train for `epochs` more (by default 1), or `max_steps` more, and return the history.
 
-        X: an array, list, DataFrame or SciPy sparse matrix; a tuple of them for several inputs; or,
-            with no `y`, an iterable of `(X, y)` batches.
+        X: an array, list, DataFrame or SciPy sparse matrix; a tuple or dict of them for several
+            inputs; or, with no `y`, an iterable of `(X, y)` batches.
         batch_size, shuffle: 32 and True, unless `X` is batches, which are taken as they come.
         validation_split: the share of the rows to hold out, stratified for classes. It is the same
             in every fit. With `shuffle=False` it is the last rows.
@@ -155,11 +157,11 @@ class Trainer(Run):
         Tally(self, self.steps.evaluate, data).evaluate(logs)
         return logs
 
-    def predict_proba(self, X: Any, *, batch_size: int = BATCH_SIZE) -> Array:
+    def predict_proba(self, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
         """A probability for each output, whether or not the model ends in a Softmax or Sigmoid."""
         objective = self.objective
         # A single row of logits can look like probabilities by chance. Training has seen many.
-        is_settled = self.steps_done and all(head.assumes_logits for head in objective.heads)
+        is_settled = self.steps_done and any(head.assumes_logits for head in objective.heads)
         finish = objective.probabilities if is_settled else objective.checked_probabilities
         return outputs(self.model, X, batch_size, finish)
 

@@ -14,4 +14,8 @@ def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     blank.start_new(state.pop("seed"))
     state["place"] = Place("rows", state.pop("epoch_rows"), state.pop("rows_done"))
     state["left_out"] = [tensor for tensor in state.pop("_bystanders") if tensor.requires_grad]
-    return state | {"_paired": (state["model"], state["optimizer"])}
+    return state | {
+        "_paired": (state["model"], state["optimizer"]),
+        "_loss_weights": None,
+        "ema": None,
+    }
