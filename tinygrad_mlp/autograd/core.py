@@ -26,7 +26,8 @@ _allocate = object.__new__
 
 def apply(op: Op, *inputs: Any) -> Any:
     """Run `op` on the arrays of its inputs. If one is tracked, the result joins the graph."""
-    if (recording := is_recording()) is INTERNAL:  # a short path: only the arrays are needed
+    if (recording := is_recording()) is INTERNAL:
+        # A rule is running, and records nothing. Pass on each input's `.raw`, if it has one.
         if len(inputs) != 2:
             return wrap(op.on_arrays(*map(getattr, inputs, repeat("raw"), inputs)))
         a, b = inputs
@@ -80,21 +81,13 @@ def _sum_back(gradient: Any, x: TensorCore) -> Any:
 def _spread(ndim: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The axes that a broadcast of `shape` to `ndim` axes adds or may stretch."""
     added = ndim - len(shape)
-    stretched = [added + axis for axis, size in enumerate(shape) if size == 1] if 1 in shape else []
-    return *range(added), *stretched
+    return *range(added), *[added + axis for axis, size in enumerate(shape) if size == 1]
 
 
 class TensorCore(Node):
     """As much of `Tensor` as the rules and the walk need."""
 
-    __slots__ = (
-        "_time",
-        "hooks",
-        "raw_grad",
-        "remembered",
-        "retains_grad",
-        "watched",
-    )
+    __slots__ = ("_time", "hooks", "raw_grad", "remembered", "retains_grad", "watched")
 
     Tensor: ClassVar[Any]  # the finished class, of which every result is an instance
     _as_operand: ClassVar[Any]  # it supplies this: (data, beside) as a Tensor or a number
