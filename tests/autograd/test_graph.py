@@ -256,7 +256,7 @@ def test_a_backward_pass_is_short_in_a_debugger(run_python):
         sys.settrace(None)
         print(events.count("line"))
     """
-    assert 100 < int(run_python(code)) < 430
+    assert 100 < int(run_python(code)) < 420
 
 
 def test_the_core_is_a_short_read():

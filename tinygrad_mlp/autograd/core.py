@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from ..kernels import door
-from ..kernels.storage import Array, are_alike, clock, owner, written_since
+from ..kernels.storage import Array, clock, owner, written_since
 from . import array_ops, elementwise
 from .events import current_listener, current_observer
 from .modes import INTERNAL, is_recording
@@ -118,6 +118,7 @@ class TensorCore(Node):
     # What the walk asks of a node
 
     _apply = staticmethod(apply)
+    _unbroadcast = staticmethod(_sum_back)
 
     @staticmethod
     def _multiply(upstream: TensorCore, local: Any) -> Any:
@@ -145,10 +146,6 @@ class TensorCore(Node):
                 name = "a tensor" if x.label is None else repr(x.label)
                 raise self._changed(f"{name} of shape {x.shape}")
         return self, *self.inputs
-
-    @staticmethod
-    def _unbroadcast(gradient: TensorCore, x: TensorCore) -> Any:
-        return gradient if are_alike(gradient.raw, x.raw) else _sum_back(gradient, x)
 
     # Beside the arithmetic of `Node`, rules use these. A comparison carries no gradient.
 

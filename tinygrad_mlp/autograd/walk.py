@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from operator import attrgetter
 from typing import Any
 
+from ..kernels.storage import are_alike
 from .node import Node
 from .ops import ONE, Local, Rules
 
@@ -30,7 +31,9 @@ def backpropagate(root: Node, gradients: dict[Any, Any], rules_of: Callable[[Any
                     part = upstream if rule is ONE else multiply(upstream, rule.function(*operands))
                 else:
                     part = rule.function(upstream, *operands)
-                part = unbroadcast(part, parent) if unbroadcast else part
+                # An array that was broadcast was used many times, so its parts are summed.
+                if unbroadcast and not are_alike(part.raw, parent.raw):
+                    part = unbroadcast(part, parent)
                 # Where paths meet, they add.
                 if (earlier := gradients.get(parent)) is None and parent.op is not None:
                     heappush(waiting, (-parent.serial, parent))

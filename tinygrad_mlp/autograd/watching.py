@@ -83,7 +83,8 @@ def _run_hooks(node: Node, gradients: Gradients) -> None:
 
 def _rules_after_hooks(node: Any, gradients: Gradients, seen: Container[Node]) -> Rules:
     """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
-    _run_hooks(node, gradients)
+    if node.hooks:
+        _run_hooks(node, gradients)
     return node.op.choose_rules(node, seen) if node.op.choose_rules else node.op.rules
 
 

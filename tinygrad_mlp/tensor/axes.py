@@ -44,6 +44,8 @@ def takes_axis(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not kwargs:  # the usual call, which is quicker with no ** to pass on
+            return function(*args)  # type: ignore[call-arg]
         if "dim" in kwargs or "keepdim" in kwargs:
             raise TypeError(
                 f"{function.__name__}() follows NumPy: write axis= for dim=, and keepdims= for "
