@@ -131,6 +131,26 @@ def test_a_change_by_another_thread_is_seen_in_time(blobs):
     timer.join()
 
 
+@pytest.mark.parametrize("options", [{}, {"class_weight": "balanced", "max_steps": 43}])
+def test_one_step_epochs_in_one_call_equal_those_taken_singly(make_trainer, blobs, bits, options):
+    together, singly = (make_trainer(metrics=["f1", "auc"], ema=0.9) for _ in "ab")
+    options = options | {"epochs": 50, "batch_size": 200, "verbose": False}
+    together.fit(*blobs, **options)
+    singly.fit(*blobs, **options, callbacks=[tm.Callback()])
+    assert bits(together.model) == bits(singly.model)
+    assert (together.history, together.logs) == (singly.history, singly.logs)
+    assert together.history.epoch == together.history.step == singly.history.step
+
+
+@pytest.mark.parametrize(("rate", "step"), [(5000, 3), (1e30, 2)])
+def test_divergence_among_one_step_epochs_names_its_epoch(rate, step):
+    model = nn.Linear(1, 1, bias=False, init=np.ones)
+    trainer = tm.Trainer(model, "mse", optim.SGD(model.parameters(), lr=rate))
+    with pytest.raises(tm.DivergenceError, match=f"step {step}, in epoch {step}:"):
+        trainer.fit(np.ones((4, 1)), np.zeros(4), epochs=100)
+    assert len(trainer.history["loss"]) == trainer.epochs_done == step - 1
+
+
 def test_a_callback_may_keep_the_row_losses(make_trainer, blobs):
     kept = []
 

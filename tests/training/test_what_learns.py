@@ -79,18 +79,19 @@ def test_an_input_that_requires_gradients_is_no_lost_weight(blobs):
 @pytest.mark.parametrize("when", ["between fits", "in a callback", "after pickling"])
 def test_a_replaced_layer_learns_if_the_trainer_made_the_optimizer(make_trainer, blobs, when):
     class Replace(tm.Callback):
-        def on_train_begin(self, trainer):
-            trainer.model.layers[-1] = nn.Linear(16, 3, init="zeros")
+        def on_epoch_end(self, trainer, logs):
+            if trainer.epochs_done < 3:
+                trainer.model.layers[-1] = nn.Linear(16, 3, init="zeros")
 
     trainer = make_trainer()
     trainer.optimizer.lr = 0.05
     trainer.fit(*blobs)
     trainer = pickle.loads(pickle.dumps(trainer)) if when == "after pickling" else trainer
     if when != "in a callback":
-        Replace().on_train_begin(trainer)
-    trainer.fit(*blobs, callbacks=[Replace()] * (when == "in a callback"))
+        Replace().on_epoch_end(trainer, {})
+    trainer.fit(*blobs, epochs=2, callbacks=[Replace()] * (when == "in a callback"))
     assert trainer.model[-1].weight.numpy().any()
-    assert (trainer.optimizer.lr, trainer.steps_done) == (0.05, 8)
+    assert (trainer.optimizer.lr, trainer.steps_done) == (0.05, 12)
 
 
 def test_the_model_can_be_replaced(make_trainer, blobs, bits):

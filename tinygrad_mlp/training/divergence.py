@@ -58,12 +58,15 @@ class LossWatch:
             raise self.error(*self.first)
         self.over += int(over.sum())
 
-    def judge(self, is_whole_epoch: bool = False) -> None:
-        """In a small part of an epoch, one outlier is a tenth, so that counts as 1,000 rows."""
-        rows = self.run.place.rows
-        if self.over >= 0.1 * (rows if is_whole_epoch else max(rows, 1000)):
+    def judge(self, epoch_rows: int | None = None) -> None:
+        """At the end of an epoch of `epoch_rows`, or else in its midst.
+
+        In a few rows one outlier is a tenth, so a part of an epoch counts as at least 1,000.
+        """
+        if self.over >= 0.1 * (epoch_rows or max(self.run.place.rows, 1000)):
             raise self.error(*self.first)
-        self.over *= not is_whole_epoch
+        if epoch_rows:
+            self.over = 0
 
     def error(self, loss: float, step: int) -> DivergenceError:
         what = f"the loss became {loss:.3g}"

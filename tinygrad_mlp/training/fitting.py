@@ -8,7 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
 
+import numpy as np
+
 from ..data import Block, Stream
+from ..kernels.storage import Array
 from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
 from .divergence import LossWatch, check_weights
@@ -18,11 +21,14 @@ from .objective import Penalty
 from .place import RowOrder
 from .progress import ProgressBar
 from .run import Run
+from .steps import UntrainedError
 from .tally import Tally
 from .weighting import MeanWeights
 
 # Short epochs pause for the progress bar as often as a long one does.
 _PAUSE_SECONDS = 0.05
+# Enough to spread the cost of a native call, and few enough to find a divergence soon.
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass
@@ -78,16 +84,22 @@ class Fitting:
         with self.interrupt, run.streams.training.as_default():
             try:
                 self.logbook.begin()
-                self._train_to_the_end()
+                self._train_to_the_end(undisturbed)
             finally:
                 self._end()
 
-    def _train_to_the_end(self) -> None:
+    def _train_to_the_end(self, undisturbed: bool) -> None:
         run, logbook = self.run, self.logbook
         if run.unlogged.get("is_due"):  # the last fit was interrupted
             logbook.write(self.epoch - (run.place.rows == 0))
+        run_next, data = self._run_epoch, self.data
+        needs_python = self.validation or self.validate_every or self.callbacks or run.schedule
+        if isinstance(data, Block) and data.steps == 1 < self.last_epoch - run.epochs_done:
+            is_plain = not (needs_python or data.is_deferred or run.place.rows or run.unlogged)
+            if undisturbed and is_plain:
+                run_next = partial(self._run_one_step_epochs, data)
         while run.epochs_done < self.last_epoch and not self._stopped():
-            self._run_epoch()
+            run_next()
         self.watch.judge()
         logbook.write(self.epoch, cut_short=True)
         check_weights(run.optimizer.parameters, self.epoch, run.steps_done)
@@ -123,7 +135,7 @@ class Fitting:
                 if self._stopped():
                     return
             if self.watch.over:
-                self.watch.judge(is_whole_epoch=True)
+                self.watch.judge(place.rows)
             if place.kind == "iterator":
                 run.weights_seen = []
             place.start_afresh()
@@ -169,10 +181,7 @@ class Fitting:
         seen = weights.count(block, run.weights_seen) if weights.is_running else run.weights_seen
         self.block_start = start = run.steps_done
         try:
-            losses = tally.add(
-                block, self.penalty, weights.tensors, None, run.left_out, run.optimizer,
-                run.schedule, run.clip_norm, run.clip_value, run.average, run.ema,
-            )  # fmt: skip
+            losses = self._take_steps(block)
         finally:
             rows, self.block_start = tally.last_rows, None
             run.steps_done = start - (-rows // block.batch_size)
@@ -184,6 +193,39 @@ class Fitting:
             self.watch.see(losses, block, start)
         if monotonic() >= self.pause_at:
             self._pause()
+
+    def _take_steps(self, block: Block, may_pair: bool = True) -> Array:
+        run = self.run
+        try:
+            return self.tally.add(
+                block, self.penalty, self.mean_weights.tensors, None, run.left_out, run.optimizer,
+                run.schedule, run.clip_norm, run.clip_value, run.average, run.ema,
+            )  # fmt: skip
+        except UntrainedError:
+            if self.tally.last_rows or not may_pair:
+                raise
+        run.pair()  # a callback may have replaced a layer
+        return self._take_steps(block, may_pair=False)
+
+    def _run_one_step_epochs(self, data: Block) -> None:
+        """Many share one native call, which costs more than a small step. Their entries follow."""
+        run, tally, watch, rows = self.run, self.tally, self.watch, data.rows
+        left = min(self.last_epoch - run.epochs_done, self.last_step - run.steps_done)
+        order = np.tile(data.row_numbers(), int(min(left, _ROWS_AT_ONCE // rows + 1)))
+        try:
+            self._take_steps(replace(data, batch_size=rows, order=order))
+        finally:
+            for losses in tally.in_parts(rows):
+                run.steps_done += 1
+                if not abs(tally.last_sum) < watch.limit:
+                    watch.see(losses, data, run.steps_done - 1)
+                    watch.judge(rows)
+                run.epochs_done += 1
+                run.logs = {}
+                tally.report(run.logs)
+                run.history.append(run.logs, run.epochs_done, run.steps_done)
+        self.epoch = run.epochs_done
+        self._pause()
 
     def _advance(self, steps: int) -> None:
         """In the middle of a block, of which `steps` are done."""

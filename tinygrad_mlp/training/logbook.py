@@ -31,7 +31,6 @@ class Logbook:
         self.run, self.tally, self.validation = run, tally, validation
         self.every, self.callbacks = every, callbacks
         self._begun: list[Callback] = []
-        self._may_change_the_run = not all(map(is_built_in, callbacks))
         # Telling data apart takes time, so a fit does it only if there is something to remember.
         remembers = isinstance(tally.data, Stream) or isinstance(run.optimizer, LBFGS)
         if remembers or callbacks or run.memories or run.unlogged:
@@ -44,7 +43,7 @@ class Logbook:
             with run.streams.for_callbacks(run.steps_done):
                 callback.on_train_begin(run)
             self._begun.append(callback)
-        if self._may_change_the_run:
+        if not all(map(is_built_in, callbacks)):
             run.check_settings()
         if run.average is not None:
             run.average.hide()
@@ -105,7 +104,7 @@ class Logbook:
 
     def _call_back(self, logs: dict[str, float], losses: np.ndarray, cut_short: bool) -> None:
         run = self.run
-        run.cut_short = cut_short
+        run.cut_short, before = cut_short, _parts(run)
         try:
             with run.streams.for_callbacks(run.steps_done):
                 for callback in self.callbacks:
@@ -113,7 +112,7 @@ class Logbook:
                     callback.on_epoch_end(run, logs)
         finally:
             run.cut_short = False
-        if self._may_change_the_run:
+        if _parts(run) != before:  # a change inside the model shows in the next step
             run.check_settings()
 
     def _remember_unlogged(self, skips_own: bool = True) -> None:
@@ -131,6 +130,10 @@ class Logbook:
 
     def _checksum(self) -> int:
         return checksum_of(self.tally.data, getattr(self.validation, "data", None))
+
+
+def _parts(run: Run) -> tuple[object, ...]:
+    return run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value, run.ema
 
 
 def is_built_in(callback: Callback) -> bool:

@@ -17,6 +17,10 @@ from .objective import Objective, Penalty, Scalars, flatten
 from .prediction import evaluate_forward, forward_rows
 
 
+class UntrainedError(ValueError):
+    """The loss depends on a Parameter that nothing would train."""
+
+
 def train_step(
     model: Module,
     objective: Objective,
@@ -48,7 +52,7 @@ def train_step(
     known = {*map(id, left_out), *map(id, () if optimizer is None else optimizer.parameters)}
     for node in history(loss):
         if isinstance(node, Parameter) and id(node) not in known:
-            raise ValueError(
+            raise UntrainedError(
                 f"the loss depends on a Parameter of shape {node.shape} that the optimizer does "
                 "not hold: keep it in the model, or freeze it with requires_grad = False"
             )

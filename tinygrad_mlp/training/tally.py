@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
+
+import numpy as np
 
 from ..compiler import BatchLoop, Jitted
 from ..data import Block, Stream
@@ -42,7 +44,8 @@ class Tally:
         self.pieces: list[Piece] = []
         # The rows of the last `add`, even if it raised an exception, and the sum of their losses.
         self.last_rows, self.last_sum = 0, 0.0
-        self._sources: list[Any] | None = None  # what `_loop` was made for
+        self._sources: list[Any] | None = None  # those that `_loop` reads
+        self._kinds: Any = None
 
     def prepare(self, block: Block) -> None:
         """Try the model and the objective on some rows. `block` is the first that has come."""
@@ -67,10 +70,7 @@ class Tally:
         if self.objective is not run.objective:
             self.prepare(block)
         if block.sources is not self._sources:
-            self._loop = self.step.loop(
-                block.sources, block.dtypes, block.batch_size, **self.loop_options
-            )
-            self._sources = block.sources
+            self._feed(block)
         args = run.model, self.objective, self.scalars, block.layout, *extra
         try:
             columns = self._loop.run(args, block.order, not self.pieces)
@@ -82,6 +82,28 @@ class Tally:
         if self._unconfirmed is not None:
             self._vet_if_changed(*self._unconfirmed)
         return columns[0]
+
+    def _feed(self, block: Block) -> None:
+        """An iterable's batches are mostly alike, and then one loop serves them all."""
+        kinds = [(type(x), x.shape) for x in block.sources], block.dtypes, block.batch_size
+        if kinds == self._kinds and all(kind is np.ndarray for kind, _ in kinds[0]):
+            self._loop.sources = tuple(block.sources)
+        else:
+            self._loop = self.step.loop(
+                block.sources, block.dtypes, block.batch_size, **self.loop_options
+            )
+        self._sources, self._kinds = block.sources, kinds
+
+    def in_parts(self, rows: int) -> Iterator[Array]:
+        """Make each `rows` rows of the one piece the only piece in turn, and yield their losses."""
+        whole, self.pieces = self.pieces, []
+        try:
+            for start in range(0, self.last_rows if whole else 0, rows):
+                piece: Piece = [None if x is None else x[start : start + rows] for x in whole[0]]
+                self.pieces, self.last_rows, self.last_sum = [piece], rows, total(piece[0])
+                yield piece[0]
+        finally:
+            self.pieces = []
 
     def _keep(self, columns: Sequence[Array], block: Block) -> None:
         self.pieces.append(columns if block.layout.weighted else (columns[0], None, *columns[1:]))
