@@ -46,7 +46,9 @@ def onnx_model(
     if isinstance(source, Trainer):
         model, objective = source.model, source.objective
         if probabilities is None:
-            probabilities = objective.task not in (Task.REGRESSION, Task.UNKNOWN)
+            probabilities = any(
+                head.task not in (Task.REGRESSION, Task.UNKNOWN) for head in objective.heads
+            )
     else:
         model, objective = source, Objective("cross_entropy", ())
     shapes, dtypes, layout = _inputs(model, input_shapes)
