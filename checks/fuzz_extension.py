@@ -20,7 +20,17 @@ SIZES = [0, 1, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 33, 64, 65, 130, 260, 410]
 NUMBERS = [0, 1, -1, 2, 17, 255, 256, 2**31, 2**62, -(2**63), 10**30, 0.0, 0.5, np.nan, np.inf]
 JUNK = [*NUMBERS, None, True, "", "add", "\udc80", b"f", (), (None,), [1], {}, object(), 1j]
 DTYPES = [*"fde?bBhHiIlLqQ", ">f4", "g", "F", "O", "U1", "M8[s]"]
-REDUCTIONS = ["sum", "sum_of_squares", "max", "min", "argmax"]
+REDUCTIONS = ["sum", "prod", "max", "min", "argmax", "cumsum"]
+INTEGER_OPS = {
+    "copy": 1,
+    "abs": 1,
+    "sign": 1,
+    "mul": 2,
+    "pow": 2,
+    "remainder": 2,
+    "lt": 2,
+    "where": 3,
+}
 NOISE = np.random.default_rng(0).standard_normal(1 << 16).clip(-1, 3)  # a sixth are exactly -1
 EPILOGUES = [  # of the product, two arrays, a scalar, a register and zero: the fast forms
     (("add", 1, 0, 2),),
@@ -41,7 +51,11 @@ class Case:
         self.fault_rate = rng.choice([0, 0.02, 0.1])
         self.m, self.k, self.n = (rng.choice(SIZES) for _ in range(3))
         self.made: list[np.ndarray] = []
-        self.program = native.Program()
+        self.state = (
+            self.array(self.m, self.n, plain=True),
+            self.array(self.k, self.n, plain=True),
+        )
+        self.program = native.Program(self.state, [0])
 
     def fault(self) -> bool:
         return self.rng.random() < self.fault_rate
@@ -82,6 +96,9 @@ class Case:
         self.made.append(x)
         return x
 
+    def any_dtype(self) -> str:
+        return self.rng.choice([self.dtype, self.rng.choice(DTYPES[:14])])
+
     def shape(self) -> Shape:
         outer = [self.rng.randrange(4) for _ in range(self.rng.choice([0, 0, 0, 1, 2]))]
         if self.rng.random() < 0.03:
@@ -95,12 +112,15 @@ class Case:
         dtype = self.rng.choice(DTYPES[:14]) if self.rng.random() < 0.2 else ""
         return self.array(*sizes[self.rng.choice([0, 0, 1]) :], dtype=dtype)
 
-    def chain(self, shape: Shape, *first: Any) -> tuple[tuple, tuple]:
+    def statements(self, shape: Shape, *first: Any) -> tuple[tuple, tuple]:
         rng = self.rng
         if first and rng.random() < 0.6:
             arrays = self.array(*shape, plain=True), self.operand(shape)
             return (*first, *arrays, 0.5, 0, 0.0), rng.choice(EPILOGUES)
-        written = [self.array(*shape), *rng.sample(range(native.chain_registers), rng.randrange(4))]
+        written = [
+            self.array(*shape),
+            *rng.sample(range(native.statement_registers), rng.randrange(4)),
+        ]
         count = 70 if self.fault() and np.prod(shape) < 999 else rng.randrange(4)
         operands = (*written, *first, *(self.operand(shape) for _ in range(count)))
         steps = []
@@ -108,9 +128,6 @@ class Case:
             op, arity = rng.choice(list(native.ops.items()))
             reads = rng.choices(range(len(operands)), k=arity)
             steps.append((op, rng.randrange(len(written)), *reads))
-        if rng.random() < 0.2:
-            steps.append(("sum_chunks", len(operands), rng.randrange(len(operands))))
-            operands += (self.array(native.Program.chunks_in(self.m), self.n, plain=True),)
         return operands, tuple(steps)
 
     def vast_but_empty(self) -> None:
@@ -163,14 +180,63 @@ class Case:
                 )
 
     def reduce(self) -> tuple:
-        return self.rng.choice(REDUCTIONS), self.array(self.m, self.n)
+        return self.rng.choice(REDUCTIONS), self.array(self.m, self.n, dtype=self.any_dtype())
 
     def softmax(self) -> tuple:
         kind = self.rng.choice(["softmax", "log_softmax", "cross_entropy"])
-        return kind, self.array(self.m, self.n), self.check_labels()[0]
+        return kind, self.array(self.m, self.n), self.array(self.m, dtype="q", below=self.n)
 
-    def check_labels(self) -> tuple:
-        return self.array(self.m, dtype="q", below=self.n), self.n
+    def integers(self) -> tuple:
+        op, operands, out = self.add_integers()
+        return op, operands, out.dtype, self.rng.choice([None, out])
+
+    def add_integers(self) -> tuple:
+        (op, arity), shape = self.rng.choice([*INTEGER_OPS.items()]), self.shape()
+        operands = tuple(self.array(*shape, dtype=self.any_dtype()) for _ in range(arity))
+        return op, operands, self.array(*shape, dtype=self.rng.choice(DTYPES[3:14]))
+
+    def bounds(self) -> np.ndarray:
+        return np.array([0, self.rng.choice([1, 99])], self.rng.choice("dqQ"))
+
+    def check(self) -> tuple:
+        return self.array(*self.shape(), dtype=self.any_dtype()), self.rng.choice(
+            [None, self.bounds()]
+        )
+
+    def add_check(self) -> tuple:
+        return *self.check(), self.rng.choice([len, lambda _: int("x")])
+
+    def codes_and_values(self) -> tuple:
+        count = self.rng.randrange(4)
+        codes = self.array(self.m, count, dtype="q", below=self.k + self.fault())
+        return codes, self.array(self.m, count, self.n, plain=True)
+
+    def lookup(self) -> tuple:
+        table = self.array(*self.shape()[:-2], self.k, self.n, dtype=self.any_dtype())
+        return table, self.codes_and_values()[0]
+
+    def add_lookup(self) -> tuple:
+        return self.array(self.k, self.n), *self.codes_and_values()
+
+    def assign(self) -> tuple:
+        return *self.codes_and_values(), self.array(self.k, self.n)
+
+    add_assign = assign
+
+    def scatter_add(self) -> tuple:
+        return *self.codes_and_values(), self.k
+
+    def add_scatter_add(self) -> tuple:
+        table, shape = self.array(self.k, self.n, plain=True), (self.k, self.n)
+        endings = (table, (), ()), (None, *self.statements(shape, None))
+        return *self.scatter_add(), *self.rng.choice(endings)
+
+    def add_dot(self) -> tuple:
+        return (
+            self.array(self.m, self.n),
+            self.array(self.m, self.n),
+            self.array(self.m, plain=True),
+        )
 
     def uniform(self) -> tuple:
         return self.array(2, dtype="d"), self.m, self.n, self.dtype
@@ -196,15 +262,15 @@ class Case:
         shape = self.shape()
         return self.array(*shape), shape, np.dtype(self.dtype), self.rng.random() < 0.5
 
-    def add_chain(self) -> tuple:
+    def add_elementwise(self) -> tuple:
         shape = self.shape()
-        return self.dtype, shape, *self.chain(shape)
+        return self.dtype, shape, *self.statements(shape)
 
     def add_matmul(self) -> tuple:
         a, b = self.matmul()
         shape = (*a.shape[:-1], self.n)
         product = self.rng.choice([None, self.array(*shape, plain=True)])
-        return a, b, product, *self.chain(shape, product)
+        return a, b, product, *self.statements(shape, product)
 
     def declare_temporaries(self) -> tuple:
         return (self.array(self.m, self.k),)
@@ -213,18 +279,19 @@ class Case:
         matrix, rows, dense, transpose = self.sparse_matmul()
         shape = self.k if transpose else rows.size, self.n
         product = self.rng.choice([None, self.array(*shape, plain=True)])
-        chain = self.rng.choice([((), ()), self.chain(shape, product)])
-        return matrix, rows, dense, transpose, product, *chain
+        epilogue = self.rng.choice([((), ()), self.statements(shape, product)])
+        return matrix, rows, dense, transpose, product, *epilogue
 
     def replace_matrix(self) -> tuple:
         return self.rng.randrange(3), self.call(native, "Csr")
 
-    def vouch(self) -> tuple:
+    def assume_finite(self) -> tuple:
         return self.rng.randrange(4), self.rng.random() < 0.5
 
     def add_reduce(self) -> tuple:
         op, x = self.reduce()
-        return op, x, self.array(self.m, dtype="q" if op == "argmax" else "", plain=True)
+        shape = x.shape if op == "cumsum" else x.shape[:1]
+        return op, x, self.array(*shape, dtype=self.rng.choice(["q", x.dtype.char]), plain=True)
 
     def add_softmax(self) -> tuple:
         shapes = (self.m, self.n), (self.m, self.n), (self.m,)
@@ -237,8 +304,19 @@ class Case:
     def add_host(self) -> tuple:
         """Callbacks that fail, change indices, or use the program that is calling them."""
         case = weakref.proxy(self)  # a cycle through a Program would never be collected
-        callbacks = [lambda: case.overwrite_indices(), lambda: case.program.unbind(), int]
-        return (self.rng.choice([*callbacks, lambda: int("x")]),)
+        callbacks = [lambda _: case.overwrite_indices(), lambda _: case.program.unbind(), len]
+        return (self.rng.choice([*callbacks, lambda _: int("x")]),)
+
+    def replace_state(self) -> None:
+        """With copies, with other arrays, or with nothing, so that the old ones are freed."""
+        others = (
+            [x.copy("K") for x in self.state],
+            self.state[::-1],
+            [self.array(self.m, self.n)] * 2,
+        )
+        self.state = tuple(self.rng.choice([self.state, *others]))
+        self.call(self.program, "rebind", self.state)
+        self.call(self.program, "writes_into", self.state)
 
     def run_program(self) -> None:
         rng, program, steps = self.rng, self.program, self.rng.randrange(4)
@@ -247,7 +325,10 @@ class Case:
         for _ in range(rng.randrange(3)):
             tail, dtype = rng.choice([((self.n,), ""), ((self.k,), ""), ((), "q"), ((2, 3), "?")])
             batch = self.array(self.m, *tail, dtype=dtype, plain=True)
-            self.call(program, "add_gather", batch, 999 if dtype == "q" else None)
+            self.call(program, "add_gather", batch)
+            if rng.random() < 0.4 and batch.ndim == 2:
+                columns = batch[:, rng.randrange(3) :: rng.choice([1, 2, -1])]
+                self.call(program, "add_entry_check", len(sources), columns, self.bounds(), max)
             kind = dtype or rng.choice(DTYPES[:15])
             sources.append(self.array(rows, *tail, dtype=kind, below=99))
         for name in rng.choices(BUILDERS, k=rng.randrange(1, 6)):
@@ -272,6 +353,7 @@ class Case:
             whole = ("step", tuple(sources), tuple(sinks)), ("step_and_copy", tuple(sources), True)
             name, *arguments = rng.choice([("run", 0.0), ("run", 1.0), *whole])
             self.call(program, name, *arguments)
+            self.replace_state()
             native.set_num_threads(rng.choice([1, 2, 3, 8]))
             program.schedule(rng.choice([1, 2, 3, 16]), rng.choice([1.0, 400.0]))
             if rng.random() < 0.3:

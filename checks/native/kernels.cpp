@@ -84,8 +84,9 @@ class KernelTest {
                              ? other.transposed()
                              : Strided<T>(other.data, rows, cols, cols * random_.below(2));
     const Argument arguments[] = {Argument::of(a), Argument::of(b), Argument::of(out)};
-    const Step step = step_of(formula.op, 2, 0, 1);
-    build_chain(instruction_, arguments[0].array.dtype, {rows, cols}, {arguments, 3, &step, 1});
+    const Statement statement = statement_of(formula.op, 2, 0, 1);
+    build_elementwise(instruction_, arguments[0].array.dtype, {rows, cols},
+                      {arguments, 3, &statement, 1});
     check(formula.op, out, 8, [&](Index i, Index j) { return formula.value(a(i, j), b(i, j)); });
   }
 
@@ -107,8 +108,8 @@ class KernelTest {
     }
     const Argument arguments[] = {
         {Place::kProduct}, Argument::of(bias), {Place::kRegister}, Argument::of(out)};
-    const Step steps[] = {step_of("add", 2, 0, 1), step_of("relu", 3, 2)};
-    build_matmul(instruction_, a, b, {Place::kProduct}, {arguments, 4, steps, 2});
+    const Statement statements[] = {statement_of("add", 2, 0, 1), statement_of("relu", 3, 2)};
+    build_matmul(instruction_, a, b, {Place::kProduct}, {arguments, 4, statements, 2});
     check("relu(a @ b + bias)", out, k + 1,
           [&](Index i, Index j) { return std::max(0.0, product(i, j) + bias(0, j)); });
   }

@@ -59,7 +59,7 @@ class RandomCode {
     if (random_.one_in(3)) std::shuffle(shape_, shape_ + 3, random_);
     const Index m = shape_[0], n = shape_[1], k = shape_[2];
     if (kind < 3) return add_matmul(m, n, k);
-    if (kind < 5) return add_chain(m, n);
+    if (kind < 5) return add_elementwise(m, n);
     const Floats x = view(slots_[0], m, n), out = view(slots_[2], m, n);
     const Floats vector = Floats(out.data, m, 1, 1).first_column();
     if (kind == 5) {
@@ -69,15 +69,15 @@ class RandomCode {
     }
   }
 
-  void add_chain(Index m, Index n) {
+  void add_elementwise(Index m, Index n) {
     const Floats a = input(slots_[0], m, n), out = view(slots_[2], m, n);
     const Floats b = random_.one_in(3)
                          ? out
                          : input(slots_[1], random_.one_in(3) ? 1 : m, random_.one_in(3) ? 1 : n);
     const Argument arguments[] = {
         Argument::of(a), Argument::of(b), {Place::kRegister}, Argument::of(out)};
-    const Step steps[] = {step_of("sub", 2, 0, 1), step_of("sin", 3, 2)};
-    build_chain(code.emplace_back(), DType::kF32, {m, n}, {arguments, 4, steps, 2});
+    const Statement steps[] = {statement_of("sub", 2, 0, 1), statement_of("sin", 3, 2)};
+    build_elementwise(code.emplace_back(), DType::kF32, {m, n}, {arguments, 4, steps, 2});
   }
 
   void add_matmul(Index m, Index k, Index n) {
@@ -87,8 +87,8 @@ class RandomCode {
     std::swap(shape_[1], shape_[2]);
     const Argument arguments[] = {
         {Place::kProduct}, Argument::of(other), {Place::kRegister}, Argument::of(out)};
-    const Step steps[] = {step_of("add", 2, 0, 1),
-                          step_of(random_.one_in(2) ? "relu" : "sin", 3, 2)};
+    const Statement steps[] = {statement_of("add", 2, 0, 1),
+                               statement_of(random_.one_in(2) ? "relu" : "sin", 3, 2)};
     build_matmul(code.emplace_back(), a, b, {Place::kProduct}, {arguments, 4, steps, 2});
   }
 

@@ -87,11 +87,11 @@ class Guarded : public Strided<T> {
   size_t length_;
 };
 
-inline Step step_of(const char* op, uint8_t out, uint8_t first, uint8_t second = 0) {
-  Step step{};
-  step.op = static_cast<uint8_t>(find_op(op));
-  step.out = out, step.in[0] = first, step.in[1] = second;
-  return step;
+inline Statement statement_of(const char* op, uint8_t out, uint8_t first, uint8_t second = 0) {
+  Statement statement{};
+  statement.op = static_cast<uint8_t>(find_op(op));
+  statement.out = out, statement.in[0] = first, statement.in[1] = second;
+  return statement;
 }
 
 }  // namespace tmlp

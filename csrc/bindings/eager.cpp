@@ -29,14 +29,16 @@ const ArrayRef& read_array(py::handle value, Argument& argument) {
 py::object run_op(py::handle name, PyObject* const* operands, Py_ssize_t count, py::handle dtype,
                   py::handle target) {
   static const int copy = find_op("copy"), first_test = find_op("lt"), first_logic = find_op("and"),
-                   last_test = find_op("or");
+                   last_test = find_op("or"), last_plain = find_op("where");
   const int op = op_of(name), arity = kernels_for(DType::kF32).ops[op].arity;
+  require(op <= last_plain, "only a compiled program can use a compound op");
   if (count != arity) {
     throw WrongType(name.cast<std::string>() + " takes " + std::to_string(arity) + " operands");
   }
   const bool is_test = op >= first_test && op <= last_test;
   Argument arguments[kMaxArity + 1];
-  Step step{static_cast<uint8_t>(op), static_cast<uint8_t>(arity), {0, 1, 2, 3, 4}, false};
+  Statement statement{
+      static_cast<uint8_t>(op), static_cast<uint8_t>(arity), {0, 1, 2, 3, 4}, false};
 
   // Numbers first: converting one can run Python code, which could reshape an array.
   bool has_float_number = false, has_f32 = false, has_f64 = false;
@@ -80,7 +82,7 @@ py::object run_op(py::handle name, PyObject* const* operands, Py_ssize_t count, 
     shape.broadcast_with(out.sizes, out.ndim);
   }
   Instruction instruction;
-  build_chain(instruction, compute, shape, {arguments, arity + 1, &step, 1});
+  build_elementwise(instruction, compute, shape, {arguments, arity + 1, &statement, 1});
   run(instruction);
   return result;
 }
@@ -188,6 +190,17 @@ py::object scatter_add(py::handle codes, py::handle rows, Index table_rows) {
                     Argument::of(array_of(result)));
   run(instruction);
   return result;
+}
+
+void assign(py::handle codes, py::handle values, py::handle table) {
+  Instruction instruction;
+  build_assign(instruction, array_of(codes), array_of(values), array_of(table));
+  run(instruction);
+}
+
+uintptr_t address(py::handle array) {
+  if (!is_array(array)) throw WrongType("only a NumPy array has an address");
+  return reinterpret_cast<uintptr_t>(py::detail::array_proxy(array.ptr())->data);
 }
 
 // Returns None if the layout does not suit.
@@ -302,6 +315,8 @@ void define_eager_kernels(py::module_& module) {
   define_direct<softmax>(module, "softmax");
   define_direct<integers>(module, "integers");
   define_direct<check>(module, "check");
+  define_direct<assign>(module, "assign");
+  define_direct<address>(module, "address");
   define_direct<lookup>(module, "lookup");
   define_direct<scatter_add>(module, "scatter_add");
   define_direct<total_of>(module, "total");
@@ -319,8 +334,6 @@ void define_eager_kernels(py::module_& module) {
   module.def("sparse_matmul", sparse_matmul);
   module.def("uniform", uniform);
   module.def("shuffle", shuffle_vector);
-  module.def("address",
-             [](const py::array& array) { return reinterpret_cast<uintptr_t>(array.data()); });
 }
 
 }  // namespace tmlp

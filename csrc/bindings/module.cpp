@@ -35,6 +35,17 @@ double measure_gflops(py::handle dtype, int threads) {
   return table.burn(1) * kRounds * threads / elapsed.count();
 }
 
+// Python 3.12 tells a profiler of the return from a pybind11 method, but not of its call, and the
+// profiler then loses frames (CPython gh-122029). It is told nothing of a call through `partial`.
+void hide_methods_from_profilers(py::handle type) {
+  const py::object partial = py::module_::import("functools").attr("partial");
+  for (const auto& [name, value] : py::dict(type.attr("__dict__"))) {
+    if (!PyInstanceMethod_Check(value.ptr())) continue;
+    const py::object function = partial(py::handle(PyInstanceMethod_GET_FUNCTION(value.ptr())));
+    type.attr(name) = py::reinterpret_steal<py::object>(PyInstanceMethod_New(function.ptr()));
+  }
+}
+
 }  // namespace
 }  // namespace tmlp
 
@@ -53,12 +64,13 @@ PYBIND11_MODULE(_native, module) {
   define_eager_kernels(module);
   define_program(module);
   define_guard(module);
+  for (const char* name : {"Program", "Csr"}) hide_methods_from_profilers(module.attr(name));
 
   py::dict arities;
   for (int op = 0; op < kBaseline.f32.n_ops; ++op)
     arities[kBaseline.f32.ops[op].name] = kBaseline.f32.ops[op].arity;
   module.attr("ops") = arities;
-  module.attr("chain_registers") = kChainRegisters;
+  module.attr("statement_registers") = kStatementRegisters;
   module.attr("max_threads") = kMaxThreads;
   module.attr("compiler") = kCompiler;
   module.def("set_num_threads", set_num_threads);

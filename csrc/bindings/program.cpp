@@ -16,18 +16,20 @@
 namespace tmlp {
 namespace {
 
-// A chain as Python gives it. An operand is an array, a float (a constant), an int (a register) or
-// None (the product). A step is (op, out, in, ...), with operands named by their position.
-class ChainReader {
+// Statements as Python gives them. An operand is an array, a float (a constant), an int (a
+// register) or None (the product). A statement is (op, out, in, ...), with operands named by their
+// position.
+class ElementwiseReader {
  public:
-  ChainReader(const py::tuple& operands, const py::tuple& steps) {
-    for (const py::handle step : steps) steps_.push_back(read_step(step.cast<py::tuple>()));
+  ElementwiseReader(const py::tuple& operands, const py::tuple& statements) {
+    for (const py::handle statement : statements)
+      statements_.push_back(read_statement(statement.cast<py::tuple>()));
     for (const py::handle operand : operands) arguments_.push_back(read_argument(operand));
   }
 
-  Chain chain() const {
-    return {arguments_.data(), static_cast<int>(arguments_.size()), steps_.data(),
-            static_cast<int>(steps_.size())};
+  Elementwise code() const {
+    return {arguments_.data(), static_cast<int>(arguments_.size()), statements_.data(),
+            static_cast<int>(statements_.size())};
   }
 
   static Argument read_argument(py::handle operand) {
@@ -38,18 +40,18 @@ class ChainReader {
   }
 
  private:
-  static Step read_step(const py::tuple& fields) {
-    require(fields.size() >= 2, "a step needs an op and a destination");
+  static Statement read_statement(const py::tuple& fields) {
+    require(fields.size() >= 2, "a statement needs an op and a destination");
     const int op = op_of(fields[0]);
-    Step step{static_cast<uint8_t>(op), fields[1].cast<uint8_t>(), {}, false};
+    Statement statement{static_cast<uint8_t>(op), fields[1].cast<uint8_t>(), {}, false};
     const size_t arity = operand_count(op);
-    require(fields.size() == arity + 2, "a step has the wrong number of operands");
-    for (size_t i = 0; i < arity; ++i) step.in[i] = fields[i + 2].cast<uint8_t>();
-    return step;
+    require(fields.size() == arity + 2, "a statement has the wrong number of operands");
+    for (size_t i = 0; i < arity; ++i) statement.in[i] = fields[i + 2].cast<uint8_t>();
+    return statement;
   }
 
   std::vector<Argument> arguments_;
-  std::vector<Step> steps_;
+  std::vector<Statement> statements_;
 };
 
 class PyProgram {
@@ -57,20 +59,21 @@ class PyProgram {
   // `written` has the positions of the state that it will change.
   PyProgram(const py::tuple& state, const std::vector<size_t>& written) : state_(state, written) {}
 
-  void add_chain(py::handle dtype, py::handle sizes, const py::tuple& operands,
-                 const py::tuple& steps) {
+  void add_elementwise(py::handle dtype, py::handle sizes, const py::tuple& operands,
+                       const py::tuple& statements) {
     const DType type = float_dtype_of(dtype);
     const Shape shape = shape_of(sizes);
-    add(operands,
-        [&](Instruction& i) { build_chain(i, type, shape, ChainReader(operands, steps).chain()); });
+    add(operands, [&](Instruction& i) {
+      build_elementwise(i, type, shape, ElementwiseReader(operands, statements).code());
+    });
   }
 
   void add_matmul(py::object a, py::object b, py::object product, const py::tuple& operands,
-                  const py::tuple& steps) {
+                  const py::tuple& statements) {
     add(py::make_tuple(a, b, product, operands), [&](Instruction& i) {
-      const ChainReader epilogue(operands, steps);
-      build_matmul(i, array_of(a), array_of(b), ChainReader::read_argument(product),
-                   epilogue.chain());
+      const ElementwiseReader epilogue(operands, statements);
+      build_matmul(i, array_of(a), array_of(b), ElementwiseReader::read_argument(product),
+                   epilogue.code());
     });
   }
 
@@ -81,28 +84,40 @@ class PyProgram {
   }
 
   size_t add_sparse_matmul(py::object matrix, py::object rows, py::object b, bool transpose,
-                           py::object product, const py::tuple& operands, const py::tuple& steps) {
+                           py::object product, const py::tuple& operands,
+                           const py::tuple& statements) {
     add(py::make_tuple(rows, b, product, operands), [&](Instruction& i) {
-      const ChainReader epilogue(operands, steps);
+      const ElementwiseReader epilogue(operands, statements);
       build_sparse_matmul(i, matrix.cast<const CsrHandle&>().csr, array_of(rows), array_of(b),
-                          transpose, ChainReader::read_argument(product), epilogue.chain());
+                          transpose, ElementwiseReader::read_argument(product), epilogue.code());
     });
     attached_[program_.size() - 1] = matrix;
     return program_.size() - 1;
   }
 
   void add_scatter_add(py::object codes, py::object values, Index table_rows, py::object table,
-                       const py::tuple& operands, const py::tuple& steps) {
+                       const py::tuple& operands, const py::tuple& statements) {
     add(py::make_tuple(codes, values, table, operands), [&](Instruction& i) {
-      const ChainReader epilogue(operands, steps);
+      const ElementwiseReader epilogue(operands, statements);
       build_scatter_add(i, array_of(codes), array_of(values), table_rows,
-                        ChainReader::read_argument(table), epilogue.chain());
+                        ElementwiseReader::read_argument(table), epilogue.code());
     });
   }
 
   void add_lookup(py::object table, py::object codes, py::object out) {
     add(py::make_tuple(table, codes, out),
         [&](Instruction& i) { build_lookup(i, array_of(table), array_of(codes), array_of(out)); });
+  }
+
+  void add_assign(py::object codes, py::object values, py::object table) {
+    add(py::make_tuple(codes, values, table), [&](Instruction& i) {
+      build_assign(i, array_of(codes), array_of(values), array_of(table));
+    });
+  }
+
+  void add_dot(py::object x, py::object y, py::object out) {
+    add(py::make_tuple(x, y, out),
+        [&](Instruction& i) { build_dot(i, array_of(x), array_of(y), array_of(out)); });
   }
 
   void add_integers(const std::string& name, const py::tuple& operands, py::object out) {
@@ -190,9 +205,9 @@ class PyProgram {
     attached_[instruction] = matrix;
   }
 
-  void vouch(size_t instruction, bool is_finite) {
+  void assume_finite(size_t instruction, bool is_finite) {
     const Exclusive lock(busy_);
-    program_.vouch(instruction, is_finite);
+    program_.assume_finite(instruction, is_finite);
   }
 
   bool bind(const py::tuple& sources, py::handle order, const py::tuple& sinks, Index first,
@@ -369,12 +384,14 @@ void define_program(py::module_& module) {
   program
       .def(py::init<const py::tuple&, const std::vector<size_t>&>(), py::arg("state") = py::tuple(),
            py::arg("written") = py::tuple())
-      .def("add_chain", &PyProgram::add_chain)
+      .def("add_elementwise", &PyProgram::add_elementwise)
       .def("add_matmul", &PyProgram::add_matmul)
       .def("declare_temporaries", &PyProgram::declare_temporaries)
       .def("add_sparse_matmul", &PyProgram::add_sparse_matmul)
       .def("add_scatter_add", &PyProgram::add_scatter_add)
       .def("add_lookup", &PyProgram::add_lookup)
+      .def("add_assign", &PyProgram::add_assign)
+      .def("add_dot", &PyProgram::add_dot)
       .def("add_integers", &PyProgram::add_integers)
       .def("add_check", &PyProgram::add_check)
       .def("add_entry_check", &PyProgram::add_entry_check)
@@ -387,7 +404,7 @@ void define_program(py::module_& module) {
       .def("add_scatter", &PyProgram::add_scatter)
       .def("add_host", &PyProgram::add_host)
       .def("replace_matrix", &PyProgram::replace_matrix)
-      .def("vouch", &PyProgram::vouch)
+      .def("assume_finite", &PyProgram::assume_finite)
       .def("unbind", &PyProgram::unbind)
       .def("profile", &PyProgram::profile)
       .def("schedule", &PyProgram::schedule);

@@ -1,4 +1,4 @@
-// Copies of a block of any dtype and strides into contiguous rows of floats. Chains stage their
+// Copies of a block of any dtype and strides into contiguous rows of floats. Statements stage their
 // operands with it, matmul packs with it, and batches are gathered with it.
 #pragma once
 

@@ -15,7 +15,7 @@ struct Cursor {
   Index row_stride, col_stride;
   // Whether a row may be stored past its end. A later load can take its value from a whole store
   // that is still under way, but must wait for a masked one.
-  bool roomy;
+  bool is_padded;
 };
 
 template <class V, class... Operands>
@@ -23,26 +23,26 @@ constexpr size_t arity_of(V (*)(Operands...)) {
   return sizeof...(Operands);
 }
 
-// One step on its way through a tile, with a Source for each operand.
-template <class T, auto op, class Indices, Source... sources>
+// One statement on its way through a tile, with an OperandKind for each operand.
+template <class T, auto op, class Indices, OperandKind... kinds>
 class Body;
 
-template <class T, auto op, size_t... I, Source... sources>
-class Body<T, op, std::index_sequence<I...>, sources...> {
+template <class T, auto op, size_t... I, OperandKind... kinds>
+class Body<T, op, std::index_sequence<I...>, kinds...> {
   using V = Vec<T>;
 
  public:
-  static constexpr StepPattern pattern(int number) { return {number, {sources...}}; }
+  static constexpr StatementPattern pattern(int number) { return {number, {kinds...}}; }
 
-  TMLP_INLINE Body(const Cursor<T>* cursors, const Step& step)
-      : out_(cursors[step.out]),
-        in_{cursors[step.in[I]]...},
-        held_{(sources == kScalar ? V::load(in_[I].data) : V::splat(0))...} {}
+  TMLP_INLINE Body(const Cursor<T>* cursors, const Statement& statement)
+      : out_(cursors[statement.out]),
+        in_{cursors[statement.in[I]]...},
+        held_{(kinds == kScalar ? V::load(in_[I].data) : V::splat(0))...} {}
 
   template <class Load, class Store>
   TMLP_INLINE V run(Index j, Load load, Store store, const V* earlier) const {
-    const V result = op(operand<I, sources>(j, load, earlier)...);
-    out_.roomy ? result.store(out_.data + j) : store(out_.data + j, result);
+    const V result = op(operand<I, kinds>(j, load, earlier)...);
+    out_.is_padded ? result.store(out_.data + j) : store(out_.data + j, result);
     return result;
   }
 
@@ -52,16 +52,16 @@ class Body<T, op, std::index_sequence<I...>, sources...> {
   }
 
  private:
-  template <size_t i, Source source, class Load>
+  template <size_t i, OperandKind kind, class Load>
   TMLP_INLINE V operand(Index j, Load load, const V* earlier) const {
-    if constexpr (source == kAny)
+    if constexpr (kind == kAny)
       return load(in_[i].data + j * in_[i].col_stride);
-    else if constexpr (source == kArray)
+    else if constexpr (kind == kArray)
       return load(in_[i].data + j);
-    else if constexpr (source == kScalar)
+    else if constexpr (kind == kScalar)
       return held_[i];
     else
-      return earlier[source];
+      return earlier[kind];
   }
 
   Cursor<T> out_, in_[sizeof...(I)];
@@ -73,8 +73,8 @@ TMLP_INLINE void sweep(Index rows, Index cols, Bodies... bodies) {
   for (Index i = 0; i < rows; ++i) {
     for_each_vector<T>(cols, [&](Index j, auto load, auto store) TMLP_INLINE_LAMBDA {
       Vec<T> results[sizeof...(Bodies)] = {};
-      int step = 0;
-      ((results[step] = bodies.run(j, load, store, results), ++step), ...);
+      int statement = 0;
+      ((results[statement] = bodies.run(j, load, store, results), ++statement), ...);
     });
     (bodies.next_row(), ...);
   }
@@ -82,18 +82,19 @@ TMLP_INLINE void sweep(Index rows, Index cols, Bodies... bodies) {
 
 template <class T>
 struct LoopTable {
-  using Function = void (*)(const Cursor<T>*, const Step*, Index rows, Index cols);
+  using Function = void (*)(const Cursor<T>*, const Statement*, Index rows, Index cols);
   static constexpr int kCapacity = 96;
   OpInfo ops[kCapacity] = {};
   LoopInfo loops[kCapacity] = {};
   Function functions[kCapacity] = {};  // one for each loop; the first are the ops' own
+  T (*on_scalars[kCapacity])(const T* values, const Statement&) = {};  // one for each op
   int n_ops = 0, n_loops = 0;
 
   template <class... Bodies>
   struct Loop {
     template <size_t... S>
-    static void run(const Cursor<T>* cursors, const Step* steps, Index rows, Index cols) {
-      sweep<T>(rows, cols, Bodies(cursors, steps[S])...);
+    static void run(const Cursor<T>* cursors, const Statement* statements, Index rows, Index cols) {
+      sweep<T>(rows, cols, Bodies(cursors, statements[S])...);
     }
     template <size_t... S>
     static constexpr Function function(std::index_sequence<S...>) {
@@ -101,13 +102,13 @@ struct LoopTable {
     }
   };
 
-  template <auto op, Source... sources>
-  using On = Body<T, op, std::make_index_sequence<sizeof...(sources)>, sources...>;
+  template <auto op, OperandKind... kinds>
+  using On = Body<T, op, std::make_index_sequence<sizeof...(kinds)>, kinds...>;
 
   template <class>
   using Name = const char*;
 
-  // A loop that runs these steps, one after another, on each vector.
+  // A loop that runs these statements, one after another, on each vector.
   template <class... Bodies>
   constexpr void define_loop(Name<Bodies>... names) {
     loops[n_loops] = {sizeof...(Bodies), {Bodies::pattern(number_of(names))...}};
@@ -121,12 +122,18 @@ struct LoopTable {
   }
 
   template <auto op, size_t... I>
+  static T run_on_scalars(const T* values, const Statement& statement) {
+    return first_lane(op(Vec<T>::splat(values[statement.in[I]])...));
+  }
+
+  template <auto op, size_t... I>
   constexpr void define_for_any(const char* name, std::index_sequence<I...>) {
+    on_scalars[n_loops] = run_on_scalars<op, I...>;
     define_loop<On<op, (static_cast<void>(I), kAny)...>>(name);
   }
 
   template <auto op>
-  constexpr void define_with_each_source(const char* name) {
+  constexpr void define_with_each_kind(const char* name) {
     define_loop<On<op, kScalar, kArray>>(name);
     define_loop<On<op, kArray, kScalar>>(name);
     define_loop<On<op, kArray, kArray>>(name);
@@ -195,15 +202,15 @@ struct LoopTable {
     define<O::chain_mul_sub>("chain(_,mul(_,sub(_,_)))", 2);
     define<O::gate_mul>(kGateMul, 2);
     define<O::chain_gate>(kChainGate, 2);
-    define<O::bell>("mul(exp(mul(_,mul(_,_))),_)", 8);
+    define<O::gaussian>("mul(exp(mul(_,mul(_,_))),_)", 8);
     define<O::product_rule>("add(chain(_,_),chain(chain(_,_),_))", 3);
     define<O::two_paths>("add(chain(_,_),chain(_,mul(_,_)))", 3);
     define<O::project>("mul(sub(sub(_,_),mul(_,_)),_)", 3);
 
     // A load costs as much as the arithmetic, so these keep their scalars in registers.
-    define_with_each_source<O::add>("add");
-    define_with_each_source<O::sub>("sub");
-    define_with_each_source<O::mul>("mul");
+    define_with_each_kind<O::add>("add");
+    define_with_each_kind<O::sub>("sub");
+    define_with_each_kind<O::mul>("mul");
     using MulAdd = On<O::mul_add, kScalar, kArray, kArray>;
     using Blend = On<O::blend, kScalar, kArray, kScalar, kArray>;
     using BlendProduct = On<O::blend_product, kScalar, kArray, kScalar, kArray, kArray>;
@@ -214,7 +221,7 @@ struct LoopTable {
     define_loop<On<O::chain_gate, kArray, kArray, kScalar, kScalar, kScalar>>(kChainGate);
     define_loop<On<O::chain, kArray, kArray>>("chain");
 
-    // The runs of steps that optimizers make. In one loop, their loads and stores overlap with
+    // The runs of statements that optimizers make. In one loop, their loads and stores overlap with
     // their roots and divisions. Longer runs come later, and are tried first.
     define_loop<MulAdd, On<O::descend, kArray, kScalar, kFirst>>(kMulAdd, kDescend);
     define_loop<BlendProduct, On<O::descend_scaled, kArray, kScalar, kArray, kFirst, kScalar>>(

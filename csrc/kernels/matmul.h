@@ -68,9 +68,9 @@ TMLP_INLINE void run_small_matmul(const Instruction& instruction, const Part& pa
     strip.a += height * a.row_stride;
     strip.other += height * other.pitch, strip.out += height * out.pitch;
   }
-  if (plan.finished_steps == instruction.n_steps) return;
-  run_chain(instruction, outer, part.rows, part.cols, scratch, is_stored ? nullptr : band.data,
-            band.pitch, plan.finished_steps);
+  if (plan.finished_statements == instruction.n_statements) return;
+  run_statements(instruction, outer, part.rows, part.cols, scratch, is_stored ? nullptr : band.data,
+                 band.pitch, plan.finished_statements);
 }
 
 template <class T>
@@ -250,9 +250,10 @@ class Matmul {
     const Index width = block.cols.size(), pitch = scratch_pitch<T>(width);
     const int target = plan_.swapped ? 2 : plan_.out;
     const auto operand = [&](int k) { return result_at(k).from(0, block.cols.begin); };
-    const bool has_steps = !is_partial() && plan_.finished_steps < instruction_.n_steps;
+    const bool has_statements =
+        !is_partial() && plan_.finished_statements < instruction_.n_statements;
     block.last = block.depths.end == part_.subtree.end;
-    block.interprets = block.last && (plan_.swapped || has_steps);
+    block.interprets = block.last && (plan_.swapped || has_statements);
     block.banded = block.interprets && (plan_.swapped || !is_stored(target));
     Strip<T>& strip = block.strip;
     strip.resumes = block.depths.begin > leaf.depths.begin;
@@ -359,20 +360,20 @@ class Matmul {
     }
   }
 
-  // Runs the chain on sums that have left the registers.
+  // Runs the statements on sums that have left the registers.
   void finish(Range rows, Range cols, Pitched<T> band) {
     if (!plan_.swapped) {
-      return run_chain(instruction_, outer_, rows, cols, scratch_,
-                       is_stored(plan_.out) ? nullptr : band.data, band.pitch,
-                       plan_.finished_steps);
+      return run_statements(instruction_, outer_, rows, cols, scratch_,
+                            is_stored(plan_.out) ? nullptr : band.data, band.pitch,
+                            plan_.finished_statements);
     }
     const Pitched<T> upright = is_stored(2) ? result_at(2).from(cols.begin, rows.begin)
                                             : Pitched<T>{scratch(kSwappedBandOffset), rows.size()};
     copy_block(transposed(matrix_of(band.data, band.pitch)), cols.size(), rows.size(), upright.data,
                upright.pitch);
-    if (instruction_.n_steps == 0 || is_partial()) return;
-    run_chain(instruction_, outer_, cols, rows, scratch_, is_stored(2) ? nullptr : upright.data,
-              upright.pitch);
+    if (instruction_.n_statements == 0 || is_partial()) return;
+    run_statements(instruction_, outer_, cols, rows, scratch_,
+                   is_stored(2) ? nullptr : upright.data, upright.pitch);
   }
 
   const Instruction& instruction_;
@@ -438,9 +439,9 @@ TMLP_NOINLINE void run_total(const Instruction& instruction, const Part& part, c
         add_partials(partials.from(i + row, j).data, part.partials,
                      is_one_run ? height * width : width, out.from(row).data);
       }
-      if (instruction.n_steps == 0) continue;
-      run_chain(instruction, 0, {i, i + height}, {j, j + width}, scratch,
-                is_stored ? nullptr : out.data, out.pitch);
+      if (instruction.n_statements == 0) continue;
+      run_statements(instruction, 0, {i, i + height}, {j, j + width}, scratch,
+                     is_stored ? nullptr : out.data, out.pitch);
     }
   }
 }

@@ -1,7 +1,7 @@
 // Chooses how to cut up a matmul, from its shape, its strides and the size of the cache.
 #pragma once
 
-#include "chain.h"
+#include "interpreter.h"
 #include "matmul_zeros.h"
 
 namespace tmlp {
@@ -10,12 +10,12 @@ namespace {
 constexpr Index kBandRows = 48;  // a multiple of the common tile heights and of every vector
 constexpr Index kMaxBlockRowBytes = 4096;
 
-// The scratch memory of a matmul, after that of its chain.
+// The scratch memory of a matmul, after that of the interpreter.
 constexpr Index kBandBytes = kBandRows * (kMaxBlockRowBytes + kCacheLine);
 static_assert(kSparseBandRows * kMaxSliceRowBytes <= kBandBytes);
 constexpr Index kMaxBlockBytes = 512 << 10;
 constexpr Index kStackBytes = 3 << 20;
-constexpr Index kBandOffset = kChainScratchBytes;
+constexpr Index kBandOffset = kInterpreterScratchBytes;
 constexpr Index kSwappedBandOffset = kBandOffset + kBandBytes;
 constexpr Index kPackedBOffset = kSwappedBandOffset + kBandBytes;
 // One plan serves parts that differ a little in depth, so b gets twice the room that it aims for.

@@ -41,7 +41,7 @@ struct Ops : Math<T> {
   }
 
   // Hot runs of the ops above, which the compiler finds by their names in the table. They round
-  // at every step, as the separate ops do.
+  // after every op, as the separate ops do.
   static TMLP_INLINE V mul_add(V a, V b, V c) { return a * b + c; }
   static TMLP_INLINE V descend(V a, V b, V c) { return a - b * c; }
   static TMLP_INLINE V blend(V a, V b, V c, V d) { return a * b + c * d; }
@@ -52,7 +52,7 @@ struct Ops : Math<T> {
   static TMLP_INLINE V chain_mul_sub(V a, V b, V c, V d) { return chain(a, b * (c - d)); }
   static TMLP_INLINE V gate_mul(V a, V b, V c, V d, V e) { return gate(a, b, c, d * e); }
   static TMLP_INLINE V chain_gate(V a, V b, V c, V d, V e) { return chain(a, gate(b, c, d, e)); }
-  static TMLP_INLINE V bell(V a, V b, V c, V d) { return Math<T>::exp(a * (b * c)) * d; }
+  static TMLP_INLINE V gaussian(V a, V b, V c, V d) { return Math<T>::exp(a * (b * c)) * d; }
   static TMLP_INLINE V product_rule(V a, V b, V c, V d, V e) {
     return chain(a, b) + chain(chain(c, d), e);
   }

@@ -12,31 +12,32 @@ constexpr Index kShortRow = 32;
 // Longer runs are halved, so that rounding error grows with the logarithm of the length.
 constexpr Index kPairwiseRun = 256;
 
-template <class T>
-TMLP_INLINE Vec<T> square(Vec<T> x) {
-  return x * x;
-}
-
-// Combines `term` of `count` vectors that lie `stride` apart, for N neighbouring vectors at once.
-template <class T, auto combine, auto term, int N>
-void fold_run(const T* x, Index stride, Index count, int last_lanes, Vec<T> (&result)[N]) {
+// Combines `count` vectors that lie `stride` apart, for N neighbouring vectors at once. Here and
+// below, with `is_dot` each term is the product of an element of x and the one at its place in y.
+template <class T, auto combine, bool is_dot, int N>
+void fold_run(const T* x, const T* y, Index stride, Index count, int last_lanes,
+              Vec<T> (&result)[N]) {
   using V = Vec<T>;
   if (count > kPairwiseRun) {
     V rest[N];
-    fold_run<T, combine, term>(x, stride, count / 2, last_lanes, result);
-    fold_run<T, combine, term>(x + count / 2 * stride, stride, count - count / 2, last_lanes, rest);
+    fold_run<T, combine, is_dot>(x, y, stride, count / 2, last_lanes, result);
+    fold_run<T, combine, is_dot>(x + count / 2 * stride, y + count / 2 * stride, stride,
+                                 count - count / 2, last_lanes, rest);
     for (int c = 0; c < N; ++c) result[c] = combine(result[c], rest[c]);
     return;
   }
   const auto tail = V::tail(last_lanes);
   const auto load = [&](int c) {
-    return term(c == N - 1 ? V::load(x + c * V::lanes, tail) : V::load(x + c * V::lanes));
+    const auto from = [&](const T* p) {
+      return c == N - 1 ? V::load(p + c * V::lanes, tail) : V::load(p + c * V::lanes);
+    };
+    return is_dot ? from(x) * from(y) : from(x);
   };
   V totals[N];
   TMLP_UNROLL
   for (int c = 0; c < N; ++c) totals[c] = load(c);
   while (--count) {
-    x += stride;
+    x += stride, y += stride;
     TMLP_UNROLL
     for (int c = 0; c < N; ++c) totals[c] = combine(totals[c], load(c));
   }
@@ -45,35 +46,37 @@ void fold_run(const T* x, Index stride, Index count, int last_lanes, Vec<T> (&re
 }
 
 // out[i] combines x[i], x[i + stride], ..., for i below `size`.
-template <class T, auto combine, auto term, int N = 8>
+template <class T, auto combine, int N = 8>
 void fold_columns(const T* x, Index stride, Index count, Index size, T* out) {
   using V = Vec<T>;
   for (; size > (N - 1) * V::lanes; size -= N * V::lanes, x += N * V::lanes, out += N * V::lanes) {
     const int last_lanes = static_cast<int>(least(size - (N - 1) * V::lanes, V::lanes));
     V totals[N];
-    fold_run<T, combine, term>(x, stride, count, last_lanes, totals);
+    fold_run<T, combine, false>(x, x, stride, count, last_lanes, totals);
     for (int c = 0; c < N - 1; ++c) totals[c].store(out + c * V::lanes);
     totals[N - 1].store(out + (N - 1) * V::lanes, V::tail(last_lanes));
   }
   if constexpr (N > 1) {
-    if (size > 0) fold_columns<T, combine, term, N / 2>(x, stride, count, size, out);
+    if (size > 0) fold_columns<T, combine, N / 2>(x, stride, count, size, out);
   }
 }
 
 // Combines a contiguous row. `neutral` fills the lanes past its end.
-template <class T, auto combine, auto term = Ops<T>::copy>
-T fold_row(const T* x, Index length, T neutral) {
+template <class T, auto combine, bool is_dot = false>
+T fold_row(const T* x, Index length, T neutral, const T* y = nullptr) {
   using V = Vec<T>;
   constexpr int W = V::lanes;
+  if (!is_dot) y = x;
   V total = V::splat(neutral);
   if (const Index groups = length / (4 * W)) {
     V sums[4];
-    fold_run<T, combine, term>(x, 4 * W, groups, W, sums);
+    fold_run<T, combine, is_dot>(x, y, 4 * W, groups, W, sums);
     total = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
-    x += groups * 4 * W;
+    x += groups * 4 * W, y += groups * 4 * W;
   }
   for_each_vector<T>(length % (4 * W), [&](Index j, auto load, auto) {
-    total = combine(total, term(load_or(load, x + j, neutral)));
+    const V term = load_or(load, x + j, neutral);
+    total = combine(total, is_dot ? term * load(y + j) : term);
   });
   return first_lane(fold_lanes(total, [](V a, V b) { return combine(a, b); }));
 }
@@ -92,23 +95,29 @@ TMLP_INLINE void for_each_transposed_group(const Matrix& x, Range rows, Index le
   }
 }
 
-template <class T, auto combine, auto term = Ops<T>::copy>
+template <class T, auto combine, bool is_dot = false>
 void fold_rows(const Instruction& instruction, Range rows, T neutral) {
   const Matrix& x = instruction.operands[0].matrix;
+  const Matrix& y = instruction.operands[is_dot ? 2 : 0].matrix;
   T* out = at<T>(instruction.operands[1].matrix);
   const Index length = instruction.depth;
   if (length == 0) {
     fill_row(neutral, rows.size(), out + rows.begin);
   } else if (x.col_stride != 1) {
-    fold_columns<T, combine, term>(at<T>(x, rows.begin), x.col_stride, length, rows.size(),
-                                   out + rows.begin);
+    fold_columns<T, combine>(at<T>(x, rows.begin), x.col_stride, length, rows.size(),
+                             out + rows.begin);
   } else if (length <= kShortRow && instruction.rows > 1) {
-    for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, const T* columns) {
-      fold_columns<T, combine, term, 1>(columns, Vec<T>::lanes, length, count, out + i);
+    for_each_transposed_group<T>(x, rows, length, [&](Index i, int count, T* columns) {
+      if constexpr (is_dot) {
+        for_each_transposed_group<T>(y, {i, i + count}, length, [&](Index, int, const T* factors) {
+          for (Index j = 0; j < length * Vec<T>::lanes; ++j) columns[j] *= factors[j];
+        });
+      }
+      fold_columns<T, combine, 1>(columns, Vec<T>::lanes, length, count, out + i);
     });
   } else {
     for (Index i = rows.begin; i < rows.end; ++i)
-      out[i] = fold_row<T, combine, term>(at<T>(x, i), length, neutral);
+      out[i] = fold_row<T, combine, is_dot>(at<T>(x, i), length, neutral, at<T>(y, i));
   }
 }
 
@@ -187,8 +196,6 @@ void run_reduce(const Instruction& instruction, Range rows) {
   switch (instruction.reduction) {
     case Reduction::kSum:
       return fold_rows<T, Ops<T>::add>(instruction, rows, 0);
-    case Reduction::kSumOfSquares:
-      return fold_rows<T, Ops<T>::add, square<T>>(instruction, rows, 0);
     case Reduction::kProd:
       return fold_rows<T, Ops<T>::mul>(instruction, rows, 1);
     case Reduction::kMax:

@@ -9,8 +9,8 @@
 namespace tmlp {
 namespace {
 
-// How much of a transposed product is made at a time, if only its steps need it. Each block goes
-// over the batch's entries again, so a block is as large as the caches allow.
+// How much of a transposed product is made at a time, if only its statements need it. Each block
+// goes over the batch's entries again, so a block is as large as the caches allow.
 constexpr Index kSparseBlockBytes = 512 << 10;
 
 inline Index index_at(const Matrix& vector, Index i) {
@@ -88,6 +88,11 @@ void run_lookup(const Instruction& instruction, Index outer, Range rows) {
         copy(row_of_code(*at<int64_t>(codes, i, j), height), i, j * width);
     }
   };
+  // The rows of a large table come from memory, and asking for all at once overlaps the waits.
+  if (table.col_stride == 1 && height * width * table.item_size > kSparseBlockBytes && width <= 256)
+    for_each_code([&](Index row, Index, Index) {
+      prefetch_bytes(offset(table, row, 0).data, width * table.item_size);
+    });
   if (table.dtype == kDTypeOf<T> && width == 1) {
     for_each_code([&](Index row, Index i, Index j) { *at<T>(out, i, j) = *at<T>(table, row); });
   } else if (table.dtype == kDTypeOf<T> && table.col_stride == 1) {
@@ -97,6 +102,18 @@ void run_lookup(const Instruction& instruction, Index outer, Range rows) {
     for_each_code([&](Index row, Index i, Index j) {
       copy_rows<T>(offset(table, row, 0), 1, width, offset(out, i, j));
     });
+  }
+}
+
+template <class T>
+void run_assign(const Instruction& instruction) {
+  const Operand* x = instruction.operands;
+  for (Index i = 0; i < instruction.depth; ++i) {
+    for (Index j = 0; j < instruction.codes_per_row; ++j) {
+      const Index row = row_of_code(*at<int64_t>(x[0].matrix, i, j), instruction.source_rows);
+      copy_rows<T>(offset(x[1].matrix, i, j * instruction.cols), 1, instruction.cols,
+                   offset(x[2].matrix, row, 0));
+    }
   }
 }
 
@@ -157,8 +174,8 @@ bool adds_nothing(const Instruction& instruction, Index i) {
 template <class T>
 bool descend_sparsely(const Instruction& instruction, Range rows, char* scratch) {
   using V = Vec<T>;
-  const Step& step = instruction.steps[0];
-  const T rate = scalar_of<T>(instruction, step.in[1], 0);
+  const Statement& update = instruction.statements[0];
+  const T rate = scalar_of<T>(instruction, update.in[1], 0);
   if (!(rate < INFINITY) || signbit(rate)) return false;
   Index terms = 0;
   for (Index i = 0; i < instruction.depth; ++i) {
@@ -195,7 +212,7 @@ bool descend_sparsely(const Instruction& instruction, Range rows, char* scratch)
     });
   }
   for (Index place = 0; place < count; ++place) {
-    T* const w = at<T>(instruction.operands[step.out].matrix, touched[place]);
+    T* const w = at<T>(instruction.operands[update.out].matrix, touched[place]);
     const T* const sum = sums + place * pitch;
     if (cols == 1) {
       *w -= rate * *sum;
@@ -222,13 +239,13 @@ void run_transposed_sparse_matmul(const Instruction& instruction, Range rows, ch
   const Index width = clamp(instruction.cols, 1, kMaxBlockRowBytes / sizeof(T));
   const Index pitch = instruction.flat ? width : scratch_pitch<T>(width);
   const Index height = kSparseBlockBytes / sizeof(T) / pitch;
-  T* const sums = reinterpret_cast<T*>(scratch + kChainScratchBytes);
+  T* const sums = reinterpret_cast<T*>(scratch + kInterpreterScratchBytes);
   for (Index i = rows.begin; i < rows.end; i += height) {
     for (Index j = 0; j < instruction.cols; j += width) {
       const Range down{i, least(rows.end, i + height)},
           across{j, least(instruction.cols, j + width)};
       multiply_transposed<T>(instruction, down, across, matrix_of(sums, pitch));
-      run_chain<T>(instruction, 0, down, across, scratch, sums, pitch);
+      run_statements<T>(instruction, 0, down, across, scratch, sums, pitch);
     }
   }
 }

@@ -14,9 +14,10 @@ namespace {
 template <class T>
 void run(const Instruction& instruction, const Part& part, const Context& context) {
   switch (instruction.kernel) {
-    case Kernel::kChain:
+    case Kernel::kElementwise:
       return for_each_block(part, [&](Index outer, Range r, Range c) {
-        run_chain<T>(instruction, outer, r, c, context.scratch);
+        instruction.is_scalar ? run_on_scalars<T>(instruction)
+                              : run_statements<T>(instruction, outer, r, c, context.scratch);
       });
     case Kernel::kMatmul:
       return run_matmul<T>(instruction, part, context.scratch);
@@ -26,6 +27,10 @@ void run(const Instruction& instruction, const Part& part, const Context& contex
       return run_transposed_sparse_matmul<T>(instruction, part.rows, context.scratch);
     case Kernel::kReduce:
       return run_reduce<T>(instruction, part.rows);
+    case Kernel::kDot:
+      return fold_rows<T, Ops<T>::add, true>(instruction, part.rows, 0);
+    case Kernel::kAssign:
+      return run_assign<T>(instruction);
     case Kernel::kIntegers:
       return for_each_block(
           part, [&](Index outer, Range r, Range c) { run_integers(instruction, outer, r, c); });

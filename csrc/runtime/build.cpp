@@ -20,8 +20,8 @@ int operand_count(int op) { return op >= kLoad ? 1 : kBaseline.f32.ops[op].arity
 namespace {
 
 // Starts an instruction that goes over `shape` element by element, with these arguments.
-Walk begin_walk(Instruction& instruction, Kernel kernel, DType dtype, const Shape& shape,
-                const Argument* arguments, int n_arguments) {
+Traversal begin_traversal(Instruction& instruction, Kernel kernel, DType dtype, const Shape& shape,
+                          const Argument* arguments, int n_arguments) {
   // Runs of axes along which every array is evenly spaced count as one axis.
   int axes[kMaxAxes], count = 0;
   Index sizes[kMaxAxes], first_size = 1;
@@ -46,27 +46,27 @@ Walk begin_walk(Instruction& instruction, Kernel kernel, DType dtype, const Shap
   if (std::count(sizes, sizes + count, 0)) count = 1, sizes[0] = 0, first_size = 0;
   require(count <= kMaxOuterAxes + 2, "at most 8 axes may be broadcast or strided independently");
 
-  Walk walk{shape};
+  Traversal traversal{shape};
   Index rows = 1, cols = 1;
-  if (count >= 1) walk.col = axes[count - 1], cols = sizes[count - 1];
-  if (count >= 2) walk.row = axes[count - 2], rows = sizes[count - 2];
+  if (count >= 1) traversal.col = axes[count - 1], cols = sizes[count - 1];
+  if (count >= 2) traversal.row = axes[count - 2], rows = sizes[count - 2];
   const auto contiguous = [&](const Argument& x) {
     if (x.place != Place::kDirect || x.array.ndim > shape.ndim) return true;
-    const Index stride = broadcast_stride(x.array, shape.ndim, walk.col);
+    const Index stride = broadcast_stride(x.array, shape.ndim, traversal.col);
     return stride == 0 || stride == 1;
   };
   if (count == 1 && cols && std::all_of(arguments, arguments + n_arguments, contiguous)) {
     // One long row, but cut where the first axis is, so that threads keep their rows of the batch.
     rows = first_size, cols /= first_size;
-    walk.row = walk.col, walk.row_scale = cols;
+    traversal.row = traversal.col, traversal.row_scale = cols;
   }
   begin_instruction(instruction, kernel, dtype, rows, cols);
   for (; instruction.n_outer < count - 2; ++instruction.n_outer) {
-    walk.outer[instruction.n_outer] = axes[instruction.n_outer];
+    traversal.outer[instruction.n_outer] = axes[instruction.n_outer];
     instruction.outer_count *= instruction.outer_shape[instruction.n_outer] =
         sizes[instruction.n_outer];
   }
-  return walk;
+  return traversal;
 }
 
 template <class Enum, size_t N>
@@ -80,8 +80,7 @@ Enum find_name(const char* const (&names)[N], std::string_view name, const char*
 }  // namespace
 
 Reduction find_reduction(std::string_view name) {
-  static constexpr const char* kNames[] = {"sum", "sum_of_squares", "prod",  "max",
-                                           "min", "argmax",         "cumsum"};
+  static constexpr const char* kNames[] = {"sum", "prod", "max", "min", "argmax", "cumsum"};
   return find_name<Reduction>(kNames, name, "reduction");
 }
 
@@ -92,11 +91,16 @@ IntegerOp find_integer_op(std::string_view name) {
   return find_name<IntegerOp>(kNames, name, "op on integers");
 }
 
-void build_chain(Instruction& instruction, DType dtype, const Shape& shape, const Chain& chain) {
-  const Walk walk =
-      begin_walk(instruction, Kernel::kChain, dtype, shape, chain.arguments, chain.n_arguments);
-  add_chain(instruction, walk, chain);
-  choose_loops(instruction);
+void build_elementwise(Instruction& instruction, DType dtype, const Shape& shape,
+                       const Elementwise& code) {
+  const Traversal traversal = begin_traversal(instruction, Kernel::kElementwise, dtype, shape,
+                                              code.arguments, code.n_arguments);
+  add_statements(instruction, traversal, code);
+  const auto is_staged = [](const Operand& x) { return x.place == Place::kStaged; };
+  instruction.is_scalar =
+      instruction.rows * instruction.cols * instruction.outer_count == 1 &&
+      std::none_of(instruction.operands, instruction.operands + instruction.n_operands, is_staged);
+  if (!instruction.is_scalar) choose_loops(instruction);
   // Only an array that is written bounds the shape. Without one, there is nothing to do.
   const auto is_result = [](const Operand& x) { return x.written && x.place != Place::kRegister; };
   if (std::none_of(instruction.operands, instruction.operands + instruction.n_operands,
@@ -114,9 +118,10 @@ void build_integers(Instruction& instruction, IntegerOp op, const ArrayRef* inpu
   Argument arguments[4];
   for (int k = 0; k <= count; ++k) arguments[k] = Argument::of(k < count ? inputs[k] : out);
   const Shape shape = out.shape();
-  const Walk walk =
-      begin_walk(instruction, Kernel::kIntegers, DType::kF64, shape, arguments, count + 1);
-  for (int k = 0; k <= count; ++k) add_walked(instruction, walk, arguments[k].array, k == count);
+  const Traversal traversal =
+      begin_traversal(instruction, Kernel::kIntegers, DType::kF64, shape, arguments, count + 1);
+  for (int k = 0; k <= count; ++k)
+    add_traversed(instruction, traversal, arguments[k].array, k == count);
   instruction.integer_op = op;
   instruction.cycles += (count + 1.0) * out.count();
 }
@@ -125,13 +130,13 @@ void build_check(Instruction& instruction, const ArrayRef& x, const ArrayRef* bo
   const Shape shape = x.shape();
   const int ndim = x.ndim;
   const bool is_vector = bounds && ndim == 1;  // its elements are rows, as in a batch of labels
-  Walk walk{shape};
-  walk.row = is_vector ? 0 : std::max(ndim - 2, -1), walk.col = is_vector ? -1 : ndim - 1;
+  Traversal traversal{shape};
+  traversal.row = is_vector ? 0 : std::max(ndim - 2, -1), traversal.col = is_vector ? -1 : ndim - 1;
   const auto size = [&](int axis) { return axis < 0 ? 1 : x.sizes[axis]; };
-  begin_instruction(instruction, Kernel::kCheck, bounds ? DType::kF32 : x.dtype, size(walk.row),
-                    size(walk.col));
-  walk_outer_axes(instruction, walk, ndim - 2);
-  add_walked(instruction, walk, x, false).row_axis = Split::kOuter;
+  begin_instruction(instruction, Kernel::kCheck, bounds ? DType::kF32 : x.dtype,
+                    size(traversal.row), size(traversal.col));
+  traverse_outer_axes(instruction, traversal, ndim - 2);
+  add_traversed(instruction, traversal, x, false).row_axis = Split::kOuter;
   if (!bounds) return;
   if (bounds->dtype != DType::kI64 && bounds->dtype != DType::kU64 && bounds->dtype != DType::kF64)
     throw WrongType("bounds must have 64 bits");
@@ -174,6 +179,24 @@ void build_lookup(Instruction& instruction, const ArrayRef& table, const ArrayRe
                         (8.0 * codes.count() + 2 * vectors_in(instruction, rows.rows, rows.cols));
 }
 
+void build_assign(Instruction& instruction, const ArrayRef& codes, const ArrayRef& values,
+                  const ArrayRef& table) {
+  require(table.ndim == 2, "the table must be a matrix");
+  const Shape shape = lookup_shape(table, codes);
+  require(table.sizes[0] > 0 || values.count() == 0, "the table has no rows");
+  // One row, so that no two threads share it: the last of several equal codes must win.
+  begin_instruction(instruction, Kernel::kAssign, is_float(table.dtype) ? table.dtype : DType::kF32,
+                    1, table.sizes[1], values.count() ? codes.sizes[0] : 0);
+  instruction.source_rows = table.sizes[0];
+  add_codes(instruction, codes, Split::kOuter);
+  add_rows(instruction, values, table.dtype, shape, false, "the values").row_axis = Split::kOuter;
+  require(
+      add_factor(instruction, table, Split::kOuter, Split::kOuter, true).matrix.col_stride == 1 ||
+          table.count() == 0,
+      "the table must have contiguous rows");
+  instruction.cycles += 10.0 * codes.count() + vectors_in(instruction, 1, values.count());
+}
+
 bool can_reduce(Reduction kind, const ArrayRef& x) {
   require(x.ndim == 2, "a reduction takes a matrix");
   const Matrix m = last_two_axes(x);
@@ -197,7 +220,7 @@ void build_reduce(Instruction& instruction, Reduction kind, const ArrayRef& x,
   require(x.sizes[1] > 0 ||
               (kind != Reduction::kMax && kind != Reduction::kMin && kind != Reduction::kArgmax),
           "there is no max or min of no elements");
-  const bool is_exact = is_integer(x.dtype) && kind != Reduction::kSumOfSquares;
+  const bool is_exact = is_integer(x.dtype);
   begin_instruction(instruction, Kernel::kReduce, is_exact ? DType::kF64 : x.dtype, x.sizes[0], 1,
                     x.sizes[1]);
   instruction.reduction = kind;
@@ -212,6 +235,15 @@ void build_reduce(Instruction& instruction, Reduction kind, const ArrayRef& x,
                              ? 3.0 * x.count()
                              : vectors_in(instruction, x.sizes[0], x.sizes[1]);
   instruction.cycles += m.col_stride == 1 ? vectors + 6.0 * x.sizes[0] : vectors + 2.0 * x.sizes[1];
+}
+
+void build_dot(Instruction& instruction, const ArrayRef& x, const ArrayRef& y,
+               const ArrayRef& out) {
+  require(is_float(x.dtype) && can_reduce(Reduction::kArgmax, x),
+          "a dot product needs rows of floats");
+  build_reduce(instruction, Reduction::kSum, x, out);
+  instruction.kernel = Kernel::kDot;
+  add_rows(instruction, y, x.dtype, x.shape(), false, "the second factor").col_axis = Split::kDepth;
 }
 
 void build_all_finite(Instruction& instruction, const Rows& x, bool* answers) {

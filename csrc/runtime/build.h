@@ -8,7 +8,7 @@
 
 namespace tmlp {
 
-// An operand of a chain: kDirect stands for any array.
+// An operand of statements: kDirect stands for any array.
 struct Argument {
   Place place = Place::kAbsent;
   ArrayRef array = {};
@@ -18,25 +18,25 @@ struct Argument {
   static Argument of(const ArrayRef& array) { return {Place::kDirect, array}; }
 };
 
-// The rest are kept for staging the operands of one step.
-constexpr int kChainRegisters = kMaxRegisters - kMaxArity - 1;
+// The rest are kept for staging the operands of one statement.
+constexpr int kStatementRegisters = kMaxRegisters - kMaxArity - 1;
 
-// Steps whose operands index `arguments`.
-struct Chain {
+// Statements whose operands index `arguments`.
+struct Elementwise {
   const Argument* arguments = nullptr;
   int n_arguments = 0;
-  const Step* steps = nullptr;
-  int n_steps = 0;
+  const Statement* statements = nullptr;
+  int n_statements = 0;
 };
 
 // The index of an op in KernelTable::ops. Throws if there is none of that name.
 int find_op(std::string_view name);
-// How many operands a step reads, given such an index, kLoad or kStore.
+// How many operands a statement reads, given such an index, kLoad or kStore.
 int operand_count(int op);
 Reduction find_reduction(std::string_view name);
 IntegerOp find_integer_op(std::string_view name);
 
-void build_chain(Instruction&, DType dtype, const Shape& shape, const Chain& chain);
+void build_elementwise(Instruction&, DType dtype, const Shape& shape, const Elementwise& code);
 
 // `out` holds integers or booleans, and the inputs are broadcast to its shape.
 void build_integers(Instruction&, IntegerOp op, const ArrayRef* inputs, int count,
@@ -50,21 +50,25 @@ void build_check(Instruction&, const ArrayRef& x, const ArrayRef* bounds);
 Shape lookup_shape(const ArrayRef& table, const ArrayRef& codes);
 void build_lookup(Instruction&, const ArrayRef& table, const ArrayRef& codes, const ArrayRef& out);
 
+// Row `codes[i][j]` of the table becomes `values[i][j]`, in order. They have one dtype.
+void build_assign(Instruction&, const ArrayRef& codes, const ArrayRef& values,
+                  const ArrayRef& table);
+
 // The shape of a @ b. Throws if they cannot be multiplied.
 Shape product_shape(const ArrayRef& a, const ArrayRef& b);
 // `product` is an array, or Place::kProduct if only `epilogue` needs it.
 void build_matmul(Instruction&, const ArrayRef& a, const ArrayRef& b, const Argument& product,
-                  const Chain& epilogue = {});
+                  const Elementwise& epilogue = {});
 
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols);
 // A transposed product that is not stored has an `epilogue`.
 void build_sparse_matmul(Instruction&, const Csr& csr, const ArrayRef& rows, const ArrayRef& b,
-                         bool transpose, const Argument& product, const Chain& epilogue = {});
+                         bool transpose, const Argument& product, const Elementwise& epilogue = {});
 
 // The mirror image of a lookup: each row of `values` is added to its row of a table of zeros.
 void build_scatter_add(Instruction&, const ArrayRef& codes, const ArrayRef& values,
-                       Index table_rows, const Argument& table, const Chain& epilogue = {});
+                       Index table_rows, const Argument& table, const Elementwise& epilogue = {});
 
 // Whether `x` has a layout that the reduction takes.
 bool can_reduce(Reduction kind, const ArrayRef& x);
@@ -72,6 +76,8 @@ bool can_reduce(Reduction kind, const ArrayRef& x);
 DType reduced_dtype(Reduction kind, DType dtype);
 Shape reduced_shape(Reduction kind, const ArrayRef& x);
 void build_reduce(Instruction&, Reduction kind, const ArrayRef& x, const ArrayRef& out);
+// The sum of x * y along each row, with the bits that a product and then a sum would give.
+void build_dot(Instruction&, const ArrayRef& x, const ArrayRef& y, const ArrayRef& out);
 
 // Each part sets its own one of `answers`, which has room for every thread.
 void build_all_finite(Instruction&, const Rows& x, bool* answers);

@@ -16,30 +16,31 @@ void choose_finish(Instruction& instruction, Place product) {
   constexpr uint8_t kSum = 2;
   const auto place = [&](int operand) { return instruction.operands[operand].place; };
   MatmulPlan& plan = instruction.plan;
-  const int n_steps = instruction.n_steps;
-  const auto finish = [&](Finish kind, int steps, uint8_t other, uint8_t scalar) {
-    const uint8_t out = instruction.steps[steps - 1].out;
-    const bool out_fits =
-        place(out) == Place::kDirect || (place(out) == Place::kRegister && steps < n_steps);
+  const int n_statements = instruction.n_statements;
+  const auto finish = [&](Finish kind, int statements, uint8_t other, uint8_t scalar) {
+    const uint8_t out = instruction.statements[statements - 1].out;
+    const bool out_fits = place(out) == Place::kDirect ||
+                          (place(out) == Place::kRegister && statements < n_statements);
     const bool scalar_fits =
         !scalar || place(scalar) == Place::kScalar || place(scalar) == Place::kConstant;
     if (out_fits && other > kSum && place(other) == Place::kDirect && scalar_fits) {
-      plan.finish = kind, plan.finished_steps = static_cast<uint8_t>(steps);
+      plan.finish = kind, plan.finished_statements = static_cast<uint8_t>(statements);
       plan.out = out, plan.other = other, plan.scalar = scalar;
     }
   };
   plan.out = kSum;
-  if (n_steps == 0 || product != Place::kProduct) return;
-  const auto reads_sum = [&](const Step& step) {
-    return std::count(step.in, step.in + operand_count(step.op), kSum) > 0;
+  if (n_statements == 0 || product != Place::kProduct) return;
+  const auto reads_sum = [&](const Statement& statement) {
+    return std::count(statement.in, statement.in + operand_count(statement.op), kSum) > 0;
   };
-  const Step &first = instruction.steps[0], &last = instruction.steps[n_steps - 1];
+  const Statement &first = instruction.statements[0],
+                  &last = instruction.statements[n_statements - 1];
   if (std::any_of(&first + 1, &last + 1, reads_sum)) return;
 
   if (first.op == add && reads_sum(first)) {
     const uint8_t other = first.in[first.in[0] == kSum];
     finish(Finish::kAdd, 1, other, 0);
-    if (n_steps == 2 && last.op == relu && last.in[0] == first.out &&
+    if (n_statements == 2 && last.op == relu && last.in[0] == first.out &&
         place(first.out) == Place::kRegister) {
       finish(Finish::kAddRelu, 2, other, 0);
     }
@@ -49,7 +50,8 @@ void choose_finish(Instruction& instruction, Place product) {
         !std::signbit(otherwise.value)) {
       finish(Finish::kGate, 1, first.in[0], first.in[1]);
     }
-  } else if (n_steps == 1 && first.op == descend && (first.in[1] == kSum || first.in[2] == kSum)) {
+  } else if (n_statements == 1 && first.op == descend &&
+             (first.in[1] == kSum || first.in[2] == kSum)) {
     finish(Finish::kDescend, 1, first.in[0], first.in[first.in[1] == kSum ? 2 : 1]);
   }
 }
@@ -71,18 +73,18 @@ Shape product_shape(const ArrayRef& a, const ArrayRef& b) {
 }
 
 void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b,
-                  const Argument& product, const Chain& epilogue) {
+                  const Argument& product, const Elementwise& epilogue) {
   const Shape shape = product_shape(a, b);
   const int ndim = shape.ndim;
   begin_instruction(instruction, Kernel::kMatmul, a.dtype, shape.size[ndim - 2],
                     shape.size[ndim - 1], a.sizes[a.ndim - 1]);
-  Walk walk{shape};
-  walk.row = ndim - 2, walk.col = ndim - 1;
-  walk_outer_axes(instruction, walk, ndim - 2);
+  Traversal traversal{shape};
+  traversal.row = ndim - 2, traversal.col = ndim - 1;
+  traverse_outer_axes(instruction, traversal, ndim - 2);
   const auto add = [&](const ArrayRef& array, Split row_axis, Split col_axis,
                        bool written) -> Operand& {
     Operand& operand = add_factor(instruction, array, row_axis, col_axis, written);
-    set_outer_strides(instruction, walk, array);
+    set_outer_strides(instruction, traversal, array);
     return operand;
   };
   add(a, Split::kRows, Split::kDepth, false);
@@ -94,16 +96,17 @@ void build_matmul(Instruction& instruction, const ArrayRef& a, const ArrayRef& b
                 product.array.count() == 0,
             "the product must have contiguous rows");
   } else {
-    require(product.place == Place::kProduct && epilogue.n_steps > 0, "the product goes nowhere");
+    require(product.place == Place::kProduct && epilogue.n_statements > 0,
+            "the product goes nowhere");
     add_operand(instruction, product, false);
   }
-  if (epilogue.n_steps) add_chain(instruction, walk, epilogue);
+  if (epilogue.n_statements) add_statements(instruction, traversal, epilogue);
   if (product.place == Place::kDirect &&
       instruction.operands[2].matrix.row_stride != instruction.cols)
     instruction.flat = false;
   choose_finish(instruction, product.place);
   choose_loops(instruction);
-  if (instruction.plan.finished_steps < instruction.n_steps)
+  if (instruction.plan.finished_statements < instruction.n_statements)
     instruction.epilogue_cycles = instruction.cycles;
   instruction.plan = kernels_for(a.dtype).plan_matmul(instruction, whole_of(instruction), caches());
   instruction.cycles = instruction.plan.cycles + instruction.epilogue_cycles;

@@ -11,31 +11,33 @@ Matrix vector_of(const ArrayRef& array) {
   return {array.data, array.stride(0), 0, array.dtype, static_cast<uint8_t>(array.item_size)};
 }
 
-// Whether the steps are just `w = w - rate * product`, which leaves rows of zeros alone.
+// Whether the statements are just `w = w - rate * product`, which leaves rows of zeros alone.
 bool is_descent(const Instruction& instruction) {
   static const int descend = find_op("sub(_,mul(_,_))");
-  const Step& step = instruction.steps[0];
+  const Statement& statement = instruction.statements[0];
   const auto place = [&](int k) { return instruction.operands[k].place; };
-  return instruction.n_steps == 1 && step.op == descend && step.in[0] == step.out &&
-         place(step.out) == Place::kDirect && step.in[2] == 2 &&
-         (place(step.in[1]) == Place::kScalar || place(step.in[1]) == Place::kConstant);
+  return instruction.n_statements == 1 && statement.op == descend &&
+         statement.in[0] == statement.out && place(statement.out) == Place::kDirect &&
+         statement.in[2] == 2 &&
+         (place(statement.in[1]) == Place::kScalar || place(statement.in[1]) == Place::kConstant);
 }
 
-// Appends the product and the steps that follow it. The sparse matrix has about `entries`.
-void add_product(Instruction& instruction, const Argument& product, const Chain& epilogue,
+// Appends the product and the statements that follow it. The sparse matrix has about `entries`.
+void add_product(Instruction& instruction, const Argument& product, const Elementwise& epilogue,
                  double entries) {
   const Shape shape{instruction.rows, instruction.cols};
   if (product.place == Place::kDirect) {
-    require(epilogue.n_steps == 0, "a sparse product that is stored cannot be followed by steps");
+    require(epilogue.n_statements == 0,
+            "a sparse product that is stored cannot be followed by statements");
     add_rows(instruction, product.array, instruction.dtype, shape, true, "the product");
   } else {
-    require(product.place == Place::kProduct && epilogue.n_steps > 0 &&
+    require(product.place == Place::kProduct && epilogue.n_statements > 0 &&
                 instruction.kernel == Kernel::kSparseMatmulT,
             "the product goes nowhere");
     add_operand(instruction, product, false);
-    Walk walk{shape};
-    walk.row = 0, walk.col = 1;
-    add_chain(instruction, walk, epilogue);
+    Traversal traversal{shape};
+    traversal.row = 0, traversal.col = 1;
+    add_statements(instruction, traversal, epilogue);
     if (is_descent(instruction)) instruction.plan.finish = Finish::kDescend;
     choose_loops(instruction);
   }
@@ -80,7 +82,7 @@ Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef
 
 void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRef& rows,
                          const ArrayRef& b, bool transpose, const Argument& product,
-                         const Chain& epilogue) {
+                         const Elementwise& epilogue) {
   require(rows.ndim == 1, "the row numbers must be a vector");
   Shape left{rows.sizes[0], csr.cols};
   if (transpose) std::swap(left.size[0], left.size[1]);
@@ -100,7 +102,7 @@ void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRe
 }
 
 void build_scatter_add(Instruction& instruction, const ArrayRef& codes, const ArrayRef& values,
-                       Index table_rows, const Argument& table, const Chain& epilogue) {
+                       Index table_rows, const Argument& table, const Elementwise& epilogue) {
   require(codes.ndim == 2 && values.ndim == 3,
           "there must be a row of values for each code in a matrix");
   require(table_rows >= 0 && table_rows < Index{1} << 48, "the table has too many rows");

@@ -15,7 +15,7 @@ constexpr int kMaxOuterAxes = 6;  // beyond the last two, after merging those th
 constexpr int kMaxArity = 5;
 constexpr int kMaxRegisters = 24;
 constexpr int kMaxOperands = 72;
-constexpr int kMaxSteps = 256;
+constexpr int kMaxStatements = 256;
 constexpr Index kScratchBytes = 16 << 20;  // most products touch a small part of it
 
 enum class DType : uint8_t {
@@ -44,7 +44,7 @@ struct Matrix {
 enum class Place : uint8_t {
   kAbsent,
   kDirect,    // an array of the instruction's dtype with contiguous rows, used where it lies
-  kStaged,    // any other array: a chain's load and store steps move it through a register
+  kStaged,    // any other array: loads and stores move it through a register
   kScalar,    // one element of an array, broadcast
   kColumn,    // one element for each row, which register `slot` holds as one vector a row
   kConstant,  // `value`, broadcast
@@ -70,9 +70,9 @@ struct alignas(kCacheLine) Operand {
 constexpr int kLoad = 254, kStore = 255;
 
 // operands[out] = op(operands[in[0]], ...). `op` is an index into KernelTable::ops, or one of the
-// two above. In a finished instruction it may name a special loop, for this step and the next
-// few.
-struct Step {
+// two above. In a finished instruction it may name a special loop, for this statement and the
+// next few.
+struct Statement {
   uint8_t op, out, in[kMaxArity];
   bool flat;  // if the registers are packed, its rows run as one long row
 };
@@ -84,7 +84,7 @@ struct Csr {
 };
 
 // Along each row. All but kCumsum give one value for the row.
-enum class Reduction : uint8_t { kSum, kSumOfSquares, kProd, kMax, kMin, kArgmax, kCumsum };
+enum class Reduction : uint8_t { kSum, kProd, kMax, kMin, kArgmax, kCumsum };
 
 // Those of one operand, then those of two, then kWhere.
 enum class IntegerOp : uint8_t {
@@ -110,11 +110,14 @@ enum class IntegerOp : uint8_t {
 };
 
 enum class Kernel : uint8_t {
-  kChain,          // the steps
-  kMatmul,         // a, b, product, then the operands of the steps
+  kElementwise,    // the statements
+  kMatmul,         // a, b, product, then the operands of the statements
   kSparseMatmul,   // row numbers, b, product
-  kSparseMatmulT,  // the same, with the sparse matrix transposed, then the operands of the steps
+  kSparseMatmulT,  // the same, with the sparse matrix transposed, then the operands of the
+                   // statements
   kReduce,         // x, out
+  kDot,            // x, out, y
+  kAssign,         // codes, values, table
   kIntegers,       // the operands of `integer_op`, and its result
   kLookup,         // table, codes, out
   kCheck,          // x and its bounds; or logits alone, which must not be probabilities
@@ -129,14 +132,15 @@ enum class Kernel : uint8_t {
 struct Instruction {
   Kernel kernel;
   DType dtype;
-  bool b_is_finite;   // of a matmul: the program's owner vouches for it, which spares a scan
+  bool b_is_finite;   // of a matmul: the program's owner says so, which spares a scan
   bool writes_state;  // so it must wait for every check before it
   Reduction reduction;
   IntegerOp integer_op;
-  bool tiled;     // the chain has values to keep in L1 between steps
-  bool flat;      // every array of the chain is contiguous, so that whole rows run as one long row
+  bool tiled;      // its statements pass values to each other in L1
+  bool is_scalar;  // it has one element, which its statements compute with no tiles
+  bool flat;  // each array of its statements is contiguous, so that whole rows run as one long row
   size_t number;  // its place in a program
-  int n_operands, n_steps, n_outer;
+  int n_operands, n_statements, n_outer;
   Index rows, cols, depth;
   double cycles;           // a rough cost on one core
   double epilogue_cycles;  // the part of that which a matmul spends in the interpreter
@@ -146,7 +150,7 @@ struct Instruction {
   const int64_t* order;
   Index order_size, source_rows;
   Index outer_count, outer_shape[kMaxOuterAxes];
-  Step steps[kMaxSteps];
+  Statement statements[kMaxStatements];
   Operand operands[kMaxOperands];
   Index outer_strides[kMaxOperands][kMaxOuterAxes];
 };
@@ -164,18 +168,19 @@ struct OpInfo {
   int cycles;  // for one vector
 };
 
-// Where a loop finds an operand. The results of its own earlier steps stay in vector registers.
-enum Source { kFirst, kSecond, kThird, kScalar, kArray, kAny };
+// Where a loop finds an operand. The results of its own earlier statements stay in vector
+// registers.
+enum OperandKind { kFirst, kSecond, kThird, kScalar, kArray, kAny };
 
-struct StepPattern {
+struct StatementPattern {
   int op;
-  Source sources[kMaxArity];
+  OperandKind kinds[kMaxArity];
 };
 
-// A loop that was built for certain steps in a row.
+// A loop that was built for certain statements in a row.
 struct LoopInfo {
-  int n_steps;
-  StepPattern steps[4];
+  int n_statements;
+  StatementPattern statements[4];
 };
 
 struct Caches {

@@ -12,8 +12,9 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
   if (!is_float(dtype)) throw WrongType("the kernels compute in float32 or float64");
   instruction.kernel = kernel;
   instruction.dtype = dtype;
-  instruction.b_is_finite = instruction.writes_state = instruction.tiled = instruction.flat = false;
-  instruction.n_operands = instruction.n_steps = instruction.n_outer = 0;
+  instruction.b_is_finite = instruction.writes_state = instruction.is_scalar = instruction.tiled =
+      instruction.flat = false;
+  instruction.n_operands = instruction.n_statements = instruction.n_outer = 0;
   instruction.rows = rows, instruction.cols = cols, instruction.depth = depth;
   instruction.cycles = 50, instruction.epilogue_cycles = 0;
   instruction.plan = {};
@@ -23,7 +24,7 @@ void begin_instruction(Instruction& instruction, Kernel kernel, DType dtype, Ind
 }
 
 Operand& add_operand(Instruction& instruction, const Argument& argument, bool written) {
-  require(instruction.n_operands < kMaxOperands, "the chain has too many operands");
+  require(instruction.n_operands < kMaxOperands, "the instruction has too many operands");
   Operand& operand = instruction.operands[instruction.n_operands++];
   operand = {};
   std::fill_n(instruction.outer_strides[instruction.n_operands - 1], instruction.n_outer, 0);
@@ -90,29 +91,31 @@ double vectors_in(const Instruction& instruction, Index rows, Index cols) {
   return static_cast<double>(rows) * cols / kernels_for(instruction.dtype).lanes;
 }
 
-void walk_outer_axes(Instruction& instruction, Walk& walk, int count) {
+void traverse_outer_axes(Instruction& instruction, Traversal& traversal, int count) {
   for (int axis = 0; axis < count; ++axis) {
-    if (walk.shape.size[axis] == 1) continue;
+    if (traversal.shape.size[axis] == 1) continue;
     require(instruction.n_outer < kMaxOuterAxes, "at most 6 batch axes may be longer than 1");
-    walk.outer[instruction.n_outer] = axis;
-    instruction.outer_shape[instruction.n_outer++] = walk.shape.size[axis];
-    instruction.outer_count *= walk.shape.size[axis];
+    traversal.outer[instruction.n_outer] = axis;
+    instruction.outer_shape[instruction.n_outer++] = traversal.shape.size[axis];
+    instruction.outer_count *= traversal.shape.size[axis];
   }
 }
 
-void set_outer_strides(Instruction& instruction, const Walk& walk, const ArrayRef& array) {
+void set_outer_strides(Instruction& instruction, const Traversal& traversal,
+                       const ArrayRef& array) {
   Index* const strides = instruction.outer_strides[instruction.n_operands - 1];
   for (int i = 0; i < instruction.n_outer; ++i)
-    strides[i] = broadcast_stride(array, walk.shape.ndim, walk.outer[i]);
+    strides[i] = broadcast_stride(array, traversal.shape.ndim, traversal.outer[i]);
 }
 
-Operand& add_walked(Instruction& instruction, const Walk& walk, const ArrayRef& array,
-                    bool written) {
+Operand& add_traversed(Instruction& instruction, const Traversal& traversal, const ArrayRef& array,
+                       bool written) {
   Operand& operand = add_operand(instruction, Argument::of(array), written);
-  check_broadcast(array, walk.shape, written);
-  set_outer_strides(instruction, walk, array);
-  operand.matrix.row_stride = broadcast_stride(array, walk.shape.ndim, walk.row) * walk.row_scale;
-  operand.matrix.col_stride = broadcast_stride(array, walk.shape.ndim, walk.col);
+  check_broadcast(array, traversal.shape, written);
+  set_outer_strides(instruction, traversal, array);
+  operand.matrix.row_stride =
+      broadcast_stride(array, traversal.shape.ndim, traversal.row) * traversal.row_scale;
+  operand.matrix.col_stride = broadcast_stride(array, traversal.shape.ndim, traversal.col);
   return operand;
 }
 
@@ -125,7 +128,7 @@ void place_array(Instruction& instruction, Operand& operand) {
     return;
   }
   if (operand.written && m.dtype != instruction.dtype && m.dtype != DType::kBool) {
-    throw WrongType("a chain writes only its own dtype and booleans");
+    throw WrongType("a statement writes only its own dtype and booleans");
   }
   if (instruction.cols == 1) m.col_stride = 1;
   if (instruction.rows == 1) m.row_stride = instruction.cols;
@@ -133,23 +136,23 @@ void place_array(Instruction& instruction, Operand& operand) {
   if (m.col_stride != 1 || m.row_stride != instruction.cols) instruction.flat = false;
 }
 
-class Lowering {
+class Stager {
  public:
-  explicit Lowering(Instruction& instruction) : instruction_(instruction) {}
+  explicit Stager(Instruction& instruction) : instruction_(instruction) {}
 
-  void add(Step step, int arity) {
+  void add(Statement statement, int arity) {
     static const int copy = find_op("copy");
-    if (step.op == copy && staged(step.in[0]) && !staged(step.out))
-      return emit({kLoad, step.out, {step.in[0]}, false});
+    if (statement.op == copy && staged(statement.in[0]) && !staged(statement.out))
+      return emit({kLoad, statement.out, {statement.in[0]}, false});
     for (int i = 0; i < arity; ++i) {
-      if (!staged(step.in[i])) continue;
-      emit({kLoad, staging_register(i), {step.in[i]}, false});
-      step.in[i] = staging_register(i);
+      if (!staged(statement.in[i])) continue;
+      emit({kLoad, staging_register(i), {statement.in[i]}, false});
+      statement.in[i] = staging_register(i);
     }
-    const uint8_t destination = step.out;
-    if (staged(destination)) step.out = staging_register(kMaxArity);
-    emit(step);
-    if (staged(destination)) emit({kStore, destination, {step.out}, false});
+    const uint8_t destination = statement.out;
+    if (staged(destination)) statement.out = staging_register(kMaxArity);
+    emit(statement);
+    if (staged(destination)) emit({kStore, destination, {statement.out}, false});
   }
 
  private:
@@ -158,14 +161,14 @@ class Lowering {
   uint8_t staging_register(int i) {
     if (!registers_[i]) {
       registers_[i] = static_cast<uint8_t>(instruction_.n_operands);
-      add_operand(instruction_, {Place::kRegister, {}, 0, kChainRegisters + i}, true);
+      add_operand(instruction_, {Place::kRegister, {}, 0, kStatementRegisters + i}, true);
     }
     return registers_[i];
   }
 
-  void emit(const Step& step) {
-    require(instruction_.n_steps < kMaxSteps, "the chain has too many steps");
-    instruction_.steps[instruction_.n_steps++] = step;
+  void emit(const Statement& statement) {
+    require(instruction_.n_statements < kMaxStatements, "the instruction has too many statements");
+    instruction_.statements[instruction_.n_statements++] = statement;
   }
 
   Instruction& instruction_;
@@ -176,9 +179,9 @@ class Lowering {
 
 void choose_loops(Instruction& instruction) {
   const KernelTable& table = kernels_for(instruction.dtype);
-  const auto source_of = [&](const Step* steps, int step, int operand) {
-    for (int earlier = step - 1; earlier >= 0; --earlier) {
-      if (steps[earlier].out == operand) return static_cast<Source>(earlier);
+  const auto kind_of = [&](const Statement* statements, int statement, int operand) {
+    for (int earlier = statement - 1; earlier >= 0; --earlier) {
+      if (statements[earlier].out == operand) return static_cast<OperandKind>(earlier);
     }
     const Place place = instruction.operands[operand].place;
     return place == Place::kScalar || place == Place::kConstant ? kScalar
@@ -190,26 +193,28 @@ void choose_loops(Instruction& instruction) {
     return x.place == Place::kDirect ? x.matrix.row_stride == instruction.cols
                                      : x.place != Place::kColumn;
   };
-  for (Step* step = instruction.steps; step != instruction.steps + instruction.n_steps; ++step) {
-    step->flat = step->op < table.n_ops && is_flat(step->out) &&
-                 std::all_of(step->in, step->in + table.ops[step->op].arity, is_flat);
+  for (Statement* statement = instruction.statements;
+       statement != instruction.statements + instruction.n_statements; ++statement) {
+    statement->flat =
+        statement->op < table.n_ops && is_flat(statement->out) &&
+        std::all_of(statement->in, statement->in + table.ops[statement->op].arity, is_flat);
   }
   int loops = 0;
-  for (int s = 0; s < instruction.n_steps; ++s, ++loops) {
-    Step* steps = instruction.steps + s;
+  for (int s = 0; s < instruction.n_statements; ++s, ++loops) {
+    Statement* statements = instruction.statements + s;
     for (int number = table.n_loops - 1; number >= table.n_ops; --number) {  // longest first
       const LoopInfo& loop = table.loops[number];
-      bool fits = s + loop.n_steps <= instruction.n_steps;
-      for (int i = 0; fits && i < loop.n_steps; ++i) {
-        fits = steps[i].op == loop.steps[i].op;
-        for (int k = 0; fits && k < table.ops[steps[i].op].arity; ++k) {
-          fits = source_of(steps, i, steps[i].in[k]) == loop.steps[i].sources[k];
+      bool fits = s + loop.n_statements <= instruction.n_statements;
+      for (int i = 0; fits && i < loop.n_statements; ++i) {
+        fits = statements[i].op == loop.statements[i].op;
+        for (int k = 0; fits && k < table.ops[statements[i].op].arity; ++k) {
+          fits = kind_of(statements, i, statements[i].in[k]) == loop.statements[i].kinds[k];
         }
       }
       if (!fits) continue;
-      steps->op = static_cast<uint8_t>(number);
-      for (int i = 1; i < loop.n_steps; ++i) steps->flat &= steps[i].flat;
-      s += loop.n_steps - 1;
+      statements->op = static_cast<uint8_t>(number);
+      for (int i = 1; i < loop.n_statements; ++i) statements->flat &= statements[i].flat;
+      s += loop.n_statements - 1;
       break;
     }
   }
@@ -222,72 +227,75 @@ void choose_loops(Instruction& instruction) {
       std::any_of(instruction.operands, instruction.operands + instruction.n_operands, is_register);
 }
 
-void add_chain(Instruction& instruction, const Walk& walk, const Chain& chain) {
+void add_statements(Instruction& instruction, const Traversal& traversal, const Elementwise& code) {
   const KernelTable& table = kernels_for(instruction.dtype);
-  require(chain.n_arguments <= kMaxOperands, "the chain has too many operands");
+  require(code.n_arguments <= kMaxOperands, "the instruction has too many operands");
   bool written[kMaxOperands] = {};
   double cycles_per_vector = 0;
-  for (int s = 0; s < chain.n_steps; ++s) {
-    const Step& step = chain.steps[s];
-    require(step.op < table.n_ops && step.out < chain.n_arguments, "a step is malformed");
-    for (int i = 0; i < operand_count(step.op); ++i) {
-      require(step.in[i] < chain.n_arguments, "a step reads an operand that does not exist");
+  for (int s = 0; s < code.n_statements; ++s) {
+    const Statement& statement = code.statements[s];
+    require(statement.op < table.n_ops && statement.out < code.n_arguments,
+            "a statement is malformed");
+    for (int i = 0; i < operand_count(statement.op); ++i) {
+      require(statement.in[i] < code.n_arguments,
+              "a statement reads an operand that does not exist");
     }
-    written[step.out] = true;
-    cycles_per_vector += table.ops[step.op].cycles;
+    written[statement.out] = true;
+    cycles_per_vector += table.ops[statement.op].cycles;
   }
 
   uint8_t operand_of[kMaxOperands];
   int free_slot = 0;
   instruction.flat = true;
-  for (int k = 0; k < chain.n_arguments; ++k) {
-    const Argument& argument = chain.arguments[k];
+  for (int k = 0; k < code.n_arguments; ++k) {
+    const Argument& argument = code.arguments[k];
     require(argument.place == Place::kDirect || argument.place == Place::kRegister || !written[k],
-            "a step writes to a constant");
+            "a statement writes to a constant");
     operand_of[k] = static_cast<uint8_t>(instruction.n_operands);
     if (argument.place == Place::kProduct) {
-      require(instruction.n_operands > 2 && instruction.kernel != Kernel::kChain,
+      require(instruction.n_operands > 2 && instruction.kernel != Kernel::kElementwise,
               "there is no product to read");
       operand_of[k] = 2;
       continue;
     }
     if (argument.place == Place::kDirect) {
-      Operand& operand = add_walked(instruction, walk, argument.array, written[k]);
+      Operand& operand = add_traversed(instruction, traversal, argument.array, written[k]);
       place_array(instruction, operand);
       cycles_per_vector += operand.place == Place::kStaged ? 4 : operand.place == Place::kDirect;
       continue;
     }
     add_operand(instruction, argument, written[k]);
     if (argument.place == Place::kRegister) {
-      require(argument.slot >= 0 && argument.slot < kChainRegisters, "no such register");
+      require(argument.slot >= 0 && argument.slot < kStatementRegisters, "no such register");
       free_slot = std::max(free_slot, argument.slot + 1);
     } else {
       require(argument.place == Place::kConstant, "an operand is missing");
     }
   }
 
-  // Columns that are broadcast along long rows take the registers that the steps leave free.
+  // Columns that are broadcast along long rows take the registers that the statements leave free.
   for (int k = 0; k < instruction.n_operands && instruction.cols >= table.lanes; ++k) {
     Operand& operand = instruction.operands[k];
     if (operand.place == Place::kStaged && operand.matrix.col_stride == 0 &&
-        free_slot < kChainRegisters) {
+        free_slot < kStatementRegisters) {
       operand.place = Place::kColumn;
       operand.slot = static_cast<uint8_t>(free_slot++);
     }
   }
 
-  Lowering lowering(instruction);
-  for (int s = 0; s < chain.n_steps; ++s) {
-    Step step = chain.steps[s];
-    const int arity = operand_count(step.op);
-    step.out = operand_of[step.out];
-    for (int i = 0; i < arity; ++i) step.in[i] = operand_of[step.in[i]];
-    lowering.add(step, arity);
+  Stager stager(instruction);
+  for (int s = 0; s < code.n_statements; ++s) {
+    Statement statement = code.statements[s];
+    const int arity = operand_count(statement.op);
+    statement.out = operand_of[statement.out];
+    for (int i = 0; i < arity; ++i) statement.in[i] = operand_of[statement.in[i]];
+    stager.add(statement, arity);
   }
   const double row_vectors = instruction.flat ? static_cast<double>(instruction.cols) / table.lanes
                                               : (instruction.cols + table.lanes - 1) / table.lanes;
-  instruction.cycles += 20 * instruction.n_steps + cycles_per_vector * row_vectors *
-                                                       instruction.rows * instruction.outer_count;
+  instruction.cycles += 20 * instruction.n_statements + cycles_per_vector * row_vectors *
+                                                            instruction.rows *
+                                                            instruction.outer_count;
 }
 
 }  // namespace tmlp

@@ -1,4 +1,4 @@
-// Fills in the operands and steps of an instruction: broadcasting, merging axes and staging.
+// Fills in the operands and statements of an instruction: broadcasting, merging axes and staging.
 #pragma once
 
 #include "build.h"
@@ -29,26 +29,28 @@ void add_codes(Instruction&, const ArrayRef& codes, Split row_axis);
 
 double vectors_in(const Instruction& instruction, Index rows, Index cols);
 
-// The axes of a broadcast shape that an instruction walks: outer ones, then rows, then columns.
+// The axes of a broadcast shape that an instruction traverses: outer ones, then rows, then columns.
 // Each is named by its axis in `shape`, or by -1 if it has size 1.
-struct Walk {
+struct Traversal {
   const Shape& shape;
   int outer[kMaxOuterAxes] = {}, row = -1, col = -1;
-  Index row_scale = 1;  // a row is this many steps along its axis
+  Index row_scale = 1;  // a row is this many elements along its axis
 };
 
-// Sets the instruction's outer axes to the first `count` axes of the shape, and the walk's too.
-void walk_outer_axes(Instruction&, Walk&, int count);
+// Sets the instruction's outer axes to the first `count` axes of the shape, and the traversal's
+// too.
+void traverse_outer_axes(Instruction&, Traversal&, int count);
 // For the operand that was added last.
-void set_outer_strides(Instruction&, const Walk& walk, const ArrayRef& array);
+void set_outer_strides(Instruction&, const Traversal& traversal, const ArrayRef& array);
 
-// Appends an array that is broadcast to the shape of the walk.
-Operand& add_walked(Instruction&, const Walk& walk, const ArrayRef& array, bool written);
+// Appends an array that is broadcast to the shape of the traversal.
+Operand& add_traversed(Instruction&, const Traversal& traversal, const ArrayRef& array,
+                       bool written);
 
-// Appends the chain's operands and steps, with loads and stores around those that need staging.
-void add_chain(Instruction&, const Walk&, const Chain&);
+// Appends the operands and the statements, with loads and stores around those that need staging.
+void add_statements(Instruction&, const Traversal&, const Elementwise&);
 
-// The last touch to a chain: gives its steps the special loops that fit them.
+// Comes last: gives the statements the special loops that fit them.
 void choose_loops(Instruction&);
 
 }  // namespace tmlp

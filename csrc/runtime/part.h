@@ -13,7 +13,7 @@ struct Range {
   constexpr Index size() const { return end - begin; }
 };
 
-// The steps that a matmul applies while its sums are still in registers.
+// The statements that a matmul applies while its sums are still in registers.
 enum class Finish : uint8_t {
   kStore,    // out = sum
   kAdd,      // out = sum + other
@@ -31,8 +31,8 @@ struct SkipPrice {
 // How a matmul is cut up for the registers and the caches. No choice here changes a bit.
 struct MatmulPlan {
   Finish finish;
-  uint8_t out, other, scalar;  // the operands of `finish`
-  uint8_t finished_steps;      // how many steps it stands for. The interpreter runs the rest
+  uint8_t out, other, scalar;   // the operands of `finish`
+  uint8_t finished_statements;  // how many statements it stands for. The interpreter runs the rest
   bool is_small;        // one pass of one band, whose set-up would take longer than its tiles
   bool swapped;         // computed as (b.T @ a.T).T, so that vectors run along the rows
   bool pack_a, pack_b;  // copied to scratch memory, where the tiles can read them faster
@@ -45,14 +45,14 @@ struct MatmulPlan {
   int halvings;  // of the part's subtree of the depth, down to its leaves
   Index block_rows, block_cols, slice_bytes;
   Index kept_bytes;  // of Part::kept
-  double cycles;     // of the product, without the interpreter's steps
+  double cycles;     // of the product, without the interpreter's statements
 };
 
 // A matmul whose depth is shared takes two rounds of calls. ranges.h describes the tree of sums.
 enum class Round : uint8_t {
-  kOnly,     // the whole depth, and then the instruction's steps
+  kOnly,     // the whole depth, and then the instruction's statements
   kPartial,  // one subtree's sum, into a matrix of its own
-  kTotal,    // the sum of those matrices, and then the instruction's steps
+  kTotal,    // the sum of those matrices, and then the instruction's statements
 };
 
 // Matrices of the product's shape, one for each subtree. Distances count elements.

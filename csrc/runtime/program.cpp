@@ -68,7 +68,9 @@ void Program::replace_matrix(size_t instruction, const Csr& csr) {
   code_[instruction].csr = &csr;
 }
 
-void Program::vouch(size_t number, bool is_finite) { code_.at(number).b_is_finite = is_finite; }
+void Program::assume_finite(size_t number, bool is_finite) {
+  code_.at(number).b_is_finite = is_finite;
+}
 
 bool Program::bind(const std::vector<ArrayRef>& sources, const ArrayRef* order,
                    const std::vector<ArrayRef>& sinks, Index first, Index steps) {

@@ -29,7 +29,7 @@ class Program {
   void replace_matrix(size_t instruction, const Csr& csr);
 
   // Says whether the right operand of a matmul is known to hold no NaN and no infinity.
-  void vouch(size_t instruction, bool is_finite);
+  void assume_finite(size_t instruction, bool is_finite);
 
   // Connects the gathers and the scatters, in order, to data for `steps` steps from row `first`.
   // A sink with no data is skipped. Returns false if a source's strides or dtype do not suit.

@@ -17,8 +17,8 @@ using Clock = std::chrono::steady_clock;
 void run_moved(const Call& call, const Context& context) {
   const Instruction& original = *call.instruction;
   Instruction copy;
-  std::memcpy(static_cast<void*>(&copy), &original, offsetof(Instruction, steps));
-  std::copy_n(original.steps, original.n_steps, copy.steps);
+  std::memcpy(static_cast<void*>(&copy), &original, offsetof(Instruction, statements));
+  std::copy_n(original.statements, original.n_statements, copy.statements);
   std::copy_n(original.operands, original.n_operands, copy.operands);
   if (original.n_outer) {
     std::memcpy(copy.outer_strides, original.outer_strides,

@@ -65,7 +65,8 @@ bool can_split(const Instruction& instruction, Split axis, int parts) {
   const Kernel kernel = instruction.kernel;
   if (axis == Split::kDepth) return false;
   if (axis != Split::kColumns) return extent_of(instruction, axis) >= parts;
-  return (kernel == Kernel::kMatmul || kernel == Kernel::kChain || kernel == Kernel::kGather) &&
+  return (kernel == Kernel::kMatmul || kernel == Kernel::kElementwise ||
+          kernel == Kernel::kGather) &&
          ceil_div(instruction.cols, columns_per_line(instruction)) >= parts;
 }
 

@@ -117,15 +117,15 @@ struct Math {
   // once.
   template <int N>
   static TMLP_INLINE V polynomial(V x, const T (&coefficients)[N]) {
-    constexpr int kChains = N > 8 ? 2 : 1;
-    const V step = kChains == 2 ? x * x : x;
-    V sums[kChains];
+    constexpr int kSums = N > 8 ? 2 : 1;
+    const V step = kSums == 2 ? x * x : x;
+    V sums[kSums];
     TMLP_UNROLL
     for (int i = 0; i < N; ++i) {
-      V& sum = sums[(N - 1 - i) % kChains];
-      sum = i < kChains ? of(coefficients[i]) : V::fma(sum, step, of(coefficients[i]));
+      V& sum = sums[(N - 1 - i) % kSums];
+      sum = i < kSums ? of(coefficients[i]) : V::fma(sum, step, of(coefficients[i]));
     }
-    return kChains == 2 ? V::fma(sums[kChains - 1], x, sums[0]) : sums[0];
+    return kSums == 2 ? V::fma(sums[kSums - 1], x, sums[0]) : sums[0];
   }
 
   // x * 2^n for an integer n, in two halves so that neither leaves the exponent's range.

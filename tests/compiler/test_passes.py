@@ -117,7 +117,7 @@ def test_each_pass_changes_the_listing_and_the_end_is_short():
         *["matmul"] * 4,
         "elementwise",
         "matmul",
-        "reduce",
+        "dot",
     ]
     stored = {view.buffer for view in program.graph.views()} - program.graph.registers
     assert not any(b.role == "temporary" and b.shape in [(30, 200), (200, 3)] for b in stored)
@@ -217,7 +217,34 @@ def test_sums_of_slices_gradients_are_assembled_with_the_same_bits(seed):
         assert "copy" not in str(program)
 
 
-def test_a_chain_with_more_live_values_than_registers():
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("shape", [(1, 5), (1, 70_000), (37, 3), (37, 32), (5, 131)])
+def test_sums_of_products_are_dot_products_with_the_same_bits(dtype, shape):
+    def function(state, x, y):
+        pairs = (x, y), (y[::-1], y[0]), (x, x)
+        return [door.reduce("sum", op("mul", *pair), (1,)) for pair in pairs]
+
+    x, y = np.random.default_rng(0).normal(size=(2, *shape)).astype(dtype)
+    program, runner = compiled(function, [], [x + 1, y + 1])
+    assert {one.kernel for one in program.graph.code} == {"dot"}
+    assert_same_bits(replayed(runner, [x, y]), function([], x, y))
+
+
+def test_counters_share_an_instruction():
+    def function(state, x):
+        for count, w in zip(state[:3], state[3:], strict=True):
+            door.update(count, "add", count, 1.0)
+            door.update(w, "sub", w, op("div", x, op("sqrt", count)))
+        return []
+
+    ours, eager = ([np.zeros(shape) for shape in [()] * 3 + [5] * 3] for _ in range(2))
+    program, runner = compiled(function, ours, [x := np.arange(5.0)])
+    runner.run([x]), function(eager, x), function(eager, x)
+    assert len(program.graph.code) == 4
+    assert_same_bits(ours, eager)
+
+
+def test_statements_with_more_live_values_than_registers():
     def many(state, x):
         terms = [op("add", x, float(i)) for i in range(19)]
         total = terms[0]
@@ -274,10 +301,11 @@ def test_an_error_in_host_code_finds_the_state_as_eager_code_leaves_it():
     def refuse_negatives(x):
         if (x < 0).any():
             raise ValueError("negative")
+        return 0.0
 
     def step(state, x):
         door.update(state[0], "add", state[0], x)
-        door.host_check(refuse_negatives, x)
+        door.update(state[0], "add", state[0], door.host(refuse_negatives, x))
         door.update(state[0], "mul", state[0], 10.0)
         return []
 

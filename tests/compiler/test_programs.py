@@ -79,7 +79,7 @@ def test_neither_a_program_nor_a_runner_keeps_a_model_alive():
 def test_one_runner_serves_models_in_turn(in_numpy):
     def function(state, x):
         if in_numpy:
-            door.host_update(lambda b, w: np.add(b, w[3], out=b), state[1], state[0])
+            door.update(state[1], "copy", door.host(lambda b, w: b + w[3], state[1], state[0]))
         return step(state, x)
 
     ours, eager = ([model(seed) for seed in range(3)] for _ in range(2))

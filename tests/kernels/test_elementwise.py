@@ -191,5 +191,5 @@ def test_subnormals_flush_only_inside_kernels(dtype):
 
 def test_a_chain_that_stores_nothing_ends_at_once(dtype):
     program = native.Program()
-    program.add_chain(dtype, (2**20, 2**40), (np.ones((), dtype), 0), (("exp", 1, 0),))
+    program.add_elementwise(dtype, (2**20, 2**40), (np.ones((), dtype), 0), (("exp", 1, 0),))
     assert program.step((), ())

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import scipy.sparse
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
 from tinygrad_mlp.kernels import door
-from tinygrad_mlp.kernels.programs import OPS
+from tinygrad_mlp.kernels.programs import OPS, NativeProgram
 from tinygrad_mlp.kernels.sparse import SparseRows
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -53,9 +54,14 @@ def matrices(dtype):
 
 @floats
 def test_every_elementwise_op(check, dtype):
+    def apply(op, out, *operands):
+        program, statement = NativeProgram(), (op, *range(len(operands) + 1))
+        program.add_elementwise(dtype, out.shape, (out, *operands), (statement,))
+        program.step((), ())
+        return out
+
     for (op, arity), size in itertools.product(OPS.items(), SIZES):
-        operands = np.random.default_rng(size).random((arity, size), dtype)
-        check(lambda *xs, op=op: door.elementwise(op, *xs), *operands)
+        check(partial(apply, op), *np.random.default_rng(size).random((arity + 1, size), dtype))
 
 
 @floats
@@ -118,6 +124,7 @@ def test_lookups_and_checks(check, dtype):
     def results(table, codes):
         door.check(table, 0, 9, "")
         rows = door.gather(table, (codes,))
+        door.assign(table, (codes,), rows[::-1])
         if dtype == "h":
             return rows
         door.check_logits(table, "")

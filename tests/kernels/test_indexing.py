@@ -34,8 +34,12 @@ def test_random_keys():
         expected, sums = np.asarray(x[key]), np.zeros(x.shape)
         values = rng.normal(size=expected.shape)
         np.add.at(sums, key, values)
+        ours, theirs = x.copy("K"), x.copy()
+        theirs[key] = (9 * values).astype(x.dtype)
         with Capture() as capture:
             results = door.gather(x, key), door.scatter_add(values, x.shape, key)
+            door.assign(ours, key, np.asarray(9 * values))
+        np.testing.assert_array_equal(ours, theirs, f"seed {seed}", strict=True)
         np.testing.assert_array_equal(results[0], expected, f"seed {seed}", strict=True)
         np.testing.assert_array_equal(results[1], sums, f"seed {seed}", strict=True)
         assert capture.obstacle is None
@@ -54,9 +58,33 @@ def test_a_code_out_of_range_is_named(code):
         door.gather(x, (np.arange(2), np.arange(3)))
 
 
+@pytest.mark.parametrize("dtype", "fq?")
+def test_a_number_is_written_where_a_mask_says(dtype):
+    rng = np.random.default_rng(0)
+    rows, last, pairs = (rng.random(shape) < 0.5 for shape in [2, 4, (3, 4)])
+    for key in [
+        (rows,),
+        (..., last),
+        (1, pairs),
+        (rows, None, 0, slice(1, None)),
+        (slice(1), pairs),
+    ]:
+        ours = rng.integers(0, 2, (2, 3, 4)).astype(dtype)
+        theirs = ours.copy()
+        theirs[key] = 7
+        with Capture() as capture:
+            door.assign(ours, key, np.array(7))
+        assert capture.obstacle is None
+        np.testing.assert_array_equal(ours, theirs)
+    with pytest.raises(IndexError, match="does not fit"):
+        door.assign(ours, (last,), np.array(7))
+
+
 def test_a_mask_cannot_be_replayed():
     x = np.arange(3.0)
     with Capture() as capture:
         assert door.gather(x, (x > 0,)).tolist() == [1, 2]
     assert "mask" in capture.obstacle
     assert door.scatter_add(np.ones(2), (3,), (x > 0,)).tolist() == [0, 1, 1]
+    door.assign(x, (x > 0,), np.array([5, 6]))
+    assert x.tolist() == [0, 5, 6]

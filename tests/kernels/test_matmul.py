@@ -147,7 +147,7 @@ def test_zeros_are_skipped_where_they_are_many(dtype, density, is_skipped):
     a[:, 300], b[300] = 0, np.nan
     program = native.Program()
     program.add_matmul(a, b, out, (), ())
-    program.vouch(0, True)
+    program.assume_finite(0, True)
     program.step((), ())
     assert (np.isfinite(out) == is_skipped).all()
 

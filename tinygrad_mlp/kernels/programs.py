@@ -13,4 +13,4 @@ run_guard: Any = native.run_guard
 
 # The number of operands of each element-wise op.
 OPS: dict[str, int] = native.ops
-CHAIN_REGISTERS: int = native.chain_registers
+STATEMENT_REGISTERS: int = native.statement_registers

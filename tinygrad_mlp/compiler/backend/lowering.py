@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,11 +12,10 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.door.checks import bounds_for, raise_if_outside
-from ...kernels.programs import CHAIN_REGISTERS, NativeProgram
+from ...kernels.programs import STATEMENT_REGISTERS, NativeProgram
 from ...kernels.sparse import SparseRows
 from ...kernels.storage import Array
 from ..ir.graph import (
-    Buffer,
     Graph,
     Instruction,
     Operand,
@@ -24,17 +23,12 @@ from ..ir.graph import (
 )
 from .memory import Workspace
 
-Chain = tuple[
-    tuple[Any, ...], tuple[tuple[Any, ...], ...]
-]  # operands and statements, as C++ reads them
-
 
 class Lowering:
     """Builds `native`. It keeps what a runner needs to know of the result."""
 
     def __init__(self, graph: Graph, workspace: Workspace, state: tuple[Array, ...]) -> None:
-        self._graph, self._registers = graph, graph.registers
-        self._workspace, self._state = workspace, state
+        self._graph, self._workspace, self._state = graph, workspace, state
         self.written = [i for i, buffer in enumerate(graph.state) if buffer in graph.write_counts]
         self.native = NativeProgram(state, self.written)
         self.native.declare_temporaries(workspace.arena)
@@ -53,7 +47,7 @@ class Lowering:
                 graph.inputs.index(x.buffer), self._array(x), bounds, inspect
             )
         for instruction in graph.code:
-            getattr(self, f"_add_{instruction.kernel}")(instruction)
+            getattr(self, f"_add_{instruction.kernel}", self._add_plain)(instruction)
             self.origins.append(instruction)
         self.outputs = [self._array(view) for view in graph.outputs]
         for i, output in enumerate(self.outputs):
@@ -63,28 +57,29 @@ class Lowering:
     def _array(self, view: View) -> Array:
         return self._workspace.array(view, self._state)
 
+    def _add_plain(self, instruction: Instruction) -> None:
+        """For a kernel that takes its inputs and then its outputs, and nothing else."""
+        arrays = map(self._array, (*instruction.reads, *instruction.outputs))
+        if instruction.kernel in ("reduce", "cumsum"):
+            self.native.add_reduce(instruction.options.get("op", "cumsum"), *arrays)
+        else:
+            getattr(self.native, f"add_{instruction.kernel}")(*arrays)
+
     def _add_elementwise(self, instruction: Instruction) -> None:
-        op, out, operands = instruction.statements[0]
+        (op, out, operands), dtype = instruction.statements[0], instruction.dtype
         if instruction.is_exact:
             arrays = [
-                self._array(x) if isinstance(x, View) else np.array(x, instruction.dtype)
-                for x in operands
+                self._array(x) if isinstance(x, View) else np.array(x, dtype) for x in operands
             ]
             self.native.add_integers(op, tuple(arrays), self._array(out))
         else:
-            self.native.add_chain(
-                instruction.dtype, out.shape, *self._chain(instruction, out.shape, {})
-            )
+            self.native.add_elementwise(dtype, out.shape, *self._numbered(instruction, out.shape))
 
     def _add_matmul(self, instruction: Instruction) -> None:
-        a, b = map(self._array, instruction.reads[:2])
-        (out,) = instruction.outputs
-        weights = instruction.reads[1].buffer
-        if weights.role == "state" and weights not in self._graph.write_counts:
-            self.steady_weights.append((len(self.origins), instruction.reads[1]))
-        product = self._stored_product(instruction)
-        chain = self._chain(instruction, out.shape, {out.buffer: product})
-        self.native.add_matmul(a, b, product, *chain)
+        a, b = instruction.reads[:2]
+        if b.buffer.role == "state" and b.buffer not in self._graph.write_counts:
+            self.steady_weights.append((len(self.origins), b))
+        self.native.add_matmul(self._array(a), self._array(b), *self._epilogue(instruction))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), options = instruction.reads[:2], instruction.options
@@ -101,32 +96,20 @@ class Lowering:
 
     def _add_sparse_product(self, instruction: Instruction, add: Callable[..., Any]) -> None:
         """The statements run on blocks of the product as they are made, unless it is stored."""
-        (out,) = instruction.outputs
-        product = self._stored_product(instruction)
-        chain = self._chain(instruction, out.shape, {out.buffer: product})
-        add(product, *(chain if product is None else ((), ())))
+        product, *statements = self._epilogue(instruction)
+        add(product, *(statements if product is None else ((), ())))
         if product is not None and instruction.statements:
-            self.native.add_chain(instruction.dtype, out.shape, *chain)
+            self.native.add_elementwise(instruction.dtype, product.shape, *statements)
             self.origins.append(replace(instruction, statements=()))
 
-    def _stored_product(self, instruction: Instruction) -> Array | None:
-        (out,) = instruction.outputs
-        if out.buffer not in self._registers:
-            return self._array(out)
-        is_changed = any(one.out.buffer is out.buffer for one in instruction.statements)
-        return np.empty(out.shape, out.dtype) if is_changed else None  # which a tile cannot be
-
-    def _add_lookup(self, instruction: Instruction) -> None:
-        self.native.add_lookup(*map(self._array, (*instruction.reads, *instruction.outputs)))
-
-    def _add_cumsum(self, instruction: Instruction) -> None:
-        self.native.add_reduce(
-            "cumsum", *map(self._array, (*instruction.reads, *instruction.outputs))
-        )
-
-    def _add_reduce(self, instruction: Instruction) -> None:
-        x, out = self._array(instruction.reads[0]), self._array(instruction.outputs[0])
-        self.native.add_reduce(instruction.options["op"], x, out)
+    def _epilogue(self, instruction: Instruction) -> tuple[Any, ...]:
+        """The array for a product, or None if it needs none, and the statements that follow it."""
+        (out,), product = instruction.outputs, None
+        if out.buffer not in self._graph.registers:
+            product = self._array(out)
+        elif any(one.out.buffer is out.buffer for one in instruction.statements):
+            product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
+        return product, *self._numbered(instruction, out.shape, product)
 
     def _add_softmax(self, instruction: Instruction) -> None:
         x, *labels = map(self._array, instruction.reads)
@@ -135,11 +118,6 @@ class Lowering:
         )
         wanted = map(results.get, ("softmax", "log_softmax", "cross_entropy"))
         self.native.add_softmax(x, labels[0] if labels else None, *wanted)
-
-    def _add_uniform(self, instruction: Instruction) -> None:
-        self.native.add_uniform(
-            self._array(instruction.reads[0]), self._array(instruction.outputs[0])
-        )
 
     def _add_check(self, instruction: Instruction) -> None:
         (x,), options = instruction.reads, instruction.options
@@ -156,10 +134,11 @@ class Lowering:
         operands = [*map(fixed, (*instruction.outputs, *instruction.inputs))]
         self.native.add_host(partial(_call_host, function, operands, self._workspace))
 
-    def _chain(
-        self, instruction: Instruction, shape: tuple[int, ...], given: Mapping[Buffer, Array | None]
-    ) -> Chain:
-        """Numbers the operands of the statements, and shares the registers among their values."""
+    def _numbered(
+        self, instruction: Instruction, shape: tuple[int, ...], product: Array | None = None
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The operands, and the statements with their numbers. Dead values free their registers."""
+        products = [out.buffer for out in instruction.outputs]
         operands: list[Any] = []
         positions: dict[Any, int] = {}
         statements = instruction.statements
@@ -170,16 +149,20 @@ class Lowering:
             if isinstance(x, View)
         }
         free: list[int] = []  # the positions of registers whose values are dead
-        register_numbers = iter(range(CHAIN_REGISTERS))
+        register_numbers = iter(range(STATEMENT_REGISTERS))
 
         def is_register(x: Operand) -> bool:
-            return isinstance(x, View) and x.buffer in self._registers and x.buffer not in given
+            return (
+                isinstance(x, View)
+                and x.buffer in self._graph.registers
+                and x.buffer not in products
+            )
 
         def value(x: Operand) -> Any:
             if not isinstance(x, View):
                 return x
-            if x.buffer in given:
-                return given[x.buffer]
+            if x.buffer in products:
+                return product
             if not is_register(x):
                 return self._array(x).reshape(shape)  # a matmul's shape has its axes of size 1
             number = next(register_numbers, None)

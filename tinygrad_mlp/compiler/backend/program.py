@@ -18,10 +18,10 @@ from ..passes.parts import assemble_in_place
 from ..passes.simplify import (
     check_inputs_on_entry,
     drop_dead_code,
+    find_dot_products,
     fold_constants,
     merge_softmaxes,
     reuse_results,
-    sum_squares_directly,
 )
 from ..passes.statements import keep_in_registers, use_compound_ops
 from .lowering import Lowering
@@ -36,7 +36,7 @@ PASSES: tuple[Pass, ...] = (
     assemble_in_place,
     check_inputs_on_entry,
     merge_softmaxes,
-    sum_squares_directly,
+    find_dot_products,
     fuse,
     keep_in_registers,
     use_compound_ops,
@@ -200,7 +200,7 @@ class Runner:
             for number, view in self._steady_weights:
                 weights = self._workspace.array(view, state)
                 is_finite = is_steady and not is_exposed(weights) and door.all_finite(weights)
-                self._native.vouch(number, is_finite)
+                self._native.assume_finite(number, is_finite)
         self._called_at, self._scanned_at = now, now if is_steady else None
 
     def _arrays(self, sources: Sequence[Feed]) -> tuple[Array, ...]:

@@ -135,11 +135,24 @@ def fuse(graph: Graph) -> Graph:
         if group.elements and group.merged_into is None:
             readers = [x for x in group.current_readers() if x.elements == group.elements]
             any(map(group.try_merging_into, readers[:_MOST_READERS]))
+    _merge_scalars(groups)
     remaining = [group for group in groups if group.merged_into is None]
     code = tuple(group.instruction() for group in _in_order(remaining))
     for group in groups:  # so that their cycles need no collection
         vars(group).clear()
     return replace(graph, code=code)
+
+
+def _merge_scalars(groups: list[_Group]) -> None:
+    """Merge the groups of one element that wait for no result, such as an optimizer's counters."""
+    last: dict[object, _Group] = {}
+    for group in groups:
+        is_scalar = not group.head and group.elements in [((), dtype) for dtype in "fd"]
+        if is_scalar and not group.merged_into and not any(x.written for x in group.before):
+            earlier = last.get(group.elements)
+            if earlier and earlier.rank < group.rank and earlier.try_merging_into(group):
+                group.position = earlier.position
+            last[group.elements] = group
 
 
 def _link(graph: Graph) -> list[_Group]:

@@ -135,30 +135,34 @@ def merge_softmaxes(graph: Graph) -> Graph:
     return replace(graph, code=tuple(code))
 
 
-def sum_squares_directly(graph: Graph) -> Graph:
-    """Square the terms as the sum along each row loads them, so that no square is stored."""
+def find_dot_products(graph: Graph) -> Graph:
+    """Multiply the terms as the sum along each row loads them, so that no product is stored."""
     readers = Counter(view.buffer for instruction in graph.code for view in instruction.reads)
     private = graph.written_once() - graph.output_buffers()
     code: list[Instruction] = []
     for instruction in graph.code:
-        if instruction.options.get("op") == "sum" and code and code[-1].kernel == "elementwise":
-            (op, squares, factors), (terms,) = code[-1].statements[0], instruction.reads
-            x = factors[0]
+        is_sum = instruction.kernel == "reduce" and instruction.options["op"] == "sum"
+        if is_sum and code and code[-1].kernel == "elementwise" and not code[-1].is_exact:
+            (op, products, factors), (terms,) = code[-1].statements[0], instruction.reads
+            rows = [_as_rows_like(x, terms) for x in factors]
             if (
                 op == "mul"
-                and not code[-1].is_exact
-                and isinstance(x, View)
-                and factors == (x, x)
-                and terms == squares
-                and terms.is_whole()
-                and (x.dtype, x.strides[1]) == (terms.dtype, terms.dtype.itemsize)
+                and None not in rows
+                and terms.spread(terms.shape) == products
                 and terms.buffer in private
                 and readers[terms.buffer] == 1
             ):
-                code[-1] = replace(instruction, inputs=(x,), options={"op": "sum_of_squares"})
+                code[-1] = Instruction("dot", tuple(filter(None, rows)), instruction.outputs)
                 continue
         code.append(instruction)
     return replace(graph, code=tuple(code))
+
+
+def _as_rows_like(x: Operand, matrix: View) -> View | None:
+    """A statement's operand in the shape of `matrix`, if its rows are contiguous too."""
+    if isinstance(x, View) and x.dtype == matrix.dtype and x.strides[-1:] == (x.dtype.itemsize,):
+        return x._replace(shape=matrix.shape, strides=(0, *x.strides)[-2:])
+    return None
 
 
 def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instruction:

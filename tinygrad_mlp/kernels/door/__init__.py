@@ -15,8 +15,8 @@ from .arithmetic import (
     zeros,
 )
 from .checks import check, check_labels, check_logits
-from .indexing import gather, scatter_add
-from .recording import Operand, Recorder, constant, host, host_check, host_update, read, recorder
+from .indexing import assign, gather, scatter_add
+from .recording import Operand, Recorder, constant, host, host_update, read, recorder
 from .rows import (
     can_multiply,
     cross_entropy,
@@ -33,6 +33,7 @@ __all__ = [
     "Operand",
     "Recorder",
     "all_finite",
+    "assign",
     "astype",
     "broadcast_to",
     "can_multiply",
@@ -46,7 +47,6 @@ __all__ = [
     "elementwise",
     "gather",
     "host",
-    "host_check",
     "host_update",
     "matmul",
     "read",

@@ -65,13 +65,6 @@ def host_update(function: Callable[..., Any], target: Array, *operands: Operand)
         listener.record("host", operands, target, function=function, in_place=True)
 
 
-def host_check(function: Callable[..., Any], *operands: Operand) -> None:
-    """As `host`, for a function that only raises on bad data. It is never dropped as dead code."""
-    function(*operands)
-    if (listener := recorder.get()) is not None:
-        listener.record("host", operands, None, function=function)
-
-
 def read(x: Array, reason: str) -> Array:
     """Let Python look at the values of `x`. What it does with them cannot be replayed."""
     if (listener := recorder.get()) is not None:

@@ -1,6 +1,7 @@
 """Work along the rows of matrices: products, reductions, softmax and random numbers."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -17,8 +18,7 @@ from .recording import Shape, constant, recorder, straight_to
 
 _INT64 = np.dtype(np.int64)
 _ONE = {np.dtype(c): np.frombuffer(np.ones(1, c).tobytes(), c) for c in "fd"}  # read-only
-_MOST_ONES = 4096
-_ONES = {dtype: broadcast_to(one, (1, _MOST_ONES)) for dtype, one in _ONE.items()}
+_ONES = {dtype: broadcast_to(one, (1, sys.maxsize // 8)) for dtype, one in _ONE.items()}
 
 # Whether two arrays are matrices of one float dtype, with inner sizes that agree.
 can_multiply: Callable[[Any, Any], bool] = native.can_multiply
@@ -55,18 +55,13 @@ def reduce(op: str, x: Array, axes: tuple[int, ...], keepdims: bool = False) -> 
     order, matrix_shape, stack_shape, result_shape = _as_rows(x.shape, axes, keepdims)
     if is_float_sum and matrix_shape[1] == 1:
         return astype(x, x.dtype).reshape(result_shape)
-    if (
-        is_float_sum
-        and stack_shape
-        and x.flags.c_contiguous
-        and _has_columns(stack := x.reshape(stack_shape))
-    ):
+    if is_float_sum and stack_shape and _has_columns(stack := reshape(x, stack_shape)):
         return _sum_columns(stack).reshape(result_shape)
     if order:
         x = x.transpose(order)
     if x.shape != matrix_shape:
         x = reshape(x, matrix_shape)
-    if is_float_sum and _has_columns(x.T):
+    if is_float_sum and len(x) > 1 and _has_columns(x.T):
         return _sum_columns(x.T).reshape(result_shape)
     result = native.reduce(op, x)
     if result is None:  # the kernel wants one axis to be contiguous
@@ -87,8 +82,8 @@ def cumsum(x: Array) -> Array:
 
 
 def _has_columns(x: Array) -> bool:
-    """Whether whole rows can be added at a time. Longer sums are made pairwise, for accuracy."""
-    return x.strides[-1] == x.itemsize and x.shape[-1] > 1 and 1 < x.shape[-2] <= _MOST_ONES
+    """Whether whole rows can be added at a time."""
+    return x.strides[-1] == x.itemsize and x.shape[-1] > 1 and x.shape[-2] > 1
 
 
 def _sum_columns(x: Array) -> Array:

@@ -1,4 +1,4 @@
-// The vector interpreter: runs a chain of element-wise steps over tiles that fit in L1.
+// The vector interpreter: runs element-wise statements over tiles that fit in L1.
 #pragma once
 
 #include "copy.h"
@@ -7,11 +7,12 @@
 namespace tmlp {
 namespace {
 
-// Long enough to hide the call of each step, short enough for a few registers to share L1.
+// Long enough to hide the call of each statement, short enough for a few registers to share L1.
 constexpr Index kTileBytes = 4096;
 // The extra lines keep registers from sharing cache sets.
 constexpr Index kRegisterBytes = kTileBytes + 5 * kCacheLine;
-constexpr Index kChainScratchBytes = kMaxRegisters * kRegisterBytes + kMaxOperands * kCacheLine;
+constexpr Index kInterpreterScratchBytes =
+    kMaxRegisters * kRegisterBytes + kMaxOperands * kCacheLine;
 
 template <class T>
 TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer) {
@@ -20,11 +21,26 @@ TMLP_INLINE T scalar_of(const Instruction& instruction, int operand, Index outer
   return element<T>(outer ? matrix_at(instruction, operand, outer) : source.matrix);
 }
 
-// Runs the steps on a block of the instruction's rows and columns. `product` holds that block of
-// a matmul's result, if it is not stored; or what its `done` first steps have made of it.
+// An optimizer's counters and rates have one element each, and need none of the set-up for tiles.
 template <class T>
-void run_chain(const Instruction& instruction, Index outer, Range rows, Range cols, char* scratch,
-               T* product = nullptr, Index product_pitch = 0, int done = 0) {
+void run_on_scalars(const Instruction& instruction) {
+  T values[kMaxOperands];
+  for (int k = 0; k < instruction.n_operands; ++k)
+    values[k] =
+        instruction.operands[k].place == Place::kRegister ? 0 : scalar_of<T>(instruction, k, 0);
+  for (int s = 0; s < instruction.n_statements; ++s) {
+    const Statement& statement = instruction.statements[s];
+    values[statement.out] = kLoops<T>.on_scalars[statement.op](values, statement);
+    const Operand& out = instruction.operands[statement.out];
+    if (out.place == Place::kDirect) *at<T>(out.matrix) = values[statement.out];
+  }
+}
+
+// Runs the statements on a block of the instruction's rows and columns. `product` holds that block
+// of a matmul's result, if it is not stored; or what its `done` first statements have made of it.
+template <class T>
+void run_statements(const Instruction& instruction, Index outer, Range rows, Range cols,
+                    char* scratch, T* product = nullptr, Index product_pitch = 0, int done = 0) {
   constexpr Index kTile = kTileBytes / sizeof(T);
   if (instruction.flat && cols.size() == instruction.cols &&
       (!product || product_pitch == instruction.cols)) {
@@ -36,7 +52,7 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   Index tile_cols = cols.size();
   if (tiled && tile_cols > kTile)
     tile_cols = round_up(ceil_div(tile_cols, ceil_div(tile_cols, kTile)), W);
-  // Rows shorter than a vector are packed, so that steps between registers fill their lanes.
+  // Rows shorter than a vector are packed, so that statements between registers fill their lanes.
   const Index pitch = tile_cols < W ? tile_cols : round_up(tile_cols, W);
   const bool packed =
       pitch == instruction.cols && cols.size() == pitch && (!product || product_pitch == pitch);
@@ -47,8 +63,9 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
   Cursor<T> cursors[kMaxOperands];
   T* starts[kMaxOperands];
   int moving[kMaxOperands], columns[kMaxRegisters], n_moving = 0, n_columns = 0;
-  const int given = !product ? -1 : done ? instruction.steps[done - 1].out : 2;
-  for (int k = instruction.kernel == Kernel::kChain ? 0 : 2; k < instruction.n_operands; ++k) {
+  const int given = !product ? -1 : done ? instruction.statements[done - 1].out : 2;
+  for (int k = instruction.kernel == Kernel::kElementwise ? 0 : 2; k < instruction.n_operands;
+       ++k) {
     const Operand& operand = instruction.operands[k];
     T* const slot = reinterpret_cast<T*>(scratch + operand.slot * kRegisterBytes);
     if (k == given || operand.place == Place::kDirect) {
@@ -80,19 +97,21 @@ void run_chain(const Instruction& instruction, Index outer, Range rows, Range co
               starts[*k] + (i - rows.begin) * cursors[*k].row_stride + j - cols.begin;
       }
 
-      for (int s = done; s < instruction.n_steps; ++s) {
-        const Step& step = instruction.steps[s];
-        if (step.op == kLoad) {
-          const Matrix from = offset(matrix_at(instruction, step.in[0], outer), i, j);
-          copy_block(from, height, width, cursors[step.out].data, cursors[step.out].row_stride);
-        } else if (step.op == kStore) {
-          const Matrix to = offset(matrix_at(instruction, step.out, outer), i, j);
-          store_block(cursors[step.in[0]].data, cursors[step.in[0]].row_stride, height, width, to);
+      for (int s = done; s < instruction.n_statements; ++s) {
+        const Statement& statement = instruction.statements[s];
+        if (statement.op == kLoad) {
+          const Matrix from = offset(matrix_at(instruction, statement.in[0], outer), i, j);
+          copy_block(from, height, width, cursors[statement.out].data,
+                     cursors[statement.out].row_stride);
+        } else if (statement.op == kStore) {
+          const Matrix to = offset(matrix_at(instruction, statement.out, outer), i, j);
+          store_block(cursors[statement.in[0]].data, cursors[statement.in[0]].row_stride, height,
+                      width, to);
         } else {
-          const bool flat = packed && step.flat;
-          kLoops<T>.functions[step.op](cursors, &step, flat ? 1 : height,
-                                       flat ? height * width : width);
-          s += kLoops<T>.loops[step.op].n_steps - 1;
+          const bool flat = packed && statement.flat;
+          kLoops<T>.functions[statement.op](cursors, &statement, flat ? 1 : height,
+                                            flat ? height * width : width);
+          s += kLoops<T>.loops[statement.op].n_statements - 1;
         }
       }
     }
