@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,12 @@ def capture(
     guards.require_that("a mode", "call", modes_are, _MODES, tuple(mode.get() for mode in _MODES))
 
     given = (args, kwargs) if batch else with_stand_ins((args, {**kwargs}), tape)
-    with closing(check):
+    with closing(check), ExitStack() as afterwards:
+        # A collection would run finalizers, which pass for part of the call. It would also go
+        # through the growing graph again and again.
+        if gc.isenabled():
+            afterwards.callback(gc.enable)
+            gc.disable()
         try:
             result = tape.run(function, *given)
         finally:

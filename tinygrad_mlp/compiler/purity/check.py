@@ -112,6 +112,8 @@ class PurityCheck:
             if author == "user" and is_housekeeping(frame):
                 return False
             ran = self._ran[id(code), id(scope)] = code, author == "user"
+            if author != "user":
+                self._tracer.ignored.add(id(code))
             self.attempt(self._enter, frame, author)
         return ran[1] and self.refusal is None
 

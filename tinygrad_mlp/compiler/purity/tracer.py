@@ -6,7 +6,6 @@ already is passed every event that it would have had.
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -24,12 +23,11 @@ class Tracer:
     ) -> None:
         self._on_call, self._on_use = on_call, on_use
         self.frames: list[FrameType] = []  # those that are running and being reported
+        self.ignored: set[int] = set()  # the ids of code of which `on_call` needs to hear no more
         self.is_complete = False  # whether it saw the whole call
         self._is_on = False
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        collects = gc.isenabled()
-        gc.disable()  # a collection runs finalizers, which would pass for part of the call
         self._previous, self._hook, self._is_on = sys.gettrace(), self._trace_call, True
         if sys.version_info[:2] == (3, 12):  # it reports instructions only if a frame asked before
             sys._getframe().f_trace_opcodes = True
@@ -41,8 +39,6 @@ class Tracer:
             self.is_complete &= sys.gettrace() is self._hook and not self.frames
             self.stop()
             del self._hook, self._on_call, self._on_use  # cycles, which would keep a model alive
-            if collects:
-                gc.enable()
 
     def stop(self) -> None:
         if self._is_on and sys.gettrace() is self._hook:
@@ -51,6 +47,8 @@ class Tracer:
 
     def _trace_call(self, frame: FrameType, event: Any, arg: Any) -> Any:
         theirs = None
+        if self._previous is None and id(frame.f_code) in self.ignored:  # most calls, so be quick
+            return None
         if self._previous is not None:
             theirs = self._previous(frame, event, arg)
             if (current := sys.gettrace()) is not self._hook:  # it put itself back, or it left
