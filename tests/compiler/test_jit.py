@@ -337,6 +337,13 @@ def test_the_structure_of_a_result_is_kept():
     assert f.captures == 1 and f.program is not None
 
 
+def test_a_result_may_be_a_dataclass():
+    f = tm.jit(lambda x: FrozenBatch(x + 1, [2]), strict=True)
+    results = [f(tm.Tensor(k)) for k in (1.0, 2.0)]
+    assert [(type(r), r.x.item(), r.y) for r in results] == [(FrozenBatch, k, [2]) for k in (2, 3)]
+    assert f.replays == 1
+
+
 def test_a_result_of_another_kind_is_made_eagerly():
     f = tm.jit(lambda x: lambda: x + 1)
     assert [f(tm.Tensor(k))().item() for k in (1.0, 2.0)] == [2, 3]
@@ -473,6 +480,7 @@ def on_arrays(use):
         lambda x: tm.Tensor(x.T.reshape(-1)),
         lambda x: tm.Tensor(x.T.sum(axis=0)),
         lambda x: tm.Tensor([x, x]),
+        lambda x: tm.Tensor((x - x.mean()) / (x.std() + np.sqrt(x + 1)[1, 1])),
         lambda x: tm.Tensor([[0.0, 0.0], x[1]]),
         lambda x: tm.Tensor(np.concatenate([x, -x], axis=1).clip(-1, 2)),
         lambda x: tm.Tensor(np.where(x > 1, x, 0.5).ravel()),
@@ -495,6 +503,10 @@ def test_numpys_arithmetic_on_an_argument_is_replayed_with_numpys_bits(use):
         lambda x: tm.ones(1) * x[0, 0],
         lambda x: tm.ones(1) * x.max(),
         lambda x: tm.ones(1) * np.max(x),
+        lambda x: tm.ones(1) * x.mean(),
+        lambda x: tm.ones(1) * round(x.mean() * 9),
+        lambda x: 1 if x.mean() > 1 else 2,
+        lambda x: x.mean(),
         lambda x: tm.ones(1) * np.asarray(x).sum(),
         lambda x: tm.ones(1) * TABLE[x].sum(),
         lambda x: tm.ones(1) * TABLE[:2].dot(x).sum(),
@@ -641,6 +653,18 @@ def test_a_model_that_shares_weights_is_not_like_one_that_does_not():
         return [f(model, X) for model in models]
 
     as_eager(scenario, most_captures=2)
+
+
+def test_a_custom_op_calls_back_to_its_own_model():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.k = 1
+            self.op = tm.custom_op("scale", lambda x: x * self.k, tm.Local("k", lambda *_: 1.0))
+
+    f, first, second = tm.jit(lambda model, x: model.op(x), strict=True), Scaled(), Scaled()
+    f(first, tm.ones(1))
+    first.k = 5
+    assert [f(second, tm.ones(1)).item() for _ in range(2)] == [1, 1] and f.replays == 1
 
 
 def test_a_sibling_shares_programs_but_not_reasons():

@@ -60,8 +60,16 @@ class Scale(nn.Module):
         return x * self.k
 
 
-def by_attribute(holder, name="k"):
-    return lambda x: x * holder.k, lambda k: setattr(holder, name, k)
+class AttributeDict(dict):
+    __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+
+def by_name(holder):
+    return lambda x: x * len(holder.__name__), lambda k: setattr(holder, "__name__", "a" * k)
+
+
+def by_attribute(holder, name="k", read=lambda holder: holder.k):
+    return lambda x: x * read(holder), lambda k: setattr(holder, name, k)
 
 
 def by_item(holder, key):
@@ -184,6 +192,10 @@ DEPENDENCIES = {
     "attribute of the jitted function": by_own_attribute,
     "attribute of a partial": by_partials_attribute,
     "match": by_match,
+    "Value": lambda: by_attribute(tm.Value(0.0), "data", lambda value: (value * 1).data),
+    "dict with attributes": lambda: by_attribute(AttributeDict()),
+    "name": lambda: by_name(lambda: None),
+    "name of a class": lambda: by_name(type("Fresh", (), {})),
     "branch": by_branch,
     "closure": by_closure,
     "global": lambda: by_global("x * k"),

@@ -31,11 +31,14 @@ _DEEPEST = 8
 # Our kernels round these as NumPy does, so they need no call back into it.
 _KERNELS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div"}
 # Pure functions and methods whose result has a shape that follows from their operands' shapes.
-_ELEMENTWISE = set(
-    "astype clip concatenate copy expand_dims flatten hstack ravel reshape round squeeze stack "  # noqa: SIM905
-    "swapaxes transpose vstack where".split()
-)
-_SUMS = set("all any argmax argmin cumsum dot max mean min prod std sum var".split())  # noqa: SIM905
+_ELEMENTWISE = {
+    "astype", "clip", "concatenate", "copy", "expand_dims", "flatten", "getitem", "hstack", "ravel",
+    "reshape", "round", "squeeze", "stack", "swapaxes", "transpose", "vstack", "where",
+}  # fmt: skip
+_SUMS = {
+    "all", "any", "argmax", "argmin", "cumsum", "dot", "matmul", "max", "mean", "min", "prod",
+    "std", "sum", "var",
+}  # fmt: skip
 
 
 class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
@@ -64,11 +67,8 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(x, Tensor) for x in inputs):
             return NotImplemented
-        if method != "__call__":
-            return self._apply(
-                f"{ufunc.__name__}.{method}", getattr(ufunc, method), inputs, options
-            )
-        return self._apply("dot" if ufunc.signature else "astype", ufunc, inputs, options)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self._apply(function.__name__, function, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if any(issubclass(cls, Tensor) for cls in types):
@@ -83,7 +83,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
             return getattr(self.array, name)
         if name == "T":
             return self.transpose()
-        if name in _ELEMENTWISE or name in _SUMS:
+        if (name in _ELEMENTWISE or name in _SUMS) and isinstance(self.array, np.ndarray):
             method = getattr(np.ndarray, name)
             return lambda *args, **options: self._apply(name, method, (self, *args), options)
         if name[:2] == "__" or not hasattr(self.array, name):  # NumPy looks for a buffer this way
@@ -96,7 +96,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
         is_masked = any(type(x) is ArrayArgument and x.dtype == bool for x in parts)
-        return self._apply("a mask" if is_masked else "copy", operator.getitem, (self, key), {})
+        return self._apply("a mask" if is_masked else "getitem", operator.getitem, (self, key), {})
 
     def is_recorded(self) -> bool:
         tape = self._tape()
@@ -111,19 +111,21 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
         operands: list[Any] = []
 
         def take(x: Any) -> Any:
-            if not isinstance(x, np.ndarray):
+            if not _is_array(x):
                 return x
             operands.append(x)
             return _Operand(len(operands) - 1)
 
         call = partial(_call_with, function, _rebuilt((args, options), take))
         arrays = [x.array if type(x) is ArrayArgument else x for x in operands]
-        if not (name in _ELEMENTWISE or name in _SUMS) or "out" in options:
+        is_elementwise = isinstance(function, np.ufunc) and function.signature is None
+        if not (is_elementwise or name in _ELEMENTWISE or name in _SUMS) or "out" in options:
             self._read(name)
         result = call(*arrays)
         is_new = not any(result is x for x in arrays[1:])  # as it is not, with a positional `out`
-        if type(result) not in PLAIN_ARRAYS or result.dtype not in _DTYPES or not is_new:
-            self._read(f"{name}, which gives a {type(result).__name__}".replace("copy", "an index"))
+        is_numbers = type(result) in (*PLAIN_ARRAYS, np.float32, np.float64)
+        if not (is_numbers and is_new and result.dtype in _DTYPES):
+            self._read(f"{name}, which gives a {type(result).__name__}")
         if not self.is_recorded():
             return result
         recorded = [x.__door_array__() if type(x) is ArrayArgument else x for x in operands]
@@ -137,6 +139,10 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
 
 class _Operand(int):
     """The place of an array among the arguments of a call."""
+
+
+def _is_array(value: object) -> bool:
+    return type(value) is ArrayArgument or isinstance(value, np.ndarray)
 
 
 def _call_with(function: Any, template: Any, *arrays: Array) -> Any:
@@ -156,7 +162,8 @@ def _record(call: partial[Any], arrays: list[Array], result: Array) -> Array:
             return door.elementwise(_KERNELS[function], *operands, dtype=result.dtype)
     with np.errstate(all="ignore"):  # NumPy has warned already
         view = call(*arrays)
-        return view if owner(view) is owner(arrays[0]) else door.host(call, *arrays)
+        is_view = isinstance(view, np.ndarray) and owner(view) is owner(arrays[0])
+        return view if is_view else door.host(call, *arrays)
 
 
 def _reading(name: str) -> Callable[..., Any]:
@@ -166,9 +173,8 @@ def _reading(name: str) -> Callable[..., Any]:
     return method
 
 
-_READERS = (
-    "bool complex contains copy deepcopy float format index int iter reduce_ex repr setitem str"
-)
+_READERS = """bool complex contains copy deepcopy float format hash index int iter reduce_ex repr
+round setitem str"""
 for _name in _READERS.split():
     setattr(ArrayArgument, f"__{_name}__", _reading(f"__{_name}__"))
 
@@ -179,7 +185,7 @@ def is_record(value: Any) -> bool:
     if callable(value) or author_of(cls.__module__) != "user":
         return cls is SimpleNamespace
     if dataclasses.is_dataclass(cls):
-        return True
+        return not any(callable(getattr(value, x.name, None)) for x in dataclasses.fields(cls))
     has_methods = any(type(x) is FunctionType and name[:2] != "__" for name, x in vars(cls).items())
     return cls.__base__ is object and hasattr(value, "__dict__") and not has_methods
 
@@ -195,7 +201,7 @@ def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def _replaced(value: Any, change: Callable[[Any], Any], seen: set[int], depth: int = 0) -> Any:
     """Apply `change` to each array. A mutable container stays the same, as the callee may write."""
-    if isinstance(value, np.ndarray):
+    if _is_array(value):
         return change(value)
     items: Any
     put: Any = operator.setitem

@@ -6,7 +6,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -197,5 +197,5 @@ def _models(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
         id(value)
         for value in (*args, *kwargs.values())
         if author_of(type(value).__module__) != "python"
-        and not (isinstance(value, Tensor | SparseRows | tuple) or is_record(value))
+        and not (isinstance(value, Tensor | tuple) or is_dataclass(value) or is_record(value))
     )

@@ -7,7 +7,7 @@ import sys
 from typing import Literal
 
 LIBRARY = __name__.partition(".")[0]
-_PYTHON = sys.stdlib_module_names | {"numpy", "scipy", "typing_extensions"}
+_PYTHON = sys.stdlib_module_names | {"numpy", "pandas", "polars", "scipy", "typing_extensions"}
 
 Line = tuple[str, int]  # a file and a line number
 
@@ -36,7 +36,7 @@ class Refusal(Exception):
 
 @functools.lru_cache(maxsize=1024)
 def author_of(module: str | None) -> Literal["library", "python", "user"]:
-    """Who wrote the module of this name. "python" is the standard library, NumPy and SciPy."""
+    """Who wrote the module of this name. "python" is the standard library, NumPy and the like."""
     package = str(module).partition(".")[0]
     if package in _PYTHON or package.startswith("namedtuple_"):  # where a `__new__` is generated
         return "python"

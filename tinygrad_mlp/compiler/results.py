@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from ..kernels.storage import Array
 from ..tensor import Node, Tensor, remember_logits, remembered_logits, wrap
+from .arrays import is_record
 from .fallback import Refusal
 from .purity import is_value
 from .tape import Tape
@@ -39,6 +41,8 @@ class Outputs:
             parts = [self.recipe(item, on_tensor) for item in value]
             build = getattr(cls, "_make", cls)
             return lambda made: build([part(made) for part in parts])
+        if is_record(value) and hasattr(value, "__dict__"):
+            return partial(_record_from, cls, self.recipe(vars(value), on_tensor))
         raise Refusal(
             f"it returns a {value.__class__.__name__}, and a replay can only make Tensors"
         )
@@ -66,6 +70,12 @@ class Outputs:
             return
         kind, logits = remembered
         self.logits.append((len(self.arrays) - 1, kind, self.add(logits.raw)))
+
+
+def _record_from(cls: Any, attributes: Recipe, made: Sequence[Any]) -> Any:
+    record = cls.__new__(cls)
+    vars(record).update(attributes(made))
+    return record
 
 
 def as_tensors(arrays: Sequence[Array], logits: Sequence[tuple[int, Any, int]]) -> list[Tensor]:

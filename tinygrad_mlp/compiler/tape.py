@@ -69,7 +69,7 @@ class Tape(Capture, Listener):
         self, kernel: str, inputs: Sequence[door.Operand], output: Array | None, **options: Any
     ) -> None:
         if kernel not in _NEVER_RAISE:
-            self.check.note_check()
+            self.check.note_kernel(calls_back=kernel == "host")
         if self.check.refusal is not None:
             return super().refuse(self.check.refusal.reason)
         for x in inputs:

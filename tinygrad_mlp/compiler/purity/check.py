@@ -19,11 +19,12 @@ from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...tensor import Tensor
+from ..arrays import is_record
 from ..fallback import LIBRARY, Line, Refusal, author_of
 from . import known
 from .bytecode import Use, handles_exceptions
 from .guards import ARGS, FUNCTION, KWARGS, MISSING, Variable
-from .objects import UNKNOWN, Part, entry
+from .objects import UNKNOWN, Part, entry, pin
 from .reach import Reach
 from .tracer import Tracer, is_housekeeping, users_line, works_here
 
@@ -42,6 +43,7 @@ class PurityCheck:
         self.lines: dict[str, Line] = {}  # where the user's code first used each name
         self._tracer = Tracer(self._on_call, self._on_use)
         self._ran: dict[tuple[int, int], tuple[CodeType, bool]] = {}  # and whether it is the user's
+        self._calls_back = False  # whether the program will call Python, as for a custom op
         self._globals: set[tuple[int, str]] = set()
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -80,8 +82,9 @@ class PurityCheck:
             except Exception as error:  # objects can behave in any way when they are looked at
                 self.refuse(Refusal(f"jit could not inspect what it uses ({error!r})"))
 
-    def note_check(self) -> None:
-        """The call is running something that raises an exception for some data."""
+    def note_kernel(self, calls_back: bool) -> None:
+        """The call is running a kernel that raises an exception for some data."""
+        self._calls_back |= calls_back
         if any(handles_exceptions(frame.f_code) for frame in self._tracer.frames):
             self.refuse(Refusal(_HANDLES))
 
@@ -196,14 +199,25 @@ class PurityCheck:
             elif part.value is not MISSING:  # with the count, this rules out a new attribute
                 guards.require_that(part.path, "distinct", part.fetch(), MISSING)
 
-        if any(is_users for _, is_users in self._ran.values()):  # it may compare objects with `is`
-            alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, FunctionType)
-            for found in self.found.values():
-                if found.parts and not isinstance(found.value, (*exempt, type, ModuleType, Tensor)):
-                    alike[type(found.value).__name__].append(found.variable)
-            for name, variables in alike.items():
-                if len(variables) > 1:
-                    guards.require_that(f"which {name}s are the same", "distinct", *variables)
+        if any(is_users for _, is_users in self._ran.values()):
+            self._guard_identities()
+
+    def _guard_identities(self) -> None:
+        """The user's code may compare objects with `is`, and a function that it calls back keeps
+        the objects that it was captured with."""
+        alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, type, Tensor)
+        for found in self.found.values():
+            value, cls = found.value, type(found.value)
+            if not found.parts or isinstance(value, exempt) or known.is_constant(value):
+                continue
+            is_batch = found.is_passed and is_record(value)
+            if self._calls_back and not is_batch and author_of(cls.__module__) != "library":
+                pin(found, self.guards)
+            elif cls not in (FunctionType, ModuleType):
+                alike[cls].append(found.variable)
+        for cls, variables in alike.items():
+            if len(variables) > 1:
+                self.guards.require_that(f"which {cls.__name__} is which", "distinct", *variables)
 
     def _refuse_the_unknown(self) -> None:
         for found in sorted(

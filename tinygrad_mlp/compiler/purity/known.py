@@ -137,6 +137,8 @@ def is_constant(value: Any) -> bool:
         is_for_isinstance = value.__module__ in ("collections.abc", "numbers", "typing")
         is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
         return is_known or is_for_isinstance
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return value.__objclass__ in CONTAINERS  # as in `__getattr__ = dict.__getitem__`
     return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
 
 

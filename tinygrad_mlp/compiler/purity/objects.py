@@ -78,27 +78,37 @@ def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
         guards.require(variable, value, path)
         fetch = partial(guards.compute, "call", np.ndarray.tobytes, variable)
         yield Part(found, "item", None, path, value.tobytes, fetch)
-        yield from _fields(found, "item", ["shape"], guards)
+        yield from _fields(found, "item", ["shape", "dtype"], guards)
     elif (names := _fields_of_wrapper(value)) or is_function or known.is_plain(cls):
         guards.require(guards.compute("type", variable), cls, path)
         if is_function:
             guards.require(guards.field(variable, cls, "__code__"), value.__code__, path)
         if isinstance(value, known.CONTAINERS):
             yield from _items(found, guards)
-        bases = [base for base in cls.__mro__ if base not in Tensor.__mro__]
+        # The engine's events say which of a Tensor's own fields matter.
+        bases = [x for x in cls.__mro__ if not (x in Tensor.__mro__ and issubclass(cls, Tensor))]
         slots = [slot for base in bases for slot in known.slots_of(base)]
         yield from _fields(found, "item", names, guards)
         yield from _fields(found, "attribute", slots, guards)
-        yield from _fields(found, "built-in", ["label"] * isinstance(value, Tensor), guards)
-        # To ask a partial for its `__dict__` gives it one, which changes how it nests.
-        has_dict = value.__reduce__()[2][3] if cls is partial else cls.__dictoffset__
-        if has_dict and cls is not SparseRows:
+        if cls is partial and _attributes_of(value) is None:
+            fetch = partial(guards.compute, "call", _attributes_of, variable)
+            yield Part(found, "attribute", "", path, partial(_attributes_of, value), fetch)
+        elif cls.__dictoffset__ and cls is not SparseRows:
             access: Access = "item" if isinstance(value, enum.Enum) else "attribute"
             yield from _entries(found, access, guards.field(variable, cls, "__dict__"), guards)
     else:
-        holder = weakref.ref(value) if cls.__weakrefoffset__ else lambda: value
-        guards.require(guards.compute("call", holder), variable, path)
+        pin(found, guards)
         found.complaint = _TOO_LARGE if is_array else UNKNOWN
+    if is_class or is_function or isinstance(value, Tensor):
+        names = ("label",) if isinstance(value, Tensor) else ("__name__",)
+        yield from _fields(found, "built-in", names, guards)
+
+
+def pin(found: Found, guards: GuardWriter) -> None:
+    """Accept only this very object. If possible, do not keep it alive."""
+    value = found.value
+    holder = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+    guards.require(guards.compute("call", holder), found.variable, found.path)
 
 
 def members_of(found: Found, author: str, guards: GuardWriter) -> Iterator[Part]:
@@ -163,9 +173,14 @@ def _items(found: Found, guards: GuardWriter) -> Iterator[Part]:
         yield Part(found, "item", None, path + place, partial(items.__getitem__, index), fetch)
 
 
+def _attributes_of(function: partial[Any]) -> Any:
+    """To ask a partial for its `__dict__` would give it one, which changes how it nests."""
+    return function.__reduce__()[2][3]
+
+
 def _read(owner: object, name: str) -> Any:
     try:
-        return object.__getattribute__(owner, name)
+        return (getattr if isinstance(owner, type) else object.__getattribute__)(owner, name)
     except (AttributeError, ValueError):  # an empty slot, or an empty cell
         return MISSING
 

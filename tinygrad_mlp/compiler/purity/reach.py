@@ -108,7 +108,9 @@ class Reach:
             self.functions[value.__code__].append(found)
         elif cls not in known.WRAPPERS and not found.complaint:
             self._add_classes(value if issubclass(cls, type) else cls)
-            if known.is_namespace(cls) or (cls is ModuleType and not found.parts):
+            if known.is_namespace(cls) or (
+                cls is ModuleType and author_of(value.__name__) == "python"
+            ):
                 self._namespaces.append(found)
 
     def _add_classes(self, cls: type) -> None:
