@@ -138,3 +138,12 @@ def test_large_integer_ids_arrive_exactly():
     model, ids = Parity(), 30_000_000 + np.array([[0], [1], [1]])
     assert [tm.predict(model, ids).tolist() for _ in range(WARM)] == [[[0], [1], [1]]] * WARM
     assert tm.Trainer(model, "mse").fit(ids, [0, 1, 1])["loss"] == [0]
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+def test_repeated_predictions_are_compiled(make_trainer, replayed, rows):
+    trainer, X = make_trainer(), np.ones((rows, 4))
+    for predict in (partial(tm.predict, trainer.model), trainer.predict_proba):
+        with replayed():
+            for _ in range(WARM):
+                predict(X)

@@ -114,6 +114,8 @@ def _odds(scores: Array) -> Array:
     if scores.min() >= 0 and abs(scores.sum(axis=1) - 1).max() < 1e-3:  # probabilities already
         return scores
     logits = scores.astype(np.float64)
+    if logits.shape[1] == 2:  # both classes have the same area, so that of class 0 will do
+        return logits[:, :1] - logits[:, 1:]
     nothing = np.full((len(logits), 1), -np.inf)
     before = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :-1]]), axis=1)
     after = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :0:-1]]), axis=1)[:, ::-1]
@@ -134,7 +136,7 @@ def _auc(scores: Array, actual: Array) -> Summary:
     areas = []
     for label, column in enumerate(scores.T):
         positive = actual[:, label] if actual.dtype == bool else actual[:, 0] == label
-        positives, negatives = column[positive], np.sort(column[~positive])
+        positives, negatives = np.sort(column[positive]), np.sort(column[~positive])
         if len(positives) and len(negatives):
             below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
             areas.append(mean(below) / (2 * len(negatives)))

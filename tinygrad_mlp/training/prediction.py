@@ -107,5 +107,5 @@ def _predict_array(model: Module, X: Any) -> Any:
 
 
 _array_of = attrgetter("raw")
-_batches = Jitted(_predict_batch, patience=EAGER_BATCHES)
-_one_batch = Jitted(_predict_array, patience=EAGER_BATCHES).__call__
+_batches = Jitted(_predict_batch, patience=EAGER_BATCHES).sibling("predict")
+_one_batch = Jitted(_predict_array, patience=EAGER_BATCHES).sibling("predict").__call__
