@@ -202,3 +202,13 @@ def test_a_fit_that_runs_eagerly_warns_once_and_explains(blobs, capsys):
     trainer.model = nn.Linear(4, 3)
     trainer.fit(*blobs, epochs=3)
     assert "matmul" in trainer.explain()
+
+
+def test_a_model_can_change_its_dtype_between_fits(make_trainer, blobs, replayed):
+    trainer = make_trainer(ema=0.9)
+    trainer.fit(*blobs, class_weight="balanced")
+    trainer.model.astype(np.float64)
+    with replayed():
+        losses = trainer.fit(*blobs, epochs=2, class_weight="balanced")["loss"]
+    assert losses == sorted(losses, reverse=True)
+    assert tm.predict(trainer.model, blobs[0][:1]).dtype == np.float64

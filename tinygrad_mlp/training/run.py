@@ -160,7 +160,9 @@ class Run(Picklable):
         named = [(name, tensor) for name, tensor in tensors if isinstance(tensor, Parameter)]
         if any(type(tensor) is Tensor and tensor.requires_grad for _, tensor in tensors):
             model.parameters()  # it refuses such a Tensor, and says why
-        self.dtype = dtype_of(tensors)
+        before, self.dtype = vars(self).get("dtype"), dtype_of(tensors)
+        if before is not None and before != self.dtype:
+            optimizer.set_parameters(optimizer.parameters)  # its state follows `model.astype`
         self.streams.of_model = [tensor for name, tensor in tensors if name.endswith(".state")]
         own, held = {id(p) for _, p in named}, {*map(id, optimizer.parameters)}
         is_new = self._paired[0] is not model or self._paired[1] is not optimizer
