@@ -12,7 +12,6 @@ from ..autograd.core import T, TensorCore, apply
 from ..autograd.modes import is_recording
 from ..autograd.ops import Op
 from ..kernels import door
-from ..kernels.storage import Array
 from .conversion import as_operand, new_array
 from .indexing import as_key, view
 
@@ -54,15 +53,8 @@ def set_item(x: TensorCore, key: Any, values: Any) -> None:
     parts = tuple(part.raw if isinstance(part, TensorCore) else part for part in as_key(key))
     if (target := view(x.raw, parts)) is not None:
         door.update(target, "copy", array)
-        return
-    fixed = {place: part for place, part in enumerate(parts) if not isinstance(part, np.ndarray)}
-    count = len(parts)
-
-    def assign(target: Array, array: Array, *indices: Array) -> None:
-        given = iter(indices)
-        target[tuple(fixed[i] if i in fixed else next(given) for i in range(count))] = array
-
-    door.host_update(assign, x.raw, array, *[p for p in parts if isinstance(p, np.ndarray)])
+    else:
+        door.assign(x.raw, parts, array)
 
 
 def set_data(x: TensorCore, data: Any) -> None:
