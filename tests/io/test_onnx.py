@@ -302,6 +302,7 @@ COUNTER = tm.zeros(1)
         (lambda x: x.relu() if len(x) > 200 else x, "number of rows"),
         (lambda x: x.relu() if len(x) == 1 else x, "number of rows"),
         (tm.custom_op("expm1", np.expm1, tm.Local("y + 1", lambda y, x: y + 1)), "runs in NumPy"),
+        (lambda x: (y := x * 1).__setitem__([0, 0], x[:2]) or y, "no ONNX form|runs in NumPy"),
         (lambda x: (x, "text"), "must return a Tensor"),
         (lambda x: {"input": x}, "cannot both be named 'input'"),
     ],

@@ -146,7 +146,7 @@ def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
             counts = buffers.numbers(np.array([one.inputs[1:2] for one in instructions]))
             return _nan_as_largest(x).top_indices(counts, largest=bool(first.inputs[2]))
         case "host":
-            refuse("it has a custom op, or another that runs in NumPy, such as x[array] = v")
+            refuse("it has a custom op, or another that runs in NumPy and not in a kernel")
     refuse(f"the kernel {first.options.get('results', [first.kernel])[0]!r} has no ONNX form")
 
 
