@@ -107,16 +107,13 @@ class Fitting:
     def _end(self) -> None:
         run = self.run
         run.optimizer.zero_grad()
-        if run.place.order is not None:
-            run.place.order = run.place.order.copy()  # the user may go on to shuffle theirs
         if self.bar is not None:
             self.bar.close(run.steps_done, self.epoch, run.figures())
         self.logbook.end()
         del self.tally, self.logbook  # they refer back to `self`, a cycle that would keep the data
 
     def _stopped(self) -> bool:
-        if self.interrupt.is_pending:
-            self.interrupt.release()
+        self.interrupt.release()
         return self.run.stop_training or self.run.steps_done >= self.last_step
 
     def _run_epoch(self) -> None:

@@ -94,7 +94,7 @@ class Logbook:
             self._remember_unlogged(skips_own=False)  # a callback may save the run
         else:
             run.unlogged, tally.pieces = {}, []
-            if run.schedule is not None and isinstance(run.schedule, ReduceLROnPlateau):
+            if isinstance(run.schedule, ReduceLROnPlateau):
                 run.schedule.step(logs[run.schedule.monitor])
         if self.callbacks:
             losses = np.concatenate([piece[0] for piece in pieces] or [np.empty(0)])

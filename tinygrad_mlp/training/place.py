@@ -69,9 +69,9 @@ class Place(Picklable):
         block, chosen = data, None
         if row_order is not None:
             chosen = self.order if self.rows else None
-            if chosen is None or (chosen.size and chosen.max() >= data.rows):
+            if chosen is None or chosen.max(initial=0) >= data.rows:
                 chosen = row_order(epoch - 1)
-            chosen = checked_order(chosen, data.rows, "row_order")
+            chosen = checked_order(chosen, data.rows, "row_order").copy()  # theirs may change
             if len(chosen) == 0:
                 raise ValueError("row_order must give a list of row numbers, not an empty one")
             block = data.in_order(chosen if data.order is None else data.order[chosen])

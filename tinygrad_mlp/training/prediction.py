@@ -1,7 +1,6 @@
 """A model's outputs in eval mode, as NumPy arrays."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
         )
     ):
         output = _one_batch(model, X)
-        return output.raw if isinstance(output, Tensor) else mapped(_array_of, output)
+        return output.raw if isinstance(output, Tensor) else mapped(lambda t: t.raw, output)
     return outputs(model, X, batch_size, None)
 
 
@@ -57,15 +56,15 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
     return mapped(lambda _: next(arrays), _outputs_of(*args, batch))
 
 
-def check_is_module(model: object) -> None:
-    if not isinstance(model, Module):
-        raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
-
-
 def input_dtype(model: Module) -> np.dtype:
     """The dtype that batches are converted to: that of the model's first parameter."""
     check_is_module(model)
     return dtype_of(model.named_tensors())
+
+
+def check_is_module(model: object) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
 
 
 def dtype_of(tensors: list[tuple[str, Tensor]]) -> np.dtype:
@@ -106,6 +105,5 @@ def _predict_array(model: Module, X: Any) -> Any:
     return mapped(plain, output)
 
 
-_array_of = attrgetter("raw")
 _batches = Jitted(_predict_batch, patience=EAGER_BATCHES).sibling("predict")
 _one_batch = Jitted(_predict_array, patience=EAGER_BATCHES).sibling("predict").__call__
