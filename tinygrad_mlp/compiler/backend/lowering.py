@@ -125,14 +125,7 @@ class Lowering:
         self.native.add_check(self._array(x), bounds, partial(_fail, instruction, self._workspace))
 
     def _add_host(self, instruction: Instruction) -> None:
-        def fixed(x: Operand) -> Any:  # state is found at each call, since it may have moved
-            return self._array(x) if isinstance(x, View) and x.buffer.role != "state" else x
-
-        function = instruction.options["function"]
-        if instruction.outputs and not instruction.options.get("in_place"):
-            function = partial(_store_result, function)
-        operands = [*map(fixed, (*instruction.outputs, *instruction.inputs))]
-        self.native.add_host(partial(_call_host, function, operands, self._workspace))
+        self.native.add_host(partial(_call_host, instruction, self._workspace))
 
     def _numbered(
         self, instruction: Instruction, shape: tuple[int, ...], product: Array | None = None
@@ -142,12 +135,7 @@ class Lowering:
         operands: list[Any] = []
         positions: dict[Any, int] = {}
         statements = instruction.statements
-        last_use = {
-            x: i
-            for i, s in enumerate(statements)
-            for x in (*s.operands, s.out)
-            if isinstance(x, View)
-        }
+        last_use = {x: i for i, one in enumerate(statements) for x in (*one.operands, one.out)}
         free: list[int] = []  # the positions of registers whose values are dead
         register_numbers = iter(range(STATEMENT_REGISTERS))
 
@@ -205,14 +193,11 @@ def _inspect_rows(
     raise_if_outside(door.astype(values, x.dtype), **check.options, rows=rows)
 
 
-def _call_host(
-    function: Callable[..., Any], operands: list[Any], workspace: Workspace, state: Sequence[Array]
-) -> None:
-    function(*[workspace.array(x, state) if isinstance(x, View) else x for x in operands])
-
-
-def _store_result(function: Callable[..., Any], out: Array, *operands: Any) -> None:
-    result = np.asarray(function(*operands))
+def _call_host(call: Instruction, workspace: Workspace, state: Sequence[Array]) -> None:
+    views = (*call.outputs, *call.inputs)
+    out, *operands = [workspace.array(x, state) if isinstance(x, View) else x for x in views]
+    assert isinstance(out, np.ndarray)
+    result = np.asarray(call.options["function"](*operands))
     if (result.shape, result.dtype) != (out.shape, out.dtype):
         raise ValueError(
             f"a NumPy function in a compiled program gave {result.dtype} of shape {result.shape}, "

@@ -19,7 +19,7 @@ class MemoryPlan:
     """Pads rows for the kernels' sake, and lets a buffer take the place of one that is finished."""
 
     def __init__(self, graph: Graph) -> None:
-        self._outputs = graph.output_buffers()
+        self.outputs = graph.output_buffers()
         self.state_positions = {buffer: i for i, buffer in enumerate(graph.state)}
         checked = [one.reads[0] for one in graph.entry_checks]
         uses: defaultdict[Buffer, set[View]] = defaultdict(set)
@@ -27,19 +27,15 @@ class MemoryPlan:
             if view.buffer.role in ("input", "temporary") and view.buffer not in graph.registers:
                 uses[view.buffer].add(view)
         # NumPy must see the layout that it saw in eager code, and users get plain arrays.
-        plain = self._outputs | {
-            view.buffer
-            for instruction in graph.code
-            if instruction.kernel == "host"
-            for view in (*instruction.reads, *instruction.writes)
-        }
-        self._padded: dict[View, View] = {}
+        hosted = [x.buffer for one in graph.code if one.kernel == "host" for x in one.reads]
+        plain = self.outputs | set(hosted)
+        self.padded: dict[View, View] = {}
         self._bytes: dict[Buffer, int] = {}
         for buffer, views in uses.items():
             self._bytes[buffer] = math.prod(buffer.shape) * buffer.dtype.itemsize
             if buffer not in plain and len(buffer.shape) > 1 and buffer.shape[0] > 1:
                 self._pad(buffer, views)
-        self._starts: dict[Buffer, int] = {}
+        self.starts: dict[Buffer, int] = {}
         self.workspace_bytes = 0
         self._place(graph)
 
@@ -50,7 +46,7 @@ class MemoryPlan:
             return
         padded = {view: _with_pitch(view, columns * item, pitch * item) for view in views}
         if None not in padded.values():
-            self._padded.update({view: new for view, new in padded.items() if new})
+            self.padded.update({view: new for view, new in padded.items() if new})
             self._bytes[buffer] = buffer.shape[0] * pitch * item
 
     def _place(self, graph: Graph) -> None:
@@ -59,25 +55,25 @@ class MemoryPlan:
         free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by size
 
         def place(buffer: Buffer) -> None:
-            if self._is_homeless(buffer):
+            if self._needs_place(buffer):
                 size = self._bytes[buffer]
-                self._starts[buffer] = free[size].pop() if free[size] else self._grow(size)
+                self.starts[buffer] = free[size].pop() if free[size] else self._grow(size)
 
         for buffer in graph.inputs:
             place(buffer)
         for i, instruction in enumerate(graph.code):
             finished = {buffer for buffer in touched[i] if last_use[buffer] == i}
-            finished -= self._overwrite_in_step(instruction, finished)
+            finished -= self._overwrite_operands(instruction, finished)
             for view in instruction.writes:
                 place(view.buffer)
             for buffer in finished:
-                if buffer in self._starts and self._bytes[buffer] >= _REUSE_FROM_BYTES:
-                    free[self._bytes[buffer]].append(self._starts[buffer])
+                if buffer in self.starts and self._bytes[buffer] >= _REUSE_FROM_BYTES:
+                    free[self._bytes[buffer]].append(self.starts[buffer])
 
-    def _is_homeless(self, buffer: Buffer) -> bool:
-        return buffer in self._bytes and buffer not in self._starts and buffer not in self._outputs
+    def _needs_place(self, buffer: Buffer) -> bool:
+        return buffer in self._bytes and buffer not in self.starts and buffer not in self.outputs
 
-    def _overwrite_in_step(self, instruction: Instruction, finished: set[Buffer]) -> set[Buffer]:
+    def _overwrite_operands(self, instruction: Instruction, finished: set[Buffer]) -> set[Buffer]:
         """Put new results, element for element, over operands that the statements have used up.
 
         Those are in L1 already, where a new place would have to be fetched. Returns the operands.
@@ -86,31 +82,28 @@ class MemoryPlan:
         views = Counter(view.buffer for view in {*instruction.reads, *instruction.writes})
         others = {x.buffer for x in instruction.inputs if isinstance(x, View)}
         products = {view.buffer for view in instruction.outputs}
-        last_statement = {
-            x: i for i, s in enumerate(instruction.statements) for x in (*s.operands, s.out)
-        }
+        statements = [*enumerate(instruction.statements)]
+        last_use = {x: i for i, one in statements for x in (*one.operands, one.out)}
         spent = [
             x
-            for x in last_statement
-            if isinstance(x, View) and x.buffer in finished - others and x.buffer in self._starts
+            for x in last_use
+            if isinstance(x, View) and x.buffer in finished - others and x.buffer in self.starts
             if views[x.buffer] == 1 and x.is_whole()
         ]
-        first_write = {
-            statement.out: i for i, statement in reversed([*enumerate(instruction.statements)])
-        }
+        first_write = {one.out: i for i, one in reversed(statements)}
         for out, i in reversed(first_write.items()):
-            if not self._is_homeless(out.buffer) or views[out.buffer] > 1 or out.buffer in products:
+            if not self._needs_place(out.buffer) or views[out.buffer] > 1 or out.buffer in products:
                 continue
             for old in spent:
-                if last_statement[old] <= i and self._layout(old) == self._layout(out):
-                    self._starts[out.buffer] = self._starts[old.buffer]
+                if last_use[old] <= i and self._layout(old) == self._layout(out):
+                    self.starts[out.buffer] = self.starts[old.buffer]
                     spent.remove(old)
                     taken.add(old.buffer)
                     break
         return taken
 
     def _layout(self, view: View) -> tuple[object, ...]:
-        return self._bytes[view.buffer], *self._padded.get(view, view)[1:]
+        return self._bytes[view.buffer], *self.padded.get(view, view)[1:]
 
     def _grow(self, size: int) -> int:
         start = self.workspace_bytes
@@ -124,7 +117,7 @@ class Workspace:
     def __init__(self, plan: MemoryPlan) -> None:
         self._plan = plan
         self.arena = aligned_zeros(plan.workspace_bytes, np.uint8)
-        self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan._outputs}
+        self._outputs = {b: aligned_zeros(math.prod(b.shape), b.dtype) for b in plan.outputs}
 
     def array(self, view: View, state: Sequence[Array]) -> Array:
         """Where `view` lies, while the program is bound to `state`."""
@@ -135,8 +128,8 @@ class Workspace:
             return np.empty(view.shape, view.dtype)
         if (own := self._outputs.get(buffer, buffer.values)) is not None:
             return view.over(own)
-        _, offset, shape, strides, dtype = plan._padded.get(view, view)
-        return np.ndarray(shape, dtype, self.arena, plan._starts[buffer] + offset, strides)
+        _, offset, shape, strides, dtype = plan.padded.get(view, view)
+        return np.ndarray(shape, dtype, self.arena, plan.starts[buffer] + offset, strides)
 
 
 def _with_pitch(view: View, row: int, pitch: int) -> View | None:

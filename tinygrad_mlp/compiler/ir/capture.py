@@ -71,10 +71,6 @@ class Capture:
         for array in arrays:
             self._view(array)
 
-    def state(self) -> list[Array]:
-        """The owner of each storage that the block used but did not make."""
-        return [*map(owner, self._outside.values())]
-
     def refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
 
@@ -127,12 +123,7 @@ class Capture:
         def moved(view: View) -> View:
             return _moved(view, moves[view.buffer]) if view.buffer in moves else view
 
-        code = [
-            _without_matrix(one.with_views(moved))
-            if any(view.buffer in moves for view in (*one.reads, *one.writes))
-            else one
-            for one in self._code
-        ]
+        code = [_without_matrix(one.with_views(moved)) for one in self._code]
         owned: dict[Buffer, View] = {}
         for view in map(moved, results):
             is_outside = view.buffer.role in ("state", "constant")

@@ -89,11 +89,6 @@ class View(NamedTuple):
 Operand = View | float
 
 
-def is_scalar(operand: Operand) -> bool:
-    """Whether `operand` is one value, however far it is broadcast."""
-    return not isinstance(operand, View) or not any(operand.strides)
-
-
 class Statement(NamedTuple):
     """`out = op(*operands)`, element by element. Its views are spread to one shape."""
 
@@ -128,6 +123,9 @@ class Instruction:
         return self.dtype is not None and self.dtype.kind != "f"
 
     def with_views(self, change: Callable[[View], View]) -> Instruction:
+        if all(change(view) is view for view in (*self.reads, *self.writes)):
+            return self
+
         def changed(operands: tuple[Operand, ...]) -> tuple[Any, ...]:
             return tuple([change(x) if isinstance(x, View) else x for x in operands])
 

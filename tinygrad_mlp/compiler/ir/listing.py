@@ -31,7 +31,7 @@ class Listing:
         graph = self._graph
         lines = []
         for role in ("input", "state", "constant"):
-            declared = [self._declare(buffer) for buffer in self._names if buffer.role == role]
+            declared = [f"{name} {_type(x)}" for x, name in self._names.items() if x.role == role]
             if declared:
                 lines.append(f"{role}: {', '.join(declared)}")
         lines += [f"on entry: {self.instruction(one)}" for one in graph.entry_checks]
@@ -54,9 +54,6 @@ class Listing:
             results = ", ".join(map(self._result, instruction.outputs))
             parts.insert(0, f"{results} = {call}" if results else call)
         return "; ".join(parts)
-
-    def _declare(self, buffer: Buffer) -> str:
-        return f"{self._names[buffer]} {_type(buffer)}"
 
     def _statement(self, statement: Statement) -> str:
         op, out, operands = statement

@@ -65,7 +65,7 @@ def fold_constants(graph: Graph) -> Graph:
         is_known = all(view.buffer.role == "constant" for view in instruction.reads)
         if is_known and instruction.kernel == "check":  # it passed when it was captured
             continue
-        if is_known and result in foldable and instruction.kernel in ("elementwise", "host"):
+        if is_known and result in foldable and instruction.kernel == "elementwise":
             # An empty context has no recorder: this is not part of any capture under way.
             values = contextvars.Context().run(_evaluate, instruction)
             folded[result] = Buffer.constant(values.reshape(result.shape))
@@ -166,9 +166,9 @@ def _as_rows_like(x: Operand, matrix: View) -> View | None:
 
 
 def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instruction:
-    if not any(view.buffer in names for view in instruction.reads):
-        return instruction
-    return instruction.with_views(lambda v: v._replace(buffer=names.get(v.buffer, v.buffer)))
+    return instruction.with_views(
+        lambda x: View(names[x.buffer], *x[1:]) if x.buffer in names else x
+    )
 
 
 def _values(constant: View) -> Array:
@@ -177,16 +177,12 @@ def _values(constant: View) -> Array:
 
 
 def _evaluate(instruction: Instruction) -> Array:
-    operands = instruction.statements[0].operands if instruction.statements else instruction.inputs
+    (op, out, operands), dtype = instruction.statements[0], np.dtype(instruction.dtype)
     values = [_values(x) if isinstance(x, View) else x for x in operands]
-    if instruction.kernel == "host":
-        return door.host(instruction.options["function"], *values)
-    op, out, _ = instruction.statements[0]
-    assert instruction.dtype is not None
     if instruction.is_exact:
-        result = door.integers.run(op, values, out.dtype, instruction.dtype)
+        result = door.integers.run(op, values, out.dtype, dtype)
     else:
-        result = door.elementwise(op, *values, dtype=instruction.dtype)
+        result = door.elementwise(op, *values, dtype=dtype)
     return np.array(np.broadcast_to(result, out.shape), out.dtype, order="C")
 
 
@@ -204,12 +200,10 @@ def _as_number(operand: Operand) -> Operand:
 
 
 def _copied_buffer(instruction: Instruction) -> Buffer | None:
-    if instruction.kernel != "elementwise" or instruction.statements[0].op != "copy":
-        return None
-    _, out, (source,) = instruction.statements[0]
-    if not isinstance(source, View) or source.dtype != out.dtype or not source.is_whole():
-        return None
-    return source.buffer if source.buffer.role in ("input", "temporary") else None
+    match instruction.statements:
+        case [Statement("copy", out, (View() as x,))] if x.dtype == out.dtype and x.is_whole():
+            return x.buffer if x.buffer.role in ("input", "temporary") else None
+    return None
 
 
 def _computation(instruction: Instruction, versions: Counter[Buffer]) -> Hashable:

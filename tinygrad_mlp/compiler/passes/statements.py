@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...kernels.programs import OPS
-from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View, is_scalar
+from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View
 
 _COMMUTATIVE = ("add", "mul")
 Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand
@@ -30,88 +30,61 @@ for _name in sorted(OPS, key=lambda name: -name.count("(")):
 
 def keep_in_registers(graph: Graph) -> Graph:
     """A value that lives and dies within one instruction's statements never reaches memory."""
-    users: defaultdict[Buffer, set[Instruction]] = defaultdict(set)
+    users = Counter(graph.output_buffers())
     for instruction in graph.code:
-        for view in (*instruction.reads, *instruction.writes):
-            users[view.buffer].add(instruction)
-    outputs = graph.output_buffers()
-    registers = {
-        view.buffer
-        for instruction in graph.code
-        if instruction.statements
-        for view in instruction.writes
-        if view.buffer.role == "temporary"
-        and len(users[view.buffer]) == 1
-        and view.buffer not in outputs
-    }
-    graph = replace(graph, registers=frozenset(registers))
-    return replace(graph, code=tuple(_store_directly(one, graph.registers) for one in graph.code))
+        users.update({view.buffer for view in (*instruction.reads, *instruction.writes)})
+    made = [view.buffer for one in graph.code if one.statements for view in one.writes]
+    registers = frozenset(x for x in made if x.role == "temporary" and users[x] == 1)
+    code = tuple(_store_directly(one, registers) for one in graph.code)
+    return replace(graph, code=code, registers=registers)
 
 
 def use_compound_ops(graph: Graph) -> Graph:
     """Replace a hot run of statements, such as Adam's, by one op built from the same parts."""
-    code = [
-        _contract(one, graph.registers) if len(one.statements) > 1 else one for one in graph.code
-    ]
-    return replace(graph, code=tuple(code))
+    return replace(graph, code=tuple(_contract(one, graph.registers) for one in graph.code))
+
+
+def _single_uses(instruction: Instruction, registers: frozenset[Buffer]) -> dict[Operand, int]:
+    """The registers that are read once, with the position of the one statement that writes each."""
+    uses = Counter([view.buffer for view in (*instruction.reads, *instruction.writes)])
+    read = set(instruction.reads)
+    outs = enumerate([statement.out for statement in instruction.statements])
+    return {x: i for i, x in outs if x.buffer in registers and uses[x.buffer] == 2 and x in read}
 
 
 def _store_directly(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
     """`r = op(...); m = copy(r)` becomes `m = op(...)`."""
-    statements = list(instruction.statements)
-    for copy in [statement for statement in statements if statement.op == "copy"]:
-        (source,), target = copy.operands, copy.out
-        if (
-            not isinstance(source, View)
-            or source.buffer not in registers
-            or source.dtype != target.dtype
-        ):
+    statements = instruction.statements
+    for copied, (op, target, (x, *_)) in enumerate(statements):
+        if op != "copy" or not isinstance(x, View) or x.dtype != target.dtype:
             continue
-        uses = [
-            i
-            for i, statement in enumerate(statements)
-            if statement.out == source or source in statement.operands
-        ]
-        if len(uses) != 2 or statements[uses[0]].out != source or statements[uses[1]] is not copy:
-            continue
-        made, copied = uses
-        if source.buffer in [view.buffer for view in instruction.outputs]:
-            continue
-        if not any(
-            statement.out == target or target in statement.operands
-            for statement in statements[made + 1 : copied]
-        ):
-            statements[made] = statements[made]._replace(out=target)
-            del statements[copied]
-    return (
-        instruction
-        if len(statements) == len(instruction.statements)
-        else replace(instruction, statements=tuple(statements))
-    )
+        made = _single_uses(instruction, registers).get(x, copied)
+        between = statements[made + 1 : copied]
+        if made < copied and not any(target in (one.out, *one.operands) for one in between):
+            direct = statements[made]._replace(out=target)
+            statements = *statements[:made], direct, *between, *statements[copied + 1 :]
+            return _store_directly(replace(instruction, statements=statements), registers)
+    return instruction
+
+
+def _varies(x: Operand) -> bool:
+    return isinstance(x, View) and any(x.strides)
 
 
 def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
-    statements = list(instruction.statements)
-    reads = Counter(view.buffer for view in instruction.reads)
-    writes = Counter(view.buffer for view in instruction.writes)
-    single_use: dict[Operand, int] = {
-        statement.out: i
-        for i, statement in enumerate(statements)
-        if statement.out.buffer in registers
-        and reads[statement.out.buffer] == writes[statement.out.buffer] == 1
-    }
+    if len(instruction.statements) < 2:
+        return instruction
+    statements, single_use = list(instruction.statements), _single_uses(instruction, registers)
 
     def match(pattern: Pattern, at: int, root: int) -> tuple[list[Operand], list[int]] | None:
         """The operands at the pattern's leaves, and the statements that it covers."""
         op, _, operands = statements[at]
         # Moving a statement down to the root must not carry it past a write to what it reads.
-        if op != pattern[0] or any(
-            statement.out in operands for statement in statements[at + 1 : root]
-        ):
+        if op != pattern[0] or any(one.out in operands for one in statements[at + 1 : root]):
             return None
         orders = [operands]
         if op in _COMMUTATIVE:  # the kernels' fastest loops take a scalar factor first
-            orders = sorted([operands, operands[::-1]], key=lambda pair: not is_scalar(pair[0]))
+            orders = sorted([operands, operands[::-1]], key=lambda pair: _varies(pair[0]))
         for order in orders:
             leaves, covered = [], [at]
             for child, operand in zip(pattern[1:], order, strict=True):
@@ -135,6 +108,5 @@ def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruc
                 statements[root] = Statement(name, statements[root].out, tuple(found[0]))
                 absorbed.update(found[1][1:])
                 break
-    return replace(
-        instruction, statements=tuple(s for i, s in enumerate(statements) if i not in absorbed)
-    )
+    kept = [statement for i, statement in enumerate(statements) if i not in absorbed]
+    return replace(instruction, statements=tuple(kept))

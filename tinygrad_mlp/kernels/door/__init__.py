@@ -5,6 +5,7 @@ call too, and that is all the compiler ever sees of a model. Views (transposes, 
 axes) touch no data, so they need no call: a recorded operand carries its own strides.
 """
 
+# ruff: noqa: F401
 from .arithmetic import (
     astype,
     broadcast_to,
@@ -16,7 +17,7 @@ from .arithmetic import (
 )
 from .checks import check, check_labels, check_logits
 from .indexing import assign, gather, scatter_add
-from .recording import Operand, Recorder, constant, host, host_update, read, recorder
+from .recording import Operand, constant, host, read, recorder
 from .rows import (
     can_multiply,
     cross_entropy,
@@ -28,37 +29,3 @@ from .rows import (
     uniform,
 )
 from .unrecorded import all_finite, shuffle, total
-
-__all__ = [
-    "Operand",
-    "Recorder",
-    "all_finite",
-    "assign",
-    "astype",
-    "broadcast_to",
-    "can_multiply",
-    "check",
-    "check_labels",
-    "check_logits",
-    "concatenate",
-    "constant",
-    "cross_entropy",
-    "cumsum",
-    "elementwise",
-    "gather",
-    "host",
-    "host_update",
-    "matmul",
-    "read",
-    "recorder",
-    "reduce",
-    "reshape",
-    "scatter_add",
-    "shuffle",
-    "softmax",
-    "sparse_matmul",
-    "total",
-    "uniform",
-    "update",
-    "zeros",
-]

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ..extension import native
-from ..storage import Array, note_write
+from ..storage import Array
 
 Operand = Array | float
 Shape = tuple[int, ...]
@@ -55,14 +55,6 @@ def host(function: Callable[..., Any], *operands: Operand) -> Array:
     if (listener := recorder.get()) is not None:
         listener.record("host", operands, result, function=function)
     return result
-
-
-def host_update(function: Callable[..., Any], target: Array, *operands: Operand) -> None:
-    """As `host`, for a `function(target, *operands)` that writes into `target`."""
-    function(target, *operands)
-    note_write(target)
-    if (listener := recorder.get()) is not None:
-        listener.record("host", operands, target, function=function, in_place=True)
 
 
 def read(x: Array, reason: str) -> Array:
