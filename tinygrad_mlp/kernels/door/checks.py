@@ -26,12 +26,16 @@ def check(
 
 def check_labels(labels: Array, classes: int) -> None:
     """Raise a ValueError that names the first integer label outside `range(classes)`."""
-    check(labels, 0, classes - 1, _about_labels(classes))
+    if recorder.get() is not None or not native.check(labels, _label_bounds(classes)):
+        message = (
+            f"label {{value}} in row {{row}} is out of range: it must be from 0 to {classes - 1}"
+        )
+        check(labels, 0, classes - 1, message)
 
 
 @lru_cache(maxsize=64)
-def _about_labels(classes: int) -> str:
-    return f"label {{value}} in row {{row}} is out of range: it must be from 0 to {classes - 1}"
+def _label_bounds(classes: int) -> Array:
+    return np.array([0, classes - 1], np.int64)
 
 
 def check_logits(x: Array, message: str) -> None:

@@ -124,12 +124,12 @@ def _fill_where(x: Array, key: tuple[Any, ...], mask: Array, value: Array) -> No
 
 def _is_integer_key(key: tuple[Any, ...]) -> bool:
     """Any other holds a mask, or something that NumPy will refuse."""
-    return all(
-        part.dtype.kind in "iu"
-        if isinstance(part, np.ndarray)
-        else not isinstance(part, _NOT_BASIC)
-        for part in key
-    )
+    for part in key:
+        if isinstance(part, _NOT_BASIC) or (
+            isinstance(part, np.ndarray) and part.dtype.kind not in "iu"
+        ):
+            return False
+    return True
 
 
 def _find_axes(x: Array, key: Sequence[Any]) -> tuple[tuple[Any, ...], list[int], bool]:
@@ -150,6 +150,10 @@ def _find_axes(x: Array, key: Sequence[Any]) -> tuple[tuple[Any, ...], list[int]
 
 
 def _take_apart(x: Array, key: tuple[Any, ...]) -> _Lookup:
+    if len(key) == 1 and x.ndim == 2:  # rows of a table, which need none of the rest
+        return _Lookup(
+            (_ALL,), ([], [0], [1]), ([], [len(x)], [x.shape[1]]), _codes([*key], [len(x)])
+        )
     basic, indexed, are_adjacent = _find_axes(x, key)
     shape, before = x[basic].shape, [*range(indexed[0] if are_adjacent else 0)]
     axes = before, indexed, [axis for axis in range(len(before), len(shape)) if axis not in indexed]
@@ -159,20 +163,18 @@ def _take_apart(x: Array, key: tuple[Any, ...]) -> _Lookup:
 
 
 def _codes(arrays: list[Array], sizes: list[int]) -> Array:
-    if len(arrays) > 1:
-        try:
-            np.broadcast_shapes(*[array.shape for array in arrays])
-        except ValueError:
-            shapes = ", ".join(str(array.shape) for array in arrays)
-            raise IndexError(
-                f"indices of the shapes {shapes} cannot be broadcast together"
-            ) from None
-    for array, size in zip(arrays, sizes, strict=True):
+    codes = None
+    for array, size in zip(arrays, sizes):  # noqa: B905 (`strict` is slow)
         message = f"index {{value}} in row {{row}} is out of bounds for an axis of size {size}"
         check(array, -size, size - 1, message, IndexError)
-    wide = [array if array.dtype == np.int64 else astype(array, np.int64) for array in arrays]
-    codes = wide[0]  # a negative one stays so, and still counts from the end
-    for array, size in zip(wide[1:], sizes[1:], strict=True):
-        inner = integers.exactly("remainder", [array, size])
-        codes = elementwise("add", elementwise("mul", codes, size), inner)
+        wide = array if array.dtype == np.int64 else astype(array, np.int64)
+        if codes is None:
+            codes = wide  # a negative one stays so, and still counts from the end
+            continue
+        inner = integers.exactly("remainder", [wide, size])
+        try:
+            codes = elementwise("add", elementwise("mul", codes, size), inner)
+        except ValueError as error:
+            raise IndexError(f"the indices do not fit each other: {error}") from None
+    assert codes is not None
     return codes

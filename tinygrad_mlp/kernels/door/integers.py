@@ -27,21 +27,23 @@ def holds(dtype: np.dtype[Any], number: Any) -> bool:
 def exactly(op: str, operands: Sequence[Operand]) -> Array:
     """`op`, in the dtype that the arrays promote to. It is int64 if a number does not fit that."""
     values = operands[1:] if op == "where" else operands
-    arrays = [x for x in values if isinstance(x, np.ndarray)]
-    numbers = [x for x in values if not isinstance(x, np.ndarray)]
     dtype: np.dtype[Any] = _BOOL
-    for array in arrays:
-        dtype = np.promote_types(dtype, array.dtype)
-    if dtype.kind == "f" or not all(holds(dtype, x) for x in numbers):
+    numbers = []
+    for x in values:
+        if not isinstance(x, np.ndarray):
+            numbers.append(x)
+        elif x.dtype is not dtype:
+            dtype = x.dtype if dtype is _BOOL else np.promote_types(dtype, x.dtype)
+    if dtype.kind == "f" or (numbers and not all(holds(dtype, x) for x in numbers)):
         is_unsigned = dtype.kind in "ub" and max(numbers) >= 2**63
         dtype = _UINT64 if is_unsigned else _INT64
         if not all(holds(dtype, x) for x in numbers):
             raise OverflowError(f"{max(numbers, key=abs)} does not fit {dtype}, as '{op}' needs")
-        for array in arrays:
-            if array.dtype == _UINT64 != dtype:
+        for x in values:
+            if isinstance(x, np.ndarray) and x.dtype == _UINT64 != dtype:
                 message = "the uint64 {value} is too large to be combined with signed integers"
-                check(array, 0, 2**63 - 1, message, OverflowError)
-    if dtype == _BOOL and op in ("neg", "sub", "sign"):
+                check(x, 0, 2**63 - 1, message, OverflowError)
+    if op in ("neg", "sub", "sign") and dtype == _BOOL:
         raise TypeError(f"'{op}' is not defined for booleans: use ~ or !=, or cast them first")
     if op == "pow":
         message = "an integer cannot be raised to the power {value}: make one of them a float"
