@@ -100,6 +100,7 @@ def test_a_change_between_two_epochs_is_seen_at_once(blobs, as_eager, by):
     as_eager(fit)
 
 
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 def test_a_change_by_a_metric_that_runs_eagerly_in_validation_is_seen(blobs, as_eager):
     def fit():
         model, calls = Scaled(), []
@@ -149,6 +150,23 @@ def test_divergence_among_one_step_epochs_names_its_epoch(rate, step):
     with pytest.raises(tm.DivergenceError, match=f"step {step}, in epoch {step}:"):
         trainer.fit(np.ones((4, 1)), np.zeros(4), epochs=100)
     assert len(trainer.history["loss"]) == trainer.epochs_done == step - 1
+
+
+@pytest.mark.parametrize("batch_size", [2, 4])
+@pytest.mark.parametrize("reader", ["forward", "activation", "penalty"])
+def test_a_step_that_reads_the_epoch_sees_each_one(reader, batch_size):
+    class Annealed(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + trainer.epochs_done
+
+    model, options = (Annealed if reader == "forward" else nn.Linear)(1, 1, init="zeros"), {}
+    if reader == "activation":
+        model = nn.Sequential(model, lambda x: x + trainer.epochs_done)
+    elif reader == "penalty":
+        options = {"penalty": lambda model, _: model.bias.sum() + trainer.epochs_done}
+    trainer = tm.Trainer(model, "mae", optim.SGD(model.parameters(), 0))
+    history = trainer.fit(np.ones((4, 1)), np.zeros(4), epochs=5, batch_size=batch_size, **options)
+    assert history["loss"] == [0, 1, 2, 3, 4]
 
 
 def test_a_callback_may_keep_the_row_losses(make_trainer, blobs):

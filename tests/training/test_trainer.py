@@ -199,6 +199,7 @@ class Recorder(nn.Linear):
         return super().forward(x * 0)
 
 
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 def test_each_epoch_sees_each_row_once_in_a_new_order():
     model = Recorder(1)
     tm.Trainer(model, "mse").fit(np.arange(50.0)[:, None], np.zeros(50), epochs=2, batch_size=8)
@@ -208,6 +209,7 @@ def test_each_epoch_sees_each_row_once_in_a_new_order():
 
 
 @pytest.mark.parametrize("form", ["labels", "one-hot", "own loss"])
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 def test_a_split_is_stratified_and_stays_the_same(form):
     y = np.repeat([0, 1, 2], [38, 10, 2])
     model = Recorder(3)
@@ -221,6 +223,7 @@ def test_a_split_is_stratified_and_stays_the_same(form):
     assert model.evaluated[-10:] == held != list(range(40, 50))
 
 
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 def test_without_shuffling_the_last_rows_validate():
     model = Recorder(1)
     X = np.arange(10.0)[:, None]
@@ -229,6 +232,7 @@ def test_without_shuffling_the_last_rows_validate():
     assert model.evaluated[-3:] == [7, 8, 9]
 
 
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
 def test_a_forward_that_draws_or_counts_is_not_frozen(blobs):
     class Noisy(nn.Linear):
         calls = 0

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..data import Block, Stream
 from ..kernels.storage import Array
+from ..nn import LAYERS, MLP, Sequential
 from ..optim import LBFGS, ReduceLROnPlateau
 from .callbacks import Callback
 from .divergence import LossWatch, check_weights
@@ -29,6 +30,7 @@ from .weighting import MeanWeights
 _PAUSE_SECONDS = 0.05
 # Enough to spread the cost of a native call, and few enough to find a divergence soon.
 _ROWS_AT_ONCE = 2048
+_LAYERS = {*LAYERS.values(), Sequential, MLP}
 
 
 @dataclass
@@ -61,14 +63,7 @@ class Fitting:
 
     def train(self) -> None:
         run = self.run
-        # Whether none of the user's code runs between two blocks, so that no guard can break.
-        undisturbed = all(map(is_built_in, self.callbacks)) and not (
-            self.row_order
-            or Stream in (type(self.data), type(self.validation))
-            or any(head.own_metrics or not head.has_terms for head in run.objective.heads)
-            or (run.schedule is not None and run.schedule.interval == "epoch")
-            or isinstance(run.optimizer, LBFGS)
-        )
+        undisturbed = self.last_epoch > self.epoch and self._runs_only_our_code()
         tally_of = partial(Tally, run, undisturbed=undisturbed)
         self.tally = tally_of(
             run.steps.train, self.data, "", self.penalty, on_progress=self._advance
@@ -88,13 +83,27 @@ class Fitting:
             finally:
                 self._end()
 
+    def _runs_only_our_code(self) -> bool:
+        """Then no guard can break between two epochs. The user's could even read `epochs_done`."""
+        run = self.run
+        parts = [run.optimizer, *self.callbacks, *filter(None, [run.schedule])]
+        return not (
+            self.row_order
+            or self.penalty
+            or Stream in (type(self.data), type(self.validation))
+            or isinstance(run.optimizer, LBFGS)
+            or any(head.own_metrics or not head.has_terms for head in run.objective.heads)
+            or not all(map(is_built_in, parts))
+            or not all(type(module) in _LAYERS for module in run.model.modules())
+        )
+
     def _train_to_the_end(self, undisturbed: bool) -> None:
         run, logbook = self.run, self.logbook
         if run.unlogged.get("is_due"):  # the last fit was interrupted
             logbook.write(self.epoch - (run.place.rows == 0))
         run_next, data = self._run_epoch, self.data
         needs_python = self.validation or self.validate_every or self.callbacks or run.schedule
-        if isinstance(data, Block) and data.steps == 1 < self.last_epoch - run.epochs_done:
+        if isinstance(data, Block) and data.steps == 1:
             is_plain = not (needs_python or data.is_deferred or run.place.rows or run.unlogged)
             if undisturbed and is_plain:
                 run_next = partial(self._run_one_step_epochs, data)

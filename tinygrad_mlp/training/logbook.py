@@ -136,6 +136,6 @@ def _parts(run: Run) -> tuple[object, ...]:
     return run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value, run.ema
 
 
-def is_built_in(callback: Callback) -> bool:
-    """Such a callback may set weights, but replaces no part of the model or the run."""
-    return stable_name(type(callback)) is not None
+def is_built_in(part: object) -> bool:
+    """A built-in callback may set weights, but replaces no part of the model or the run."""
+    return stable_name(type(part)) is not None
