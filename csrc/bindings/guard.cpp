@@ -1,6 +1,6 @@
 // Runs a guard: a flat list of look-ups and tests on the Python objects that a call is given.
-// compiler/purity/guards.py writes guards, and says what each operation means. The same look-ups
-// as Python source would take longer than a small training step, and milliseconds to compile.
+// compiler/purity/guards.py writes guards. As Python source, the same look-ups would take longer
+// than a small training step, and milliseconds to compile.
 #include <pybind11/pybind11.h>
 #include <structmember.h>
 
@@ -16,7 +16,19 @@
 namespace tmlp {
 namespace {
 
-enum Operation { kSame, kAttribute, kSlot, kItem, kItems, kLen, kType, kDistinct, kTuple, kCall };
+// A look-up that finds nothing gives the constant kMissing.
+enum Operation {
+  kSame,       // a
+  kAttribute,  // getattr(a, b)
+  kSlot,       // the same, where b is the slot's descriptor
+  kItem,       // a[b]
+  kItems,      // a container's items, as a list
+  kLen,
+  kType,
+  kDistinct,  // whether no two operands are one object
+  kTuple,     // of the operands
+  kCall,      // the first operand, with the others
+};
 enum Test { kNoTest, kIs, kEquals };
 // The constants that every guard begins with.
 enum Constant { kMissing, kSameValue, kItemsOf, kOnError, kFixedConstants };

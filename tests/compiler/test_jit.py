@@ -523,7 +523,7 @@ def test_numpys_arithmetic_on_an_argument_is_replayed_with_numpys_bits(use):
     ],
 )
 def test_numpys_other_work_on_an_argument_is_never_frozen(use):
-    assert as_eager(on_arrays(use), eager_because="array").program is None
+    assert as_eager(on_arrays(use), eager_because="array|returns a float64").program is None
 
 
 @dataclass(frozen=True)

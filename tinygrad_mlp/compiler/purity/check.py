@@ -1,10 +1,9 @@
 """The purity check: a call may be replayed if it depends on guarded state alone, and changes none.
 
-Each global and attribute that the user's code uses is reported just beforehand, and so is each
-name in a function of the library. What those names lead to gets a guard before the
-code has had a chance to change it. A branch that was not taken needs none: its condition has one.
-The call is impure if the user's code got hold of something unknown, or if something guarded
-is different at the end. Whatever goes wrong in the check itself also counts as impure.
+The tracer reports each name that the code uses. What the name leads to gets a guard before the code
+can change it. A branch that was not taken needs no guard, since its condition has one. The call is
+impure if the user's code got hold of something unknown, if something guarded is different at the
+end, or if the check itself fails.
 
 The values in Tensors are no concern here. They pass the door, so the program sees to them.
 """
@@ -13,23 +12,19 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections import defaultdict
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
-from ...tensor import Tensor
-from ..arrays import is_record
 from ..fallback import LIBRARY, Line, Refusal, author_of
 from . import known
 from .bytecode import Use, handles_exceptions
 from .guards import ARGS, FUNCTION, KWARGS, MISSING, Variable
-from .objects import UNKNOWN, Part, entry, pin
+from .objects import UNKNOWN, Part, entry
 from .reach import Reach
-from .tracer import Tracer, is_housekeeping, users_line, works_here
+from .tracer import Tracer, users_line, works_here
 
 _HANDLES = "it handles exceptions, which a replay could not"
-_UNSEARCHED = (type, ModuleType)
 _ENGINES_FIELDS = {"raw", "raw_grad", "remembered"}  # they lead past the door and the events
 
 
@@ -41,10 +36,8 @@ class PurityCheck:
         self.guards, self.found = self._reach.guards, self._reach.found
         self.refusal: Refusal | None = None
         self.lines: dict[str, Line] = {}  # where the user's code first used each name
-        self._tracer = Tracer(self._on_call, self._on_use)
-        self._ran: dict[tuple[int, int], tuple[CodeType, bool]] = {}  # and whether it is the user's
+        self._tracer = Tracer(self._on_code, self._on_use)
         self._calls_back = False  # whether the program will call Python, as for a custom op
-        self._globals: set[tuple[int, str]] = set()
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`function(*args, **kwargs)`, whatever the verdict."""
@@ -99,26 +92,19 @@ class PurityCheck:
         require(compute("len", ARGS), len(args), "the number of arguments")
         keywords = compute("call", tuple, KWARGS) if kwargs else compute("len", KWARGS)
         require(keywords, tuple(kwargs) or 0, "the list of keyword arguments")
-        names = dict(enumerate(_positional_names(function)))
+        code = getattr(function, "__code__", None)
+        names = code.co_varnames[type(function) is MethodType : code.co_argcount] if code else ()
         for index, value in enumerate(args):
-            self.guard(
-                value, compute("item", ARGS, index), names.get(index, f"args[{index}]"), True
-            )
+            path = names[index] if index < len(names) else f"args[{index}]"
+            self.guard(value, compute("item", ARGS, index), path, True)
         for name, value in kwargs.items():
             self.guard(value, compute("item", KWARGS, name), name, True)
         self.guard(function, FUNCTION, getattr(function, "__name__", "self"))
 
-    def _on_call(self, frame: FrameType) -> bool:
-        code, scope = frame.f_code, frame.f_globals
-        if (ran := self._ran.get((id(code), id(scope)))) is None:
-            author = author_of(scope.get("__name__"))
-            if author == "user" and is_housekeeping(frame):
-                return False
-            ran = self._ran[id(code), id(scope)] = code, author == "user"
-            if author != "user":
-                self._tracer.ignored.add(id(code))
-            self.attempt(self._enter, frame, author)
-        return ran[1] and self.refusal is None
+    def _on_code(self, frame: FrameType) -> bool:
+        author = author_of(frame.f_globals.get("__name__"))
+        self.attempt(self._enter, frame, author)
+        return author == "user"
 
     def _enter(self, frame: FrameType, author: str) -> None:
         """Take in code that is about to run for the first time."""
@@ -150,17 +136,14 @@ class PurityCheck:
 
     def _use(self, use: Use, scope: dict[str, Any]) -> None:
         reach, (kind, name, then) = self._reach, use
-        is_new = name not in reach.named[kind] or then not in reach.taken[name]
         reach.named[kind].add(name)
         reach.taken[name].add(then)
-        reflects = kind in ("attribute", "method") and name in known.REFLECTIVE_ATTRIBUTES
-        if kind == "global" and (id(scope), name) not in self._globals:
-            self._globals.add((id(scope), name))
+        if kind == "global":
             reach.guard(entry(None, "global", name, scope, scope, self.guards))
-            builtin, is_new = vars(builtins).get(name, MISSING), True
-            reflects = name not in scope and any(builtin is each for each in known.REFLECTIVE)
-            if name not in scope and not known.is_constant(builtin):
-                raise Refusal(f"it uses {name}, {UNKNOWN}")
+            if name not in scope:
+                if not known.is_constant(builtin := getattr(builtins, name, MISSING)):
+                    raise Refusal(f"it uses {name}, {UNKNOWN}")
+                self.guard(builtin, self.guards.compute("item", vars(builtins), name), name)
         elif kind == "exception":  # any other may have come from a check on a Tensor's values
             if name not in ("AttributeError", "GeneratorExit", "KeyError", "StopIteration"):
                 raise Refusal(_HANDLES)
@@ -168,12 +151,12 @@ class PurityCheck:
             raise Refusal(f"it imports {name}")
         elif kind == "unknown" or name in known.BACK_DOORS:
             raise Refusal(f"it uses {name}, which jit cannot follow")
-        if is_new:
-            starts_reflecting, reach.reflects = reflects > reach.reflects, reflects | reach.reflects
-            reach.hear_of(None if starts_reflecting else [name])
+        elif name in known.REFLECTIVE_ATTRIBUTES:
+            reach.reflect()
+        reach.hear_of([name])
 
     def _finish(self) -> None:
-        reach, guards = self._reach, self.guards
+        reach = self._reach
         self._refuse_the_unknown()
         for name in (_ENGINES_FIELDS & reach.named["attribute"]) - {x.name for x in reach.guarded}:
             raise Refusal(f"it uses .{name}, which is the engine's own", name)
@@ -184,52 +167,14 @@ class PurityCheck:
             old, new = part.value, part.read()
             if old is not new and not (known.is_value(old) and known.same_value(old, new)):
                 raise _change_of(part)
-
-        for part in [part for parts in reach.waiting.values() for part in parts]:
-            holder = part.owner and part.owner.value
-            if (
-                part.access != "attribute"
-                or part.is_guarded
-                or isinstance(holder, _UNSEARCHED)
-                or type(holder) in known.WRAPPERS
-            ):
-                continue
-            if reach.is_searched(part.owner) and not _is_declared(type(holder), part.name):
-                guards.require_that(part.path, "call", known.is_inert, part.fetch())
-            elif part.value is not MISSING:  # with the count, this rules out a new attribute
-                guards.require_that(part.path, "distinct", part.fetch(), MISSING)
-
-        if any(is_users for _, is_users in self._ran.values()):
-            self._guard_identities()
-
-    def _guard_identities(self) -> None:
-        """The user's code may compare objects with `is`, and a function that it calls back keeps
-        the objects that it was captured with."""
-        alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, type, Tensor)
-        for found in self.found.values():
-            value, cls = found.value, type(found.value)
-            if not found.parts or isinstance(value, exempt) or known.is_constant(value):
-                continue
-            is_batch = found.is_passed and is_record(value)
-            if self._calls_back and not is_batch and author_of(cls.__module__) != "library":
-                pin(found, self.guards)
-            elif cls not in (FunctionType, ModuleType):
-                alike[cls].append(found.variable)
-        for cls, variables in alike.items():
-            if len(variables) > 1:
-                self.guards.require_that(f"which {cls.__name__} is which", "distinct", *variables)
+        reach.guard_the_rest()
+        if self._tracer.has_reported:
+            reach.guard_identities(pins=self._calls_back)
 
     def _refuse_the_unknown(self) -> None:
-        for found in sorted(
-            self._reach.in_users_hands(), key=lambda x: type(x.value) is ModuleType
-        ):
-            if found.complaint is not None:
-                raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
-
-
-def _is_declared(cls: type, name: str) -> bool:
-    """Whether one of the library's classes has this attribute, which it then keeps plain."""
-    return any(name in vars(x) and author_of(x.__module__) == "library" for x in cls.__mro__)
+        if unknown := [found for found in self._reach.in_users_hands() if found.complaint]:
+            found = min(unknown, key=lambda each: type(each.value) is ModuleType)
+            raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
 
 
 def _change_of(part: Part) -> Refusal:
@@ -247,11 +192,3 @@ def located(refusal: Refusal, lines: dict[str, Line]) -> Refusal:
     uses = map(lines.get, reversed(re.findall(r"\w+", refusal.path)))
     copy.line = next(filter(None, uses), None) or users_line()
     return copy
-
-
-def _positional_names(function: Any) -> tuple[str, ...]:
-    if isinstance(function, MethodType):
-        return _positional_names(function.__func__)[1:]
-    if type(function) is not FunctionType:
-        return ()
-    return function.__code__.co_varnames[: function.__code__.co_argcount]

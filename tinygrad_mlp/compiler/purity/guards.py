@@ -18,23 +18,8 @@ from .known import is_value, items_of, same_value
 
 MISSING = object()
 
-# It takes (purpose, function, args, kwargs). A str result names the first thing that differs.
-Guard = Callable[[str, Any, tuple[Any, ...], dict[str, Any]], Any]
-
-# In the order of csrc/bindings/guard.cpp. A look-up that finds nothing gives MISSING.
-_OPERATIONS = [
-    "same",  # x itself
-    "attribute",  # getattr(x, name)
-    "slot",  # the same, given the slot's descriptor
-    "item",  # x[key]
-    "items",  # items_of(x)
-    "len",
-    "type",
-    "distinct",  # whether no two operands are one object
-    "tuple",  # of the operands
-    "call",  # function(*others)
-]
-_CODES = {name: code for code, name in enumerate(_OPERATIONS)}
+# In the order of csrc/bindings/guard.cpp, which says what each one does.
+_OPERATIONS = "same attribute slot item items len type distinct tuple call".split()  # noqa: SIM905
 _NO_TEST, _IS, _EQUALS = range(3)
 
 
@@ -53,10 +38,10 @@ class GuardWriter:
 
     def compute(self, operation: str, *operands: Any) -> Variable:
         numbers = [*map(self._number, operands)]
-        if _CODES[operation] >= _CODES["distinct"]:
+        if operation in ("distinct", "tuple", "call"):
             self._lists.extend(numbers)
             numbers = [len(self._lists) - len(numbers), len(numbers)]
-        self.steps.append([_CODES[operation], numbers[0], numbers[-1], _NO_TEST, 0, 0])
+        self.steps.append([_OPERATIONS.index(operation), numbers[0], numbers[-1], _NO_TEST, 0, 0])
         return Variable(KWARGS + len(self.steps))
 
     def field(self, holder: Variable, cls: type, name: str) -> Variable:
@@ -75,8 +60,8 @@ class GuardWriter:
     def require_that(self, path: str, operation: str, *operands: Any) -> None:
         self.require(self.compute(operation, *operands), True, path)
 
-    def finish(self, *results: Variable) -> Guard:
-        """The function that returns the tuple of `results` when every condition holds."""
+    def finish(self, *results: Variable) -> Callable[..., Any]:
+        """`guard(purpose, function, args, kwargs)` gives `results`, or the path that differs."""
         self.compute("tuple", *results)
         steps = array("i", chain.from_iterable(self.steps)).tobytes()
         return partial(run_guard, steps, self._lists.tobytes(), tuple(self._constants))

@@ -51,13 +51,14 @@ BACK_DOORS = {
 }  # fmt: skip
 
 _VALUES = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
+_NUMPY_VALUES = np.number, np.bool_, np.str_, np.dtype
 
 
 def is_value(value: object) -> bool:
     """Whether `value` is immutable data, so that an equal one would do as well."""
     if type(value) is tuple:
         return all(map(is_value, value))
-    return type(value) in _VALUES or isinstance(value, np.number | np.bool_ | np.str_ | np.dtype)
+    return type(value) in _VALUES or issubclass(type(value), _NUMPY_VALUES)
 
 
 def is_inert(value: Any) -> bool:
@@ -109,12 +110,9 @@ _PURE = [
     typing.cast,
 ]
 _PURE_IDS = frozenset(map(id, _PURE))
-_CONSTANTS = (
-    np.ufunc,
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
-)
+_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+_CONSTANTS = {np.ufunc, object, _FIELD, types.GetSetDescriptorType, types.MemberDescriptorType}
+_CONSTANTS |= {types.GenericAlias, types.UnionType}  # an inner function evaluates its annotations
 
 
 def author_of_function(function: types.FunctionType) -> str:
@@ -123,23 +121,18 @@ def author_of_function(function: types.FunctionType) -> str:
 
 def is_constant(value: Any) -> bool:
     """Whether `value` has no state that could change, and no effect when it is called."""
-    if type(value).__module__ == "typing" or isinstance(
-        value, types.GenericAlias | types.UnionType
-    ):
-        return True  # the annotations of an inner function are evaluated at each call
+    if id(value) in _PURE_IDS or type(value) in _CONSTANTS or type(value).__module__ == "typing":
+        return True
     function = value.fget if type(value) is property else value
     if type(function) is types.FunctionType:  # one made at run time may hold the user's objects
-        is_ours = author_of_function(function) == "library"
-        return (is_ours and "<locals>" not in function.__qualname__) or id(value) in _PURE_IDS
+        return author_of_function(function) == "library" and "<locals>" not in function.__qualname__
     if isinstance(value, enum.Enum | enum.EnumMeta):
         return author_of(value.__module__) != "user"
     if isinstance(value, type) and author_of(value.__module__) == "python":
         is_for_isinstance = value.__module__ in ("collections.abc", "numbers", "typing")
-        is_known = id(value) in _PURE_IDS or issubclass(value, BaseException | np.generic)
-        return is_known or is_for_isinstance
-    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
-        return value.__objclass__ in CONTAINERS  # as in `__getattr__ = dict.__getitem__`
-    return id(value) in _PURE_IDS or isinstance(value, _CONSTANTS) or type(value) is object
+        return is_for_isinstance or issubclass(value, BaseException | np.generic)
+    is_c_method = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType)
+    return is_c_method and value.__objclass__ in CONTAINERS  # as in `__getattr__ = dict.get`
 
 
 def is_operator(name: str, member: Any) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,8 +18,8 @@ from ..arrays import ArrayArgument, is_record
 from ..fallback import Refusal, author_of
 from . import known
 from .bytecode import uses_of
-from .guards import GuardWriter
-from .objects import UNKNOWN, Found, Part, closure_of, entry, members_of, parts_of
+from .guards import MISSING, GuardWriter
+from .objects import UNKNOWN, Found, Part, closure_of, entry, members_of, parts_of, pin
 
 MAX_GUARD_STEPS = 200_000
 
@@ -34,7 +35,7 @@ class Reach:
         # What the user's code has named, by kind of use, and what it took from each name next.
         self.named: dict[str, set[str]] = defaultdict(set)
         self.taken: dict[str | None, set[str | None]] = defaultdict(set, {None: {None}})
-        self.reflects = False  # whether it can get at an attribute without naming it
+        self.reflects = False
         self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
         self._namespaces: list[Found] = []  # and Python's modules, while not guarded whole
         self._classes: set[type] = set()
@@ -74,6 +75,42 @@ class Reach:
             while self._unexplored:
                 self._explore(self._unexplored.popleft())
 
+    def reflect(self) -> None:
+        """The user's code can get at an attribute without naming it."""
+        if not self.reflects:
+            self.reflects = True
+            self.hear_of(None)
+
+    def guard_the_rest(self) -> None:
+        """Of an attribute that no code has used, all that matters is that it stays so."""
+        for part in chain.from_iterable(self.waiting.values()):
+            cls = type(part.owner and part.owner.value)
+            is_own = not issubclass(cls, (type, ModuleType, *known.WRAPPERS))
+            if not (part.access == "attribute" and is_own) or part.is_guarded:
+                continue
+            if self._is_searched(part.owner) and not _is_declared(cls, part.name):
+                self.guards.require_that(part.path, "call", known.is_inert, part.fetch())
+            elif part.value is not MISSING:  # with the count, this rules out a new attribute
+                self.guards.require_that(part.path, "distinct", part.fetch(), MISSING)
+
+    def guard_identities(self, pins: bool) -> None:
+        """The user's code may compare objects with `is`, so those that differ must stay different.
+
+        A program that calls back into that code keeps its objects, and then `pins` them.
+        """
+        alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, type, Tensor)
+        for found in self.found.values():
+            value, cls = found.value, type(found.value)
+            if found.parts and not (isinstance(value, exempt) or known.is_constant(value)):
+                is_batch = found.is_passed and is_record(value)
+                if pins and not is_batch and author_of(cls.__module__) != "library":
+                    pin(found, self.guards)
+                elif cls not in (FunctionType, ModuleType):
+                    alike[cls.__name__].append(found.variable)
+        for name, variables in alike.items():
+            if len(variables) > 1:
+                self.guards.require_that(f"which {name} is which", "distinct", *variables)
+
     def in_users_hands(self) -> Iterator[Found]:
         """What the user's code could get hold of. The library merely passes over the rest."""
         parts, opened = [x for x in self.guarded if x.access != "item" or not x.owner], set()
@@ -86,7 +123,7 @@ class Reach:
                     opened.add(found)
                     parts += [each for each in found.parts if each.access == "item"]
 
-    def is_searched(self, found: Found | None) -> bool:
+    def _is_searched(self, found: Found | None) -> bool:
         return found is not None and found.is_searched and "vars" in self.library_names
 
     def _explore(self, found: Found) -> None:
@@ -101,9 +138,8 @@ class Reach:
             found.is_searched |= any(x.__module__.startswith(known.REPLAYABLE) for x in cls.__mro__)
         self._add(found, parts_of(found, self.guards))
         if known.is_constant(value):
-            if not self.reflects and any(value is each for each in known.REFLECTIVE):
-                self.reflects = True
-                self.hear_of(None)
+            if any(value is each for each in known.REFLECTIVE):
+                self.reflect()
         elif cls is FunctionType:
             self.functions[value.__code__].append(found)
         elif cls not in known.WRAPPERS and not found.complaint:
@@ -142,7 +178,11 @@ class Reach:
     def _is_wanted(self, part: Part) -> bool:
         name, value, holder = part.name, part.value, part.owner and part.owner.value
         is_named, readers = self._is_named_by_user(part), self.library_names.get(name, ())
-        if self.is_searched(part.owner) and part.access != "built-in" and not known.is_inert(value):
+        if (
+            self._is_searched(part.owner)
+            and part.access != "built-in"
+            and not known.is_inert(value)
+        ):
             return True
         if part.access == "built-in":  # the library needs these only if it ran them, or a patch
             is_method = type(value) is FunctionType and isinstance(holder, type)
@@ -191,6 +231,11 @@ class Reach:
             if self._is_wanted(inner):
                 self.guard(inner)
             self._pass_on_search(inner)
+
+
+def _is_declared(cls: type, name: str) -> bool:
+    """Whether one of the library's classes has this attribute, and so keeps no layer in it."""
+    return any(name in vars(x) and author_of(x.__module__) == "library" for x in cls.__mro__)
 
 
 def _reads(code: CodeType, name: str) -> bool:

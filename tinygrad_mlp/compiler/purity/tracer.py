@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..fallback import Line, author_of
@@ -16,14 +16,15 @@ from .bytecode import Use, uses_of
 
 
 class Tracer:
-    """`on_call(frame)` says whether to report that frame's uses, to `on_use(use, frame)`."""
+    """`on_code(frame)` hears of each piece of code once, and says whether to report its uses."""
 
     def __init__(
-        self, on_call: Callable[[FrameType], bool], on_use: Callable[[Use, FrameType], None]
+        self, on_code: Callable[[FrameType], bool], on_use: Callable[[Use, FrameType], None]
     ) -> None:
-        self._on_call, self._on_use = on_call, on_use
+        self._on_code, self._on_use = on_code, on_use
         self.frames: list[FrameType] = []  # those that are running and being reported
-        self.ignored: set[int] = set()  # the ids of code of which `on_call` needs to hear no more
+        self._ignored: dict[int, CodeType] = {}  # by id, which is quicker than a code's hash
+        self._unreported: dict[tuple[CodeType, int], dict[int, Use]] = {}  # by code and globals
         self.is_complete = False  # whether it saw the whole call
         self._is_on = False
 
@@ -38,7 +39,11 @@ class Tracer:
         finally:
             self.is_complete &= sys.gettrace() is self._hook and not self.frames
             self.stop()
-            del self._hook, self._on_call, self._on_use  # cycles, which would keep a model alive
+            del self._hook, self._on_code, self._on_use  # cycles, which would keep a model alive
+
+    @property
+    def has_reported(self) -> bool:
+        return bool(self._unreported)
 
     def stop(self) -> None:
         if self._is_on and sys.gettrace() is self._hook:
@@ -47,19 +52,27 @@ class Tracer:
 
     def _trace_call(self, frame: FrameType, event: Any, arg: Any) -> Any:
         theirs = None
-        if self._previous is None and id(frame.f_code) in self.ignored:  # most calls, so be quick
+        if self._previous is None and id(frame.f_code) in self._ignored:  # most calls, so be quick
             return None
         if self._previous is not None:
             theirs = self._previous(frame, event, arg)
             if (current := sys.gettrace()) is not self._hook:  # it put itself back, or it left
                 self._previous = current
                 sys.settrace(self._hook)
-        if frame.f_code is _call.__code__:
+        code, key = frame.f_code, (frame.f_code, id(frame.f_globals))
+        if code is _call.__code__:
             self.is_complete = True  # Python reports nothing to code that a trace function runs
-        return self._trace_frame(frame, theirs) if self._on_call(frame) else theirs
+        if key not in self._unreported:
+            if id(code) in self._ignored or _is_housekeeping(frame):
+                return theirs
+            if not self._on_code(frame):
+                self._ignored[id(code)] = code
+                return theirs
+            self._unreported[key] = dict(uses_of(code))
+        return self._trace_frame(frame, self._unreported[key], theirs)
 
-    def _trace_frame(self, frame: FrameType, theirs: Any) -> Any:
-        uses, they_want_opcodes = dict(uses_of(frame.f_code)), theirs and frame.f_trace_opcodes
+    def _trace_frame(self, frame: FrameType, uses: dict[int, Use], theirs: Any) -> Any:
+        they_want_opcodes = theirs and frame.f_trace_opcodes
 
         def trace(frame: FrameType, event: str, arg: Any) -> Any:
             nonlocal theirs
@@ -83,7 +96,7 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def is_housekeeping(frame: FrameType | None) -> bool:
+def _is_housekeeping(frame: FrameType | None) -> bool:
     """Whether Python runs this frame to import a module or show a warning, in a traced call."""
     while frame is not None and frame.f_code is not _call.__code__:
         if frame.f_globals.get("__name__") in ("importlib._bootstrap", "warnings", "_py_warnings"):
