@@ -25,6 +25,7 @@ enum Operation {
   kItems,      // a container's items, as a list
   kLen,
   kType,
+  kVars,
   kDistinct,  // whether no two operands are one object
   kTuple,     // of the operands
   kCall,      // the first operand, with the others
@@ -163,6 +164,9 @@ py::object run_guard(py::handle step_bytes, py::handle list_bytes, const py::tup
       }
       case kType:
         result = owned(reinterpret_cast<PyObject*>(Py_TYPE(a)));
+        break;
+      case kVars:
+        result = PyObject_GenericGetDict(a, nullptr);
         break;
       default: {
         const size_t start = std::min(static_cast<size_t>(step->a), n_listed);

@@ -29,7 +29,8 @@ def test_each_operation_is_pythons():
     assert [computed("item", x, 1) for x in ({1: 2}, {}, [0, 2], [])] == [2, MISSING] * 2
     assert [computed("items", x) for x in ({1: 2, 3: 4}, {5})] == [[2, 4, 1, 3], [5]]
     assert (computed("len", "abc"), computed("type", 1)) == (3, int)
-    assert computed("len", 1) == "an attribute"
+    assert computed("vars", computed) is vars(computed)
+    assert computed("len", 1) == computed("vars", holder) == "an attribute"
     many = [object() for _ in range(20)]
     assert computed("distinct", *many) is True and computed("distinct", *many, many[3]) is False
     assert computed("tuple", *many) == (*many,) and computed("call", max, 1, 2) == 2
@@ -52,7 +53,7 @@ def test_random_steps_stay_within_their_operands():
     constants = MISSING, max, list, "error", Slotted.full, {1: 2}, [1], "a", 1, 2**70
     outcomes = set()
     for _ in range(5000):
-        steps, lists = ([chance.randint(-11, 11) for _ in range(size)] for size in (20, 8))
+        steps, lists = ([chance.randint(-11, 12) for _ in range(size)] for size in (20, 8))
         code = [array("i", numbers).tobytes() for numbers in (steps, lists)]
         outcomes.add(type(run_guard(*code, constants, None, Slotted(), (1,), {})))
     assert {str, tuple, dict} <= outcomes

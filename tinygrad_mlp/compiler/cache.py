@@ -179,6 +179,8 @@ def _signature(purpose: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> H
 
 
 def _outline(value: Any, depth: int = 2) -> Hashable:
+    if value is None or callable(value):
+        return None
     if isinstance(value, _ARRAYS):
         return value.shape, value.dtype
     if isinstance(value, SparseRows):
@@ -187,7 +189,7 @@ def _outline(value: Any, depth: int = 2) -> Hashable:
         value = [*itertools.islice(value.values(), 8)]
     elif hasattr(type(value), "__dataclass_fields__"):
         value = [getattr(value, name, None) for name in value.__dataclass_fields__]
-    if depth and isinstance(value, list | tuple):
+    if depth and isinstance(value, (list, tuple)):
         return tuple(filter(None, [_outline(item, depth - 1) for item in value[:8]]))
     return None
 

@@ -166,9 +166,8 @@ class BatchLoop:
                 result = cache.run_for_real(purpose, function, (*args, *batch), {}, batch)
             else:
                 cache.runs += 1
-                result = found[0].run(
-                    found[1], found[0].guard(purpose, function, (*args, *batch), {})
-                )
+                replay, runner, _ = found
+                result = replay.run(runner, replay.guard(purpose, function, (*args, *batch), {}))
         finally:
             BatchLoop._python_ran_at = monotonic()
         self._collect(result)
@@ -185,9 +184,8 @@ class BatchLoop:
 
     def _batch(self) -> list[Any]:
         rows: Any = slice(self.rows_done, self.rows_done + self._size)
-        return take_batch(
-            self.sources, self.dtypes, rows if self._order is None else self._order[rows]
-        )
+        rows = rows if self._order is None else self._order[rows]
+        return take_batch(self.sources, self.dtypes, rows)
 
     def _collect(self, result: Any) -> None:
         """Take the result of a step that Python ran."""

@@ -19,7 +19,7 @@ from .known import is_value, items_of, same_value
 MISSING = object()
 
 # In the order of csrc/bindings/guard.cpp, which says what each one does.
-_OPERATIONS = "same attribute slot item items len type distinct tuple call".split()  # noqa: SIM905
+_OPERATIONS = "same attribute slot item items len type vars distinct tuple call".split()  # noqa: SIM905
 _NO_TEST, _IS, _EQUALS = range(3)
 
 

@@ -95,7 +95,7 @@ def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
             yield Part(found, "attribute", "", path, partial(_attributes_of, value), fetch)
         elif cls.__dictoffset__ and cls is not SparseRows:
             access: Access = "item" if isinstance(value, enum.Enum) else "attribute"
-            yield from _entries(found, access, guards.field(variable, cls, "__dict__"), guards)
+            yield from _entries(found, access, guards.compute("vars", variable), guards)
     else:
         pin(found, guards)
         found.complaint = _TOO_LARGE if is_array else UNKNOWN
