@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arguments import check_count
 from ..compiler import Jitted, take_batch
-from ..data import Layout, Reader, exact_dtype, join, surely_finite
+from ..data import Block, Layout, Reader, exact_dtype, join, surely_finite
 from ..nn import Module, Parameter
 from ..tensor import Tensor, evaluating, no_grad, setting
 from .objective import flatten, mapped, plain
@@ -20,6 +20,7 @@ EAGER_BATCHES = 16
 Finish = Callable[[Tensor], Tensor]
 
 _FLOAT32 = np.dtype(np.float32)
+_ONE_INPUT = Layout(None)
 
 
 def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
@@ -46,7 +47,12 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
 
 def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> Any:
     """As `predict`, with `finish` applied to each batch's output inside the compiled pass."""
-    block = Reader(model, input_dtype(model)).inputs(X).block(check_count("batch_size", batch_size))
+    dtype, batch_size = input_dtype(model), check_count("batch_size", batch_size)
+    is_plain = type(X) is np.ndarray and X.ndim > 1 and X.size and X.dtype.kind == "f"
+    if is_plain and surely_finite(X, dtype):  # a Reader takes as long as a few hundred rows do
+        block = Block([X], [dtype], _ONE_INPUT, batch_size)
+    else:
+        block = Reader(model, dtype).inputs(X).block(batch_size)
     args, blocks = (model, finish, block.layout), block.converted()
     pieces = [_batches.loop(x.sources, x.dtypes, x.batch_size).run(args, None) for x in blocks]
     if not isinstance(pieces[0], tuple):
