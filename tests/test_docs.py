@@ -102,12 +102,27 @@ def test_the_reference_has_every_public_name(heading):
 def test_the_reference_shows_true_signatures(heading):
     module = importlib.import_module(MODULES[heading])
     for call in filter(re.compile(r"\w+\(.*\)").fullmatch, reference(heading)):
-        name, scope = call.partition("(")[0], {"np": np}
-        exec(f"def {call}: pass", scope)
-        real = inspect.signature(getattr(module, name)).parameters
-        for shown in inspect.signature(scope[name]).parameters.values():
-            assert shown.name in real, call
-            assert shown.default in (shown.empty, real[shown.name].default), call
+        check_signature(call, module)
+
+
+def check_signature(call, module):
+    """A call may leave out optional arguments at the end, and those after a `*`."""
+    name, scope = call.partition("(")[0], {"np": np}
+    exec(f"def {call}: pass", scope)
+    real = inspect.signature(getattr(module, name)).parameters
+    for place, shown in enumerate(inspect.signature(scope[name]).parameters.values()):
+        assert shown.name in real, call
+        assert shown.kind == real[shown.name].kind, call
+        assert shown.kind == shown.KEYWORD_ONLY or [*real][place] == shown.name, call
+        assert shown.default in (shown.empty, real[shown.name].default), call
+
+
+@pytest.mark.parametrize(
+    "call", ["Value(data, label=None)", "Tensor(data, dtype=None)", "eye(rows, columns=1)"]
+)
+def test_a_false_signature_is_caught(call):
+    with pytest.raises(AssertionError):
+        check_signature(call, importlib.import_module("tinygrad_mlp"))
 
 
 def test_the_picture_is_what_its_script_draws(tmp_path):
