@@ -29,6 +29,20 @@ TMLP_INLINE void run_strip(const Strip<T>& strip, int height, const EvenCut& pan
                          static_cast<int>((width - 1) & (W - 1)) + 1);
 }
 
+// Copies b so that each tile reads its columns as one run of memory.
+template <class T>
+void pack_panels(const Matrix& b, Index depth, Index width, const EvenCut& panels, T* out) {
+  const Index group = b.col_stride == 1 ? 16 : depth;  // of rows, so that b is read nearly in order
+  for (Index k = 0; k < depth; k += group) {
+    for (Index piece = 0, column = 0; piece < panels.pieces; ++piece) {
+      const Index pitch = (panels.size + (piece < panels.larger)) * Vec<T>::lanes;
+      copy_block(offset(b, k, column), least(group, depth - k), least(pitch, width - column),
+                 out + column * depth + k * pitch, pitch);
+      column += pitch;
+    }
+  }
+}
+
 // A product that needs no blocks. Setting those up would take a third of a tiny network's step.
 template <class T>
 TMLP_INLINE void run_small_matmul(const Instruction& instruction, const Part& part, Index outer,
@@ -55,7 +69,8 @@ TMLP_INLINE void run_small_matmul(const Instruction& instruction, const Part& pa
   strip.a = rows_at<T>(instruction, 0, outer).from(top).data;
   strip.a_row_stride = a.row_stride, strip.a_depth_stride = a.col_stride;
   strip.b = b.data, strip.b_pitch = b.pitch, strip.depth = instruction.depth;
-  strip.resumes = false, strip.completes = 0, strip.ahead = nullptr, strip.n_streams = 0;
+  strip.b_is_in_panels = strip.resumes = false, strip.completes = 0, strip.ahead = nullptr,
+  strip.n_streams = 0;
   strip.finish = plan.finish;
   strip.scalar = plan.scalar ? scalar_of<T>(instruction, plan.scalar, outer) : 0;
   strip.other = other.data, strip.other_pitch = other.pitch;
@@ -188,25 +203,14 @@ class Matmul {
 
   TMLP_INLINE void run_pass(Block& block, const Leaf& leaf) {
     const Range rows = block.rows, cols = block.cols, depths = block.depths;
-    Matrix b = offset(b_, depths.begin, cols.begin);
-    if (plan_.pack_b || (sparse_rows_ && !plan_.b_suits_slices)) {
-      const Index pitch = scratch_pitch<T>(cols.size());
-      const bool keeps_b = !is_partial() && part_.kept;
-      T* const place = keeps_b ? kept_b_ : scratch(kPackedBOffset);
-      if (!keeps_b || (part_.block == 0 && rows.begin == part_.rows.begin))
-        copy_block(b, depths.size(), cols.size(), place, pitch);
-      if (keeps_b) kept_b_ += depths.size() * pitch;
-      b = matrix_of(place, pitch);
-    }
-    block.strip.b = at<T>(b);
-    block.strip.b_pitch = b.row_stride;
+    const int widest =
+        sparse_rows_ ? widest_sparse_tile(sparse_rows_, plan_.slice_bytes) : plan_.tile_vectors;
+    const EvenCut panels(ceil_div(cols.size(), W), widest);
+    place_b(block, panels);
     block.strip.depth = depths.size();
     block.strip.n_streams = 0;
     route_sums(block, leaf);
 
-    const int widest =
-        sparse_rows_ ? widest_sparse_tile(sparse_rows_, plan_.slice_bytes) : plan_.tile_vectors;
-    const EvenCut panels(ceil_div(cols.size(), W), widest);
     block.strip.ahead = ahead_.rows_left ? &ahead_ : nullptr;
     if (block.strip.ahead) {
       const Index strips = ceil_div(rows.size(), sparse_rows_ ? sparse_rows_ : plan_.tile_rows);
@@ -231,6 +235,24 @@ class Matmul {
         run_band(block, panels, {top, top + height}, upwards && !block.interprets);
       }
     }
+  }
+
+  // Points the strip at this pass's block of b, which it packs if need be.
+  TMLP_INLINE void place_b(Block& block, const EvenCut& panels) {
+    const Index depth = block.depths.size(), width = block.cols.size();
+    const Matrix b = offset(b_, block.depths.begin, block.cols.begin);
+    Strip<T>& strip = block.strip;
+    strip.b = at<T>(b), strip.b_pitch = b.row_stride, strip.b_is_in_panels = false;
+    if (!plan_.pack_b && (!sparse_rows_ || plan_.b_suits_slices)) return;
+    const bool is_kept = !is_partial() && part_.kept;
+    T* const place = is_kept ? kept_b_ : scratch(kPackedBOffset);
+    strip.b = place, strip.b_pitch = scratch_pitch<T>(width);
+    if (is_kept) kept_b_ += depth * strip.b_pitch;
+    if (is_kept && (part_.block > 0 || block.rows.begin > part_.rows.begin)) return;
+    // The tiles that skip zeros want whole rows, and any later block may choose them.
+    strip.b_is_in_panels = !sparse_rows_ && !is_kept;
+    strip.b_is_in_panels ? pack_panels(b, depth, width, panels, place)
+                         : copy_block(b, depth, width, place, strip.b_pitch);
   }
 
   // A band of `a` with contiguous rows.

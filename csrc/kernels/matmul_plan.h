@@ -140,10 +140,10 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   plan.tile_vectors = tile.vectors;
   plan.cycles = (60.0 * passes + tile.cycles) * part.outer.size();
 
-  // A third of L2 holds this block of b, and another third the next.
+  // Half of L2 holds this block of b. The rest is for the next block, `a` and the results.
   const Index panel = tile.vectors * W;
   const bool transposes_once = b.col_stride != 1 && m <= 2 * tile.rows;  // keep that in L1
-  const Index budget = transposes_once ? 24 << 10 : least(l2_bytes * 3 / 8, kMaxBlockBytes);
+  const Index budget = transposes_once ? caches.l1_bytes / 2 : least(l2_bytes / 2, kMaxBlockBytes);
   const Index widest =
       most(least(budget / chunk, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
   plan.block_cols = n <= widest ? widest : round_up(ceil_div(n, ceil_div(n, widest)), panel);
@@ -155,11 +155,11 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   const bool ragged = plan.swapped || instruction.cols % W != 0;
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
-  // With many rows, the next block of b is far off, and it is the next strip of `a` that is late.
-  plan.prefetch_a = m >= 8 * kBandRows && m * depth * static_cast<Index>(sizeof(T)) > 2 * l2_bytes;
-  // With few, there is no arithmetic to hide a prefetch behind, and the hardware's own is faster.
-  plan.prefetch_b =
-      !plan.prefetch_a && m >= 64 && depth * n * static_cast<Index>(sizeof(T)) > l2_bytes;
+  // With few rows there is no arithmetic to hide a prefetch behind, and the hardware's is faster.
+  plan.prefetch_b = m >= 64 && depth * n * Index{sizeof(T)} > l2_bytes;
+  // If b stays in L2, it is the next strip of `a` that is late.
+  plan.prefetch_a =
+      !plan.prefetch_b && m >= 8 * kBandRows && m * depth * Index{sizeof(T)} > 2 * l2_bytes;
   plan.prefetch_epilogue =
       !plan.swapped && depth >= 16 && m * n * static_cast<Index>(sizeof(T)) > 2 * l2_bytes;
   // A transposed strip takes a cache line, or even a page, for each step of the depth.

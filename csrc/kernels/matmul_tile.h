@@ -1,6 +1,7 @@
 // The innermost loop of matmul: a tile of sums that lives in vector registers.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "ops.h"
@@ -42,6 +43,7 @@ struct Strip {
   Index a_row_stride, a_depth_stride;
   const T* b;
   Index b_pitch, depth;
+  bool b_is_in_panels;  // each tile's columns then lie together, and the pitch is not used
   // The stack of sums that wait for their other halves. `slot` is the first free place on it.
   const T* slot;
   Index slot_pitch, slot_stride;
@@ -67,12 +69,29 @@ TMLP_INLINE void prefetch_streams(const Strip<T>& s, Index row, Index column) {
   }
 }
 
-// Vector `c` of the C in a row of b. Without fast tail loads, a ragged b is packed, with room to
-// read whole vectors.
-template <int C, class T>
-TMLP_INLINE Vec<T> load_b(const T* row, int c, typename Vec<T>::Tail tail) {
-  row += c * Vec<T>::lanes;
-  return kFastTailLoads && c == C - 1 ? Vec<T>::load(row, tail) : Vec<T>::load(row);
+// Stands for the tail of a tile whose last vector is whole.
+struct NoTail {};
+
+// Calls f(tail) for a tile whose last vector has so many lanes.
+template <class T, class F>
+TMLP_INLINE void with_tail(int lanes, F f) {
+  if (kFreeTailLoads || lanes < Vec<T>::lanes) return f(Vec<T>::tail(lanes));
+  if constexpr (!kFreeTailLoads) f(NoTail{});
+}
+
+// Vector `c` of the C in a row of a tile.
+template <int C, class T, class Tail>
+TMLP_INLINE Vec<T> load_vector(const T* row, int c, Tail tail) {
+  if constexpr (!std::is_same_v<Tail, NoTail>) {
+    if (c == C - 1) return Vec<T>::load(row + c * Vec<T>::lanes, tail);
+  }
+  return Vec<T>::load(row + c * Vec<T>::lanes);
+}
+
+// Without fast tail loads, a ragged b is packed, with room to read whole vectors.
+template <int C, class T, class Tail>
+TMLP_INLINE Vec<T> load_b(const T* row, int c, Tail tail) {
+  return kFastTailLoads ? load_vector<C>(row, c, tail) : load_vector<C>(row, c, NoTail{});
 }
 
 template <class T, int R, int C>
@@ -89,21 +108,18 @@ TMLP_INLINE void start_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row, 
 }
 
 // Adds the earlier leaves to a tile's sums, applies the finish, and stores them.
-template <class T, int R, int C>
+template <class T, int R, int C, class Tail>
 TMLP_INLINE void finish_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row, Index column,
-                             int last_lanes) {
+                             int last_lanes, Tail tail) {
   using V = Vec<T>;
   using O = Ops<T>;
   constexpr int W = V::lanes;
-  const auto tail = V::tail(last_lanes);
   const auto combine = [&](const T* p, Index pitch, auto op) TMLP_INLINE_LAMBDA {
     p += row * pitch + column;
     TMLP_UNROLL
     for (int r = 0; r < R; ++r, p += pitch) {
       TMLP_UNROLL
-      for (int c = 0; c < C; ++c) {
-        sums[r][c] = op(sums[r][c], c == C - 1 ? V::load(p + c * W, tail) : V::load(p + c * W));
-      }
+      for (int c = 0; c < C; ++c) sums[r][c] = op(sums[r][c], load_vector<C>(p, c, tail));
     }
   };
   if (s.completes) {
@@ -131,57 +147,63 @@ TMLP_INLINE void finish_tile(const Strip<T>& s, Vec<T> (&sums)[R][C], Index row,
   for (int r = 0; r < R; ++r, out += out_pitch) {
     TMLP_UNROLL
     for (int c = 0; c < C - 1; ++c) sums[r][c].store(out + c * W);
-    if (last_lanes == W) {  // a whole store is faster, and later loads can use it
-      sums[r][C - 1].store(out + (C - 1) * W);
+    if constexpr (!std::is_same_v<Tail, NoTail>) {
+      if (!kFreeTailLoads || last_lanes < W) {
+        sums[r][C - 1].store(out + (C - 1) * W, tail);
+        continue;
+      }
+    }
+    sums[r][C - 1].store(out + (C - 1) * W);  // which is faster, and later loads can use it
+  }
+}
+
+template <class T, int R, int C, class Tail>
+TMLP_INLINE void run_tile(const Strip<T>& s, Index column, int last_lanes, Tail tail) {
+  using V = Vec<T>;
+  V sums[R][C];
+  start_tile(s, sums, 0, column);
+  const T* rows[R];
+  TMLP_UNROLL
+  for (int r = 0; r < R; ++r) rows[r] = s.a + r * s.a_row_stride;
+  const T* b_row = s.b + (s.b_is_in_panels ? column * s.depth : column);
+  const Index a_stride = s.a_depth_stride, b_pitch = s.b_is_in_panels ? C * V::lanes : s.b_pitch;
+  for (Index left = s.depth, k = 0; left > 0; --left, k += a_stride, b_row += b_pitch) {
+    if constexpr (C <= R) {
+      V held[C];
+      TMLP_UNROLL
+      for (int c = 0; c < C; ++c) held[c] = load_b<C>(b_row, c, tail);
+      TMLP_UNROLL
+      for (int r = 0; r < R; ++r) {
+        const V x = V::splat(rows[r][k]);
+        TMLP_UNROLL
+        for (int c = 0; c < C; ++c) sums[r][c] = V::fma(x, held[c], sums[r][c]);
+      }
     } else {
-      sums[r][C - 1].store(out + (C - 1) * W, tail);
+      V held[R];
+      TMLP_UNROLL
+      for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][k]);
+      TMLP_UNROLL
+      for (int c = 0; c < C; ++c) {
+        V x = load_b<C>(b_row, c, tail);
+        TMLP_KEEP_IN_REGISTER(x);
+        TMLP_UNROLL
+        for (int r = 0; r < R; ++r) sums[r][c] = V::fma(held[r], x, sums[r][c]);
+      }
     }
   }
+  finish_tile(s, sums, 0, column, last_lanes, tail);
 }
 
 // A run of tiles along the strip. `last_lanes` is how much of the very last vector exists.
 template <class T, int R, int C>
 void run_tiles(const Strip<T>& s, Index column, Index tiles, int last_lanes) {
-  using V = Vec<T>;
-  constexpr int W = V::lanes;
+  constexpr int W = Vec<T>::lanes;
   for (; tiles > 0; --tiles, column += C * W) {
     const int lanes = tiles == 1 ? last_lanes : W;
-    const auto tail = V::tail(lanes);
     if (s.ahead) s.ahead->advance();
     prefetch_streams<T, R, C>(s, 0, column);
-
-    V sums[R][C];
-    start_tile(s, sums, 0, column);
-    const T* rows[R];
-    TMLP_UNROLL
-    for (int r = 0; r < R; ++r) rows[r] = s.a + r * s.a_row_stride;
-    const T* b_row = s.b + column;
-    const Index a_stride = s.a_depth_stride, b_pitch = s.b_pitch;
-    for (Index left = s.depth, k = 0; left > 0; --left, k += a_stride, b_row += b_pitch) {
-      if constexpr (C <= R) {
-        V held[C];
-        TMLP_UNROLL
-        for (int c = 0; c < C; ++c) held[c] = load_b<C>(b_row, c, tail);
-        TMLP_UNROLL
-        for (int r = 0; r < R; ++r) {
-          const V x = V::splat(rows[r][k]);
-          TMLP_UNROLL
-          for (int c = 0; c < C; ++c) sums[r][c] = V::fma(x, held[c], sums[r][c]);
-        }
-      } else {
-        V held[R];
-        TMLP_UNROLL
-        for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][k]);
-        TMLP_UNROLL
-        for (int c = 0; c < C; ++c) {
-          V x = load_b<C>(b_row, c, tail);
-          TMLP_KEEP_IN_REGISTER(x);
-          TMLP_UNROLL
-          for (int r = 0; r < R; ++r) sums[r][c] = V::fma(held[r], x, sums[r][c]);
-        }
-      }
-    }
-    finish_tile(s, sums, 0, column, lanes);
+    with_tail<T>(lanes,
+                 [&](auto tail) TMLP_INLINE_LAMBDA { run_tile<T, R, C>(s, column, lanes, tail); });
   }
 }
 

@@ -139,29 +139,30 @@ void run_sparse_tiles(const Strip<T>& s, const SparseBand<T>& band, Index column
           TMLP_UNROLL
           for (int n = 0; n < R * C; ++n) sums[n / C][n % C] = V::load(waiting + n * W);
         }
-        const auto tail = V::tail(lanes_at(j));
-        const char* const b = reinterpret_cast<const char*>(slice + j);
-        for (uint64_t bits = needed; bits; bits &= bits - 1) {
-          const Index d = lowest_bit(bits);
-          V held[R];
-          TMLP_UNROLL
-          for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][d]);
-          const T* b_row = reinterpret_cast<const T*>(b + d * (b_pitch * Index{sizeof(T)}));
-          TMLP_KEEP_POINTER(b_row);
-          TMLP_UNROLL
-          for (int c = 0; c < C; ++c) {
-            V x = load_b<C>(b_row, c, tail);
-            if constexpr (R > 1) TMLP_KEEP_IN_REGISTER(x);
+        with_tail<T>(lanes_at(j), [&](auto tail) TMLP_INLINE_LAMBDA {
+          const char* const b = reinterpret_cast<const char*>(slice + j);
+          for (uint64_t bits = needed; bits; bits &= bits - 1) {
+            const Index d = lowest_bit(bits);
+            V held[R];
             TMLP_UNROLL
-            for (int r = 0; r < R; ++r) sums[r][c] = V::fma(held[r], x, sums[r][c]);
+            for (int r = 0; r < R; ++r) held[r] = V::splat(rows[r][d]);
+            const T* b_row = reinterpret_cast<const T*>(b + d * (b_pitch * Index{sizeof(T)}));
+            TMLP_KEEP_POINTER(b_row);
+            TMLP_UNROLL
+            for (int c = 0; c < C; ++c) {
+              V x = load_b<C>(b_row, c, tail);
+              if constexpr (R > 1) TMLP_KEEP_IN_REGISTER(x);
+              TMLP_UNROLL
+              for (int r = 0; r < R; ++r) sums[r][c] = V::fma(held[r], x, sums[r][c]);
+            }
           }
-        }
-        if (is_last) {
-          finish_tile(s, sums, i * R, j, lanes_at(j));
-        } else {
-          TMLP_UNROLL
-          for (int n = 0; n < R * C; ++n) sums[n / C][n % C].store(waiting + n * W);
-        }
+          if (is_last) {
+            finish_tile(s, sums, i * R, j, lanes_at(j), tail);
+          } else {
+            TMLP_UNROLL
+            for (int n = 0; n < R * C; ++n) sums[n / C][n % C].store(waiting + n * W);
+          }
+        });
       }
     }
   }

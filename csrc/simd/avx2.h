@@ -7,7 +7,7 @@ namespace tmlp {
 namespace {
 
 constexpr int kVectorRegisters = 16;
-constexpr bool kFastTailLoads = true;
+constexpr bool kFastTailLoads = true, kFreeTailLoads = false;
 
 // A window of eight words over this table has as many leading ones as a tail needs.
 alignas(64) constexpr int kTailWords[16] = {-1, -1, -1, -1, -1, -1, -1, -1};

@@ -16,7 +16,7 @@ namespace tmlp {
 namespace {
 
 constexpr int kVectorRegisters = 32;
-constexpr bool kFastTailLoads = true;
+constexpr bool kFastTailLoads = true, kFreeTailLoads = true;
 
 template <class T>
 struct Vec;

@@ -11,7 +11,8 @@ namespace tmlp {
 namespace {
 
 constexpr int kVectorRegisters = 16;
-constexpr bool kFastTailLoads = false;  // whether load(p, tail) is cheap enough for an inner loop
+// Whether load(p, tail) is cheap enough for an inner loop, and whether it is as cheap as load(p).
+constexpr bool kFastTailLoads = false, kFreeTailLoads = false;
 
 template <class T>
 struct Vec {

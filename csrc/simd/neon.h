@@ -7,7 +7,7 @@ namespace tmlp {
 namespace {
 
 constexpr int kVectorRegisters = 32;
-constexpr bool kFastTailLoads = false;
+constexpr bool kFastTailLoads = false, kFreeTailLoads = false;
 
 template <class T>
 struct Vec;
