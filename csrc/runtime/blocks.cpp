@@ -18,13 +18,13 @@ constexpr double kRepeatedLineCycles = 2.5;
 // The uses of memory that overlap each other.
 struct Cluster {
   const char *begin, *end;
-  std::vector<std::pair<int, const Use*>> uses;  // with their tasks
+  std::vector<std::pair<int, Use*>> uses;  // with their tasks
 };
 
-std::vector<Cluster> clusters_of(const std::vector<OrderedTask>& tasks) {
-  std::vector<std::pair<int, const Use*>> uses;
+std::vector<Cluster> clusters_of(std::vector<OrderedTask>& tasks) {
+  std::vector<std::pair<int, Use*>> uses;
   for (size_t i = 0; i < tasks.size(); ++i) {
-    for (const Use& use : tasks[i].uses) uses.emplace_back(static_cast<int>(i), &use);
+    for (Use& use : tasks[i].uses) uses.emplace_back(static_cast<int>(i), &use);
   }
   std::sort(uses.begin(), uses.end(),
             [](const auto& a, const auto& b) { return a.second->begin < b.second->begin; });
@@ -39,13 +39,13 @@ std::vector<Cluster> clusters_of(const std::vector<OrderedTask>& tasks) {
 }
 
 // One thread's memory in a group, in bytes.
-struct Footprint {
+struct Memory {
   double carried = 0;  // what goes from task to task, and so shrinks with the blocks
   double traffic = 0;  // the same, counted at each use
   double whole = 0;    // what every block goes over again, such as weights
 };
 
-int choose_blocks(const std::vector<OrderedTask>& tasks, const Group& group, Footprint bytes) {
+int choose_blocks(const std::vector<OrderedTask>& tasks, const Group& group, Memory bytes) {
   const double l2 = static_cast<double>(caches().l2_bytes);
   if (bytes.carried < l2 / 2) return 1;
   const OrderedTask& first = tasks[group.tasks[0]];
@@ -74,8 +74,7 @@ int choose_blocks(const std::vector<OrderedTask>& tasks, const Group& group, Foo
 
 }  // namespace
 
-std::vector<Group> group_into_blocks(const std::vector<OrderedTask>& tasks,
-                                     Temporaries temporaries) {
+std::vector<Group> group_into_blocks(std::vector<OrderedTask>& tasks, Temporaries temporaries) {
   std::map<std::tuple<int, int, Index>, std::vector<int>> members;
   for (size_t i = 0; i < tasks.size(); ++i) {
     const OrderedTask& task = tasks[i];
@@ -84,40 +83,38 @@ std::vector<Group> group_into_blocks(const std::vector<OrderedTask>& tasks,
     members[{task.phase, parts, extent}].push_back(static_cast<int>(i));
   }
   std::vector<Group> groups;
-  std::vector<std::pair<size_t, size_t>> places(tasks.size());  // the group, and the place in it
+  std::vector<size_t> group_of(tasks.size());
   for (auto& [key, own] : members) {
-    for (size_t k = 0; k < own.size(); ++k) places[own[k]] = {groups.size(), k};
-    groups.push_back({own, 1, std::vector<std::vector<int>>(own.size())});
+    for (const int task : own) group_of[task] = groups.size();
+    groups.push_back({own});
   }
 
-  std::vector<Footprint> footprints(groups.size());
+  std::vector<Memory> memories(groups.size());
   for (const Cluster& cluster : clusters_of(tasks)) {
-    std::map<size_t, Footprint> own;
-    bool is_recycled = temporaries.begin <= cluster.begin && cluster.end <= temporaries.end;
-    const auto [first_task, first_use] = cluster.uses[0];
+    std::map<size_t, Memory> own;  // by group
+    bool is_private = temporaries.begin <= cluster.begin && cluster.end <= temporaries.end;
     for (const auto& [task, use] : cluster.uses) {
       const double bytes = (use->end - use->begin) * use->cut.share();
-      Footprint& footprint = own[places[task].first];
-      double& size = use->cut.stride() ? footprint.carried : footprint.whole;
+      Memory& memory = own[group_of[task]];
+      double& size = use->cut.stride() ? memory.carried : memory.whole;
       size = std::max(size, bytes);
-      if (use->cut.stride()) footprint.traffic += bytes;
-      is_recycled &=
-          places[task].first == places[first_task].first && use->cut.matches(first_use->cut);
+      if (use->cut.stride()) memory.traffic += bytes;
+      is_private &= use->cut.matches(cluster.uses[0].second->cut);
     }
-    for (const auto& [group, footprint] : own) {
-      footprints[group].whole += footprint.whole;
-      if (footprint.traffic <= footprint.carried) continue;  // it is used only once
-      footprints[group].carried += footprint.carried;
-      footprints[group].traffic += footprint.traffic - (is_recycled ? 0 : footprint.carried);
-    }
-    for (const auto& [task, use] : cluster.uses) {
-      const auto [group, place] = places[task];
-      if (is_recycled)
-        groups[group].recycled[place].push_back(static_cast<int>(use - tasks[task].uses.data()));
+    const Reach reach = !is_private      ? Reach::kAnyone
+                        : own.size() > 1 ? Reach::kOwnThread
+                                         : Reach::kOwnBlock;
+    for (const auto& [task, use] : cluster.uses)
+      use->reach = reach, use->extent = cluster.end - cluster.begin;
+    for (const auto& [group, memory] : own) {
+      memories[group].whole += memory.whole;
+      if (memory.traffic <= memory.carried) continue;  // it is used only once
+      memories[group].carried += memory.carried;
+      memories[group].traffic += memory.traffic - (reach == Reach::kOwnBlock ? 0 : memory.carried);
     }
   }
   for (size_t i = 0; i < groups.size(); ++i)
-    groups[i].blocks = choose_blocks(tasks, groups[i], footprints[i]);
+    groups[i].blocks = choose_blocks(tasks, groups[i], memories[i]);
   return groups;
 }
 

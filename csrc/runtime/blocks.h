@@ -14,13 +14,10 @@ struct Temporaries {
 struct Group {
   std::vector<int> tasks;
   int blocks = 1;  // into which each thread cuts its part again
-  // By task, the uses of memory that nothing outside the group touches. Every block keeps those in
-  // the place of the first, which is in the cache already.
-  std::vector<std::vector<int>> recycled;
 };
 
-// The groups come in the order in which they run.
-std::vector<Group> group_into_blocks(const std::vector<OrderedTask>&, Temporaries);
+// The groups come in the order in which they run. It also fills in the reach of each use.
+std::vector<Group> group_into_blocks(std::vector<OrderedTask>&, Temporaries);
 
 // One of the blocks of a part.
 Part block_of(Part, const Sharing&, int blocks, int number);

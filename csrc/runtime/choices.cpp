@@ -13,10 +13,9 @@
 namespace tmlp {
 namespace {
 
-// Threads never arrive at a meeting at quite the same time.
-constexpr double kUnevenCycles = 300;
-// The hardware prefetches past the end of each run that a thread writes, into its neighbour's.
-constexpr double kLinesLostPerRun = 10;
+// The hardware prefetches past the end of each run that a thread writes, into its neighbour's. It
+// costs more in state, which cannot be moved apart as temporaries mostly are.
+constexpr double kLinesLostPerRun = 8, kStateLinesLostPerRun = 24;
 
 double lines_of(const Operand& operand) {
   return static_cast<double>(ceil_div(operand.end - operand.begin, kCacheLine));
@@ -169,8 +168,9 @@ class Chooser {
       const Operand& operand = instruction.operands[k];
       const Cut& cut = option.cuts.emplace_back(instruction, k, k < 2 ? sharing : total);
       if (cut.parts() > 1 && operand.written)
-        option.moved_lines +=
-            std::min(cut.runs() * kLinesLostPerRun, lines_of(operand) / cut.parts());
+        option.moved_lines += std::min(
+            cut.runs() * (instruction.writes_state ? kStateLinesLostPerRun : kLinesLostPerRun),
+            lines_of(operand) / cut.parts());
     }
     if (sharing.round == Round::kPartial)
       option.moved_lines += product_lines(instruction) * (sharing.subtrees - 1) / total.parts;
@@ -267,7 +267,7 @@ class Chooser {
       const Option& option = option_at(i);
       const size_t first = tasks.size();
       if (option.sharing.round == Round::kPartial) tasks.push_back({code_[i], option.sharing});
-      tasks.push_back({code_[i], option.total, option.moved_lines});
+      tasks.push_back({code_[i], option.total, option.moved_lines, is_last_use_[i]});
       for (const size_t number : flows_at_[i]) {
         const Flow& flow = flows_[number];
         if (flow.use.entry != static_cast<int>(i)) continue;

@@ -14,7 +14,8 @@ using Code = std::vector<const Instruction*>;
 struct Task {
   const Instruction* instruction;
   Sharing sharing;
-  double moved_lines = 0;  // that each of its threads fetches from the others
+  double moved_lines = 0;    // that each of its threads fetches from the others
+  bool is_last_use = false;  // nothing later in the step computes with its results
 };
 
 // Makes the step's work, traffic and meetings cheapest in all. The tasks are in the code's order.

@@ -6,6 +6,9 @@ namespace tmlp {
 // Costs are counted in cycles of a core this fast. Only their ratios decide anything.
 constexpr double kCyclesPerSecond = 4e9;
 
+// Threads never arrive at a meeting at quite the same time.
+constexpr double kUnevenCycles = 300;
+
 struct Distance {
   double round_trip_ns;
 
@@ -13,7 +16,7 @@ struct Distance {
   double signal_cycles() const { return round_trip_ns * 1e-9 * kCyclesPerSecond; }
   // For one cache line among many to come from another core, and later to be taken back. Fitted
   // to the time of adding two partial gradients at round trips of 80 to 470 ns.
-  double line_cycles() const { return 5 + signal_cycles() / 60; }
+  double line_cycles() const { return 1 + signal_cycles() / 32; }
 };
 
 }  // namespace tmlp

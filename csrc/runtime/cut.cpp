@@ -53,4 +53,22 @@ Cut::Cut(const Instruction& instruction, int number, const Sharing& sharing)
   has_usual_edges_ = has_usual_edges(instruction, cut->name, parts_);
 }
 
+Footprint footprint_of(const Instruction& instruction, int number, Part part) {
+  const Operand& operand = instruction.operands[number];
+  const Matrix& matrix = operand.matrix;
+  const Index size = operand.end - operand.begin, item = matrix.item_size;
+  if (instruction.n_outer || operand.row_axis == Split::kOuter) return {};
+  const auto range = [&](Split axis, Index stride) {
+    return stride ? range_of(part, axis) : Range{0, 1};
+  };
+  Range major = range(operand.row_axis, matrix.row_stride);
+  Range minor = range(operand.col_axis, matrix.col_stride);
+  Index pitch = matrix.row_stride * item, step = matrix.col_stride * item;
+  if (pitch != 0 && pitch < step) std::swap(major, minor), std::swap(pitch, step);
+  if (step == 0) step = item;
+  const Index offset = major.begin * pitch + minor.begin * step, bytes = minor.size() * item;
+  if (step != item || pitch < 0 || offset + (major.size() - 1) * pitch + bytes > size) return {};
+  return runs_of(offset, bytes, major.size(), pitch);
+}
+
 }  // namespace tmlp

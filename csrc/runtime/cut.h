@@ -15,6 +15,8 @@ class Cut {
   int parts() const { return parts_; }
   // The bytes from one slice to the next, or 0 if it is not cut into slices.
   Index stride() const { return stride_; }
+  // Whether each slice is one run of memory, in no other's way.
+  bool has_whole_slices() const { return period_ == 0; }
   // How much of the operand one thread touches.
   double share() const { return share_; }
   // How many separate runs of memory that is.
@@ -35,6 +37,17 @@ class Cut {
   int parts_;
   bool has_usual_edges_ = true;
 };
+
+// Runs of memory, a fixed distance apart. Distances count bytes, from the operand's first.
+struct Footprint {
+  Index offset, bytes, runs, pitch;
+};
+inline Footprint runs_of(Index offset, Index bytes, Index runs, Index pitch) {
+  return bytes == pitch ? Footprint{offset, bytes * runs, 1, 0}
+                        : Footprint{offset, bytes, runs, pitch};
+}
+// What one part touches of an operand, if that is runs of neighbouring elements. Else it is empty.
+Footprint footprint_of(const Instruction&, int operand, Part);
 
 // The one axis that tells the parts apart. If they differ in two, this is the depth.
 inline Split main_axis(const Sharing& sharing) {

@@ -1,6 +1,7 @@
 #include "order.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "history.h"
 
@@ -18,7 +19,8 @@ void find_needs(std::vector<OrderedTask>& tasks) {
       const auto need = [&](Access earlier) {
         if (entry < count || earlier.entry < 0 || earlier.entry == entry) return;
         const Cut& cut = tasks[earlier.entry % count].uses[earlier.operand].cut;
-        task.needs.push_back({earlier.entry % count, earlier.entry < count, cut.matches(use.cut)});
+        task.needs.push_back(
+            {earlier.entry % count, k, earlier.entry < count, cut.matches(use.cut)});
       };
       history.record(use.begin, use.end, {entry, k}, use.writes,
                      [&](const MemoryHistory::Stretch& stretch) {
@@ -41,20 +43,17 @@ class Phases {
     const bool writes_state = instruction.writes_state && task.sharing.round != Round::kPartial;
     // Threads that stop at a check have all made the same changes to the state.
     task.phase = is_check ? after_state_ : writes_state ? after_check_ : 0;
-    int followed = -1;  // the thread of an unshared task that this one needs
     for (const Need& need : task.needs) {
       if (!need.in_last_step) task.phase = std::max(task.phase, tasks_[need.task].phase);
     }
-    bool must_wait = false, must_follow = false;
+    bool must_wait = false;
+    int followed = -1;  // the thread of the unshared tasks of this phase that it needs
     for (const Need& need : task.needs) {
       const OrderedTask& earlier = tasks_[need.task];
-      if (need.in_last_step) continue;
-      const bool both_unshared = earlier.sharing.parts == 1 && task.sharing.parts == 1;
-      if (earlier.phase < task.phase) {
-        if (both_unshared && !must_follow) followed = earlier.first_thread;
-      } else if (both_unshared) {
-        must_wait |= must_follow && followed != earlier.first_thread;
-        must_follow = true, followed = earlier.first_thread;
+      if (need.in_last_step || earlier.phase < task.phase) continue;
+      if (earlier.sharing.parts == 1 && task.sharing.parts == 1) {
+        must_wait |= followed >= 0 && followed != earlier.first_thread;
+        followed = earlier.first_thread;
       } else {
         must_wait |= !need.own_part;
       }
@@ -62,18 +61,20 @@ class Phases {
     task.phase += must_wait;
     if (is_check) after_check_ = task.phase + 1;
     if (writes_state) after_state_ = std::max(after_state_, task.phase + 1);
-    choose_thread(task, std::max(followed, 0), must_follow && !must_wait);
+    choose_thread(task, must_wait ? -1 : followed);
   }
 
  private:
-  void choose_thread(OrderedTask& task, int preferred, bool is_forced) {
+  // Unshared tasks stay together on the first thread, except for those that end the step.
+  void choose_thread(OrderedTask& task, int followed) {
     loads_.resize(std::max<size_t>(loads_.size(), task.phase + 1), std::vector<double>(threads_));
     if (task.sharing.parts == threads_) return;
     std::vector<double>& loads = loads_[task.phase];
-    if (task.sharing.parts == 1) {
-      const auto idlest = std::min_element(loads.begin(), loads.end());
-      const bool stays = is_forced || loads[preferred] - *idlest <= distance_.signal_cycles();
-      task.first_thread = stays ? preferred : static_cast<int>(idlest - loads.begin());
+    const auto idlest = std::min_element(loads.begin(), loads.end());
+    if (followed >= 0) {
+      task.first_thread = followed;
+    } else if (task.sharing.parts == 1 && task.is_last_use && loads[0] - *idlest > kUnevenCycles) {
+      task.first_thread = static_cast<int>(idlest - loads.begin());
     }
     Part part = part_of(*task.instruction, task.sharing, 0);
     part.partials = task.partials;
@@ -89,6 +90,20 @@ class Phases {
   int after_check_ = 0, after_state_ = 0;
   std::vector<std::vector<double>> loads_;  // cycles, by phase and thread
 };
+
+// A task that only feeds later ones on its own threads joins their phase, and so their blocks.
+void join_later_phases(std::vector<OrderedTask>& tasks) {
+  constexpr int kNever = std::numeric_limits<int>::max();
+  std::vector<int> first_own(tasks.size(), kNever), first_other(tasks.size(), kNever);
+  for (size_t i = tasks.size(); i-- > 0;) {
+    OrderedTask& task = tasks[i];
+    if (first_own[i] < first_other[i] && !task.instruction->writes_state) task.phase = first_own[i];
+    for (const Need& need : task.needs) {
+      int& first = (need.own_part ? first_own : first_other)[need.task];
+      if (!need.in_last_step) first = std::min(first, task.phase);
+    }
+  }
+}
 
 // Splits each phase in two, so that what other threads wait for is done first.
 void hurry_what_is_awaited(std::vector<OrderedTask>& tasks) {
@@ -108,6 +123,7 @@ void assign_phases(std::vector<OrderedTask>& tasks, int threads, Distance distan
   find_needs(tasks);
   Phases phases(tasks, threads, distance);
   for (OrderedTask& task : tasks) phases.place(task);
+  join_later_phases(tasks);
   hurry_what_is_awaited(tasks);
 }
 

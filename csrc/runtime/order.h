@@ -7,17 +7,26 @@
 
 namespace tmlp {
 
+// Who needs the values in some memory.
+enum class Reach {
+  kAnyone,
+  kOwnThread,  // each slice is a temporary of the one thread that has it in every task
+  kOwnBlock,   // and all those tasks are in one group
+};
+
 // Some memory that a task reads or writes.
 struct Use {
   const char *begin, *end;
   bool writes;
   Cut cut;
   int operand;  // or -1 for partial sums
+  Reach reach = Reach::kAnyone;
+  Index extent = 0;  // the bytes from `begin` that any use of this memory reaches
 };
 
 // An earlier task that touches the same memory, where one of the two writes it.
 struct Need {
-  int task;
+  int task, use;  // the second is the later task's
   bool in_last_step;
   bool own_part;  // each thread needs only what it did there itself
 };

@@ -15,6 +15,8 @@ class Pace {
  public:
   bool should_share() const { return alone_bursts_ <= 0 && pause_ <= 0; }
 
+  double seconds_alone() const { return alone_step_; }  // of one step
+
   // The times are in seconds, for a burst of `steps`.
   void record_alone(double seconds, double steps) {
     fastest_ = std::min(fastest_, seconds / steps);

@@ -38,14 +38,16 @@ constexpr Range piece_of(Range range, Index count, Index number) {
 
 // A matmul halves its depth this many times. It sums each leaf from zero in depth order, and then
 // adds the halves in pairs. The tree follows from the shape of b alone, so layouts, tiles and
-// threads never move a bit, and any power of two of threads can take a subtree each. Leaves are
-// longer where b is wide, because threads can then share its columns instead.
-constexpr Index kShortestLeaf = 64, kLongLeaf = 272, kLongestLeaf = 2 * kLongLeaf + 32;
+// threads never move a bit, and any power of two of threads can take a subtree each. A halving
+// costs a product 2% to 10%, and the more the wider b is. But threads can share a wide b by its
+// columns instead, so its leaves are longer.
+constexpr Index kShortestLeaf = 48, kLongLeaf = 272, kLongestLeaf = 2 * kLongLeaf + 32;
 
 constexpr int halvings_of(Index depth, Index cols) {
-  if (depth / 2 < clamp(cols / 4, kShortestLeaf, kLongLeaf)) return 0;
+  if (depth / 2 < clamp(cols / 12, kShortestLeaf, kLongLeaf)) return 0;
+  const Index shortest = most(clamp(cols, 64, 128), least(cols / 2, kLongLeaf));
   int halvings = 1;
-  while (depth >> (halvings + 1) >= clamp(cols, kShortestLeaf, kLongLeaf)) ++halvings;
+  while (depth >> (halvings + 1) >= shortest) ++halvings;
   return halvings;
 }
 

@@ -28,6 +28,16 @@ void run_moved(const Call& call, const Context& context) {
   call.run(copy, call.part, context);
 }
 
+// It takes real loads, since a core drops the prefetches for which it has no room.
+void fetch_lines(const Fetch& fetch) {
+  const auto [offset, bytes, runs, pitch] = fetch.footprint;
+  for (Index run = 0; run < runs; ++run) {
+    const volatile char* const first = *fetch.base + offset + run * pitch;
+    [[maybe_unused]] char byte = first[bytes - 1];
+    for (Index i = 0; i < bytes; i += kCacheLine) byte = first[i];
+  }
+}
+
 inline void run_call(const Call& call, const Context& context) {
   call.moves.empty() ? call.run(*call.instruction, call.part, context) : run_moved(call, context);
 }
@@ -45,6 +55,7 @@ Outcome Schedule::run(int thread, Steps steps, char* scratch) const {
         if (step > 0 || wait.calls > 0)
           wait_for(progress_[wait.thread].calls, calls_before + wait.calls);
       }
+      for (const Fetch& fetch : call->fetches) fetch_lines(fetch);
       run_call(*call, context);
       if (failed) return {step, call->instruction};
       if (call->is_awaited)

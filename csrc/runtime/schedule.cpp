@@ -2,6 +2,7 @@
 #include "schedule.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cpu.h"
 #include "ranges.h"
@@ -9,13 +10,33 @@
 namespace tmlp {
 namespace {
 
-// The hardware prefetches this far past the end of one thread's sums, into another's.
-constexpr Index kGapBytes = 4096;
+// No piece of a range that is halved again and again exceeds the mean by more.
+constexpr Index kMostUnevenness = 32;
 
 // Rows start on a cache line, unless the steps that follow can take many as one.
 Index pitch_for_sums(const Instruction& instruction) {
   const Index line = kCacheLine / instruction.operands[0].matrix.item_size, cols = instruction.cols;
   return cols <= line ? cols : round_up(cols, line);
+}
+
+// So few that they all arrive in the time of one trip.
+constexpr Index kFewLines = 16;
+
+// What a call reads of one operand, or of each matrix of partial sums.
+std::vector<Fetch> fetches_of(const Call& call, const Use& use) {
+  const Instruction& instruction = *call.instruction;
+  const Part& part = call.part;
+  if (use.operand >= 0)
+    return {
+        {&instruction.operands[use.operand].begin, footprint_of(instruction, use.operand, part)}};
+  std::vector<Fetch> fetches;
+  const Index item = instruction.operands[0].matrix.item_size, pitch = part.partials.pitch;
+  for (int sum = 0; sum < part.partials.count; ++sum) {
+    const Index first = sum * part.partials.stride + part.rows.begin * pitch + part.cols.begin;
+    fetches.push_back({&part.partials.data, runs_of(first * item, part.cols.size() * item,
+                                                    part.rows.size(), pitch * item)});
+  }
+  return fetches;
 }
 
 }  // namespace
@@ -34,7 +55,7 @@ Schedule::Schedule(const Code& code, int threads, Distance distance, Temporaries
     calls_[0].reserve(code.size());
     for (const Instruction* each : code)
       calls_[0].push_back(
-          {kernels_for(each->dtype).run, each, false, {}, {}, whole_of(*each), 0, 0});
+          {kernels_for(each->dtype).run, each, false, {}, {}, {}, whole_of(*each), 0, 0});
     return;
   }
   describe_uses(tasks);
@@ -45,12 +66,10 @@ Schedule::Schedule(const Code& code, int threads, Distance distance, Temporaries
   }
   while (calls_.size() > 1 && calls_.back().empty()) calls_.pop_back();
   add_waits(tasks);
+  for (size_t thread = 0; thread < calls_.size(); ++thread)
+    add_fetches(tasks, static_cast<int>(thread));
   progress_.reset(new Progress[calls_.size()]);
-  tasks_.clear();
-}
-
-char* Schedule::allocate(Index bytes) {
-  return sums_.emplace_back(new Line[ceil_div(bytes, kCacheLine)])[0].bytes;
+  tasks_.clear(), homes_.clear();
 }
 
 void Schedule::describe_uses(std::vector<OrderedTask>& tasks) {
@@ -69,8 +88,10 @@ void Schedule::describe_uses(std::vector<OrderedTask>& tasks) {
     const Index item = instruction.operands[0].matrix.item_size;
     if (sharing.round == Round::kPartial) {
       const Index pitch = pitch_for_sums(instruction);
-      const Index bytes = round_up(instruction.rows * pitch * item, kCacheLine) + kGapBytes;
-      task.partials = {allocate(bytes * sharing.subtrees), pitch, bytes / item, sharing.subtrees};
+      const Index bytes =
+          round_up(instruction.rows * pitch * item, kCacheLine) + kPrefetchReach + 5 * kCacheLine;
+      task.partials = {memory_.allocate_apart(bytes * sharing.subtrees), pitch, bytes / item,
+                       sharing.subtrees};
       tasks[i + 1].partials = task.partials;
     }
     const PartialSums& sums = task.partials;
@@ -95,7 +116,8 @@ void Schedule::add_calls(const std::vector<OrderedTask>& tasks, const Group& gro
         kernels_for(instruction.dtype)
             .plan_matmul(instruction, block_of(part, sharing, group.blocks, 0), caches()));
     part.plan = &plan;
-    if (plan.kept_bytes) part.kept = allocate(plan.kept_bytes);
+    if (plan.kept_bytes)
+      part.kept = memory_.allocate((task.first_thread + number) % threads(), plan.kept_bytes);
     if (sharing.round == Round::kOnly) continue;
     const Index item = instruction.operands[0].matrix.item_size;
     part.partials.data += number / (sharing.parts / sharing.subtrees) * part.partials.stride * item;
@@ -105,24 +127,43 @@ void Schedule::add_calls(const std::vector<OrderedTask>& tasks, const Group& gro
       const OrderedTask& task = tasks[group.tasks[k]];
       const int thread = (task.first_thread + number) % threads();
       Part part = block_of(parts[k], task.sharing, group.blocks, block);
-      const Split axis = main_axis(task.sharing);
-      const Index back = range_of(parts[k], axis).begin - range_of(part, axis).begin;
       Call call{kernels_for(task.instruction->dtype).run,
                 task.instruction,
                 false,
                 {},
                 {},
+                {},
                 part,
                 task.phase,
                 task.moved_lines / group.blocks};
-      for (const int use : group.recycled[k]) {
-        if (back)
-          call.moves.emplace_back(task.uses[use].operand, back * task.uses[use].cut.stride());
+      for (const Use& use : task.uses) {
+        if (const Index bytes = move_of(use, task.sharing, parts[k], part, thread))
+          call.moves.emplace_back(use.operand, bytes);
       }
       calls_[thread].push_back(std::move(call));
       tasks_[thread].push_back(group.tasks[k]);
     }
   }
+}
+
+// How far a temporary lies from its place in the workspace during one block of a thread's `own`
+// part. There it would border on the next thread's, and each would prefetch the other's lines.
+Index Schedule::move_of(const Use& use, const Sharing& sharing, Part own, Part block, int thread) {
+  if (use.reach == Reach::kAnyone) return 0;
+  const Index stride = use.cut.stride();
+  const Range all = range_of(own, main_axis(sharing));
+  // Each block takes the place of the one before, which is in the cache already.
+  const int blocks = use.reach == Reach::kOwnBlock ? block.blocks : 1;
+  const Index first = blocks > 1 ? range_of(block, main_axis(sharing)).begin : all.begin;
+  const Index slices = least(all.size() / blocks + kMostUnevenness, all.size());
+  const Index bytes = use.cut.has_whole_slices() ? slices * stride : use.extent;
+  if (threads() == 1 || bytes > caches().l2_bytes) return (all.begin - first) * stride;
+  char*& home = homes_[{use.begin, thread}];
+  const char* const place = use.begin + all.begin * stride;
+  if (!home)
+    home = memory_.allocate(thread, bytes + kCacheLine) +
+           reinterpret_cast<uintptr_t>(place) % kCacheLine;
+  return reinterpret_cast<intptr_t>(home) - reinterpret_cast<intptr_t>(use.begin) - first * stride;
 }
 
 void Schedule::add_waits(const std::vector<OrderedTask>& tasks) {
@@ -157,6 +198,33 @@ void Schedule::add_waits(const std::vector<OrderedTask>& tasks) {
     for (const Call& call : calls) {
       for (const Wait& wait : call.waits)
         calls_[wait.thread][(wait.calls + longest_ - 1) % longest_].is_awaited = true;
+    }
+  }
+}
+
+// A kernel would meet another core's lines a few at a time, and wait a whole trip for each few.
+void Schedule::add_fetches(const std::vector<OrderedTask>& tasks, int thread) {
+  Call* last_to_wait = nullptr;
+  std::set<std::pair<int, const char*>> fetched;  // the task that wrote it, and the address
+  for (size_t k = 0; k < calls_[thread].size(); ++k) {
+    Call& call = calls_[thread][k];
+    if (!call.waits.empty()) last_to_wait = &call;
+    const OrderedTask& task = tasks[tasks_[thread][k]];
+    for (const Need& need : task.needs) {
+      const OrderedTask& writer = tasks[need.task];
+      const Use& use = task.uses[need.use];
+      const bool is_own =
+          need.own_part || (writer.sharing.parts == 1 && writer.first_thread == thread);
+      if (is_own || use.writes || !last_to_wait || call.instruction->kernel == Kernel::kCheck)
+        continue;
+      for (const Fetch& fetch : fetches_of(call, use)) {
+        const auto [offset, bytes, runs, pitch] = fetch.footprint;
+        const Index lines = runs * ceil_div(bytes, kCacheLine);
+        if (lines == 0 || lines * kCacheLine > caches().l2_bytes / 4 ||
+            !fetched.emplace(need.task, *fetch.base + offset).second)
+          continue;
+        (lines <= kFewLines ? *last_to_wait : call).fetches.push_back(fetch);
+      }
     }
   }
 }

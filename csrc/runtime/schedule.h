@@ -3,9 +3,11 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <memory>
 
 #include "blocks.h"
+#include "thread_memory.h"
 
 namespace tmlp {
 
@@ -16,11 +18,18 @@ struct Wait {
   Index calls;
 };
 
+// Memory that another core holds. It follows `*base`, which moves if the state is bound anew.
+struct Fetch {
+  const char* const* base;
+  Footprint footprint;
+};
+
 struct Call {
   void (*run)(const Instruction&, const Part&, const Context&);
   const Instruction* instruction;
   bool is_awaited = false;
   std::vector<Wait> waits;
+  std::vector<Fetch> fetches;  // of its own operands, and of small ones of later calls
   std::vector<std::pair<int, Index>> moves;  // operands that lie this many bytes from their place
   Part part;
   int phase;
@@ -62,23 +71,22 @@ class Schedule {
   struct alignas(2 * kCacheLine) Progress {  // neighbouring lines are fetched in pairs
     std::atomic<Index> calls{0};             // over all steps, each of which counts `longest_`
   };
-  struct alignas(kCacheLine) Line {
-    char bytes[kCacheLine];
-  };
 
-  char* allocate(Index bytes);
   void describe_uses(std::vector<OrderedTask>&);
   void add_calls(const std::vector<OrderedTask>&, const Group&, int number);
+  Index move_of(const Use&, const Sharing&, Part own, Part block, int thread);
   void add_waits(const std::vector<OrderedTask>&);
+  void add_fetches(const std::vector<OrderedTask>&, int thread);
   // Calls f(thread, call number) for all calls, in an order in which none would wait.
   template <class F>
   void for_each_call(F f) const;
 
-  std::vector<std::vector<Call>> calls_;       // by thread
-  std::vector<std::vector<int>> tasks_;        // of those calls, while they are being made
-  std::deque<MatmulPlan> plans_;               // that the calls point to
-  std::vector<std::unique_ptr<Line[]>> sums_;  // likewise
-  std::unique_ptr<Progress[]> progress_;       // by thread
+  std::vector<std::vector<Call>> calls_;  // by thread
+  std::vector<std::vector<int>> tasks_;   // of those calls, while they are being made
+  std::deque<MatmulPlan> plans_;          // that the calls point to
+  ThreadMemory memory_;
+  std::map<std::pair<const char*, int>, char*> homes_;  // of temporaries, by address and thread
+  std::unique_ptr<Progress[]> progress_;                // by thread
   Index longest_ = 0, steps_before_ = 0;
 };
 
