@@ -1,5 +1,7 @@
 """Each pass does its job, and no pass changes a bit of what the unfused program computes."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -18,7 +20,8 @@ def training_step(state, x, labels):
     """Two layers: SGD on the first, and the shape of Adam on the second."""
     w1, b1, w2, m, v = state
     x, labels = door.astype(x, x.dtype), door.astype(labels, labels.dtype)
-    hidden = op("relu", op("add", door.matmul(x, w1), b1))
+    stack = door.matmul(x, w1).reshape(2 - len(x) % 2, -1, len(b1))
+    hidden = op("relu", op("add", stack, b1)).reshape(len(x), -1)
     logits = door.matmul(hidden, w2)
     op("exp", hidden)
     losses, probabilities = door.cross_entropy(logits, labels), door.softmax(logits)
@@ -33,7 +36,8 @@ def training_step(state, x, labels):
     door.update(v, "copy", op("add", op("mul", 0.9, v), op("mul", op("mul", g2, g2), 0.1)))
     door.update(w2, "sub", w2, op("div", op("mul", 0.01, m), op("add", op("sqrt", v), 1e-8)))
     spread = door.reduce("sum", op("mul", hidden, g), (0,))
-    joined = door.concatenate([losses, spread], 0, x.dtype)
+    counts = [door.scatter_add(losses, (9 * len(x) + 40,), (y,)) for y in (labels, labels[::-1])]
+    joined = door.concatenate([op("add", *counts), losses, spread], 0, x.dtype)
     return [joined, probabilities, spread, door.reduce("sum", op("mul", w1, w1), (1,))]
 
 
@@ -109,16 +113,10 @@ def test_each_pass_changes_the_listing_and_the_end_is_short():
     assert len(set(listings)) == len(PASSES) + 1
     assert listings[-1] == str(program)
     kernels = [instruction.kernel for instruction in program.graph.code]
-    assert kernels == [
-        "matmul",
-        "matmul",
-        "softmax",
-        "elementwise",
-        *["matmul"] * 4,
-        "elementwise",
-        "matmul",
-        "dot",
-    ]
+    assert Counter(kernels) == {
+        **{"matmul": 7, "softmax": 1, "dot": 1},
+        **{"assign": 1, "lookup": 1, "scatter_add": 3, "check": 1, "elementwise": 4},
+    }
     stored = {view.buffer for view in program.graph.views()} - program.graph.registers
     assert not any(b.role == "temporary" and b.shape in [(30, 200), (200, 3)] for b in stored)
 

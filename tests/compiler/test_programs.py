@@ -218,3 +218,30 @@ def test_a_table_is_updated_with_the_bits_of_eager_code(dtype, rows, width, rate
     np.testing.assert_array_equal(ours[0], eager[0])
     numbers = ~np.isnan(ours[0])
     assert ours[0][numbers].tobytes() == eager[0][numbers].tobytes()
+
+
+@pytest.mark.parametrize("width", [1, 20])
+@pytest.mark.parametrize("changes_values", [False, True])
+def test_a_table_that_is_looked_up_thrice_gets_no_full_gradient(width, changes_values):
+    def function(state, codes):
+        (table,), total = state, None
+        for key in [(codes,), (codes[:, 0],), (codes[::-1, 1:],)]:
+            g = op("sin", door.gather(table, key))
+            part = door.scatter_add(g, table.shape, key)
+            if changes_values:
+                door.update(g, "neg", g)
+            total = part if total is None else op("add", total, part)
+        door.update(table, "sub", table, op("mul", 0.5, total))
+        return []
+
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(2000, width)).astype("f")
+    ours, eager, codes = (values.copy(),), (values.copy(),), rng.integers(-9, 9, (90, 3)) * 200
+    program = captured(function, (values,), codes[:30])
+    stored = {view.buffer for view in program.graph.views()} - program.graph.registers
+    full = [x for x in stored if x.role == "temporary" and (x.shape[0], x.dtype) == (2000, "f")]
+    assert changes_values or not full
+    program.runner(ours).run_batches([codes], None, 0, 3)
+    for batch in np.split(codes, 3):
+        function(eager, batch)
+    assert ours[0].tobytes() == eager[0].tobytes()

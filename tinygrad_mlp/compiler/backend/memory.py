@@ -29,11 +29,13 @@ class MemoryPlan:
         # NumPy must see the layout that it saw in eager code, and users get plain arrays.
         hosted = [x.buffer for one in graph.code if one.kernel == "host" for x in one.reads]
         plain = self.outputs | set(hosted)
+        packed = _best_left_packed(graph)
         self.padded: dict[View, View] = {}
         self._bytes: dict[Buffer, int] = {}
         for buffer, views in uses.items():
             self._bytes[buffer] = math.prod(buffer.shape) * buffer.dtype.itemsize
-            if buffer not in plain and len(buffer.shape) > 1 and buffer.shape[0] > 1:
+            is_matrix = len(buffer.shape) > 1 and buffer.shape[0] > 1
+            if is_matrix and buffer not in plain and buffer.shape not in packed:
                 self._pad(buffer, views)
         self.starts: dict[Buffer, int] = {}
         self.workspace_bytes = 0
@@ -130,6 +132,21 @@ class Workspace:
             return view.over(own)
         _, offset, shape, strides, dtype = plan.padded.get(view, view)
         return np.ndarray(shape, dtype, self.arena, plan.starts[buffer] + offset, strides)
+
+
+def _best_left_packed(graph: Graph) -> set[tuple[int, ...]]:
+    """The shapes of short rows that element-wise statements use far more than products do.
+
+    Such statements then take all rows as one. With rows of 20 and 24, that made a physics-informed
+    step 15% to 20% faster and a ReLU network's 7% slower: they have 2.7 and 1.5 for each product.
+    """
+    statements = Counter([x.out.shape for one in graph.code for x in one.statements])
+    products = Counter([one.outputs[0].shape for one in graph.code if one.kernel == "matmul"])
+    return {
+        shape
+        for shape, count in statements.items()
+        if len(shape) == 2 and shape[1] < 64 and shape[1] % 16 and count >= 2 * products[shape]
+    }
 
 
 def _with_pitch(view: View, row: int, pitch: int) -> View | None:

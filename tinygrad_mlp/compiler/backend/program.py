@@ -23,7 +23,9 @@ from ..passes.simplify import (
     merge_softmaxes,
     reuse_results,
 )
+from ..passes.stacks import flatten_stacks
 from ..passes.statements import keep_in_registers, use_compound_ops
+from ..passes.tables import merge_scatter_adds
 from .lowering import Lowering
 from .memory import MemoryPlan, Workspace
 
@@ -34,9 +36,11 @@ PASSES: tuple[Pass, ...] = (
     fold_constants,
     reuse_results,
     assemble_in_place,
+    merge_scatter_adds,
     check_inputs_on_entry,
     merge_softmaxes,
     find_dot_products,
+    flatten_stacks,
     fuse,
     keep_in_registers,
     use_compound_ops,

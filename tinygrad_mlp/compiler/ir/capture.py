@@ -18,7 +18,7 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.storage import Array, address, owner
-from .graph import Buffer, Graph, Instruction, Operand, Statement, View, layout_of
+from .graph import Buffer, Graph, Instruction, View, elementwise, layout_of
 
 # A training step makes a few hundred. This bounds the memory that a loop with no end would take.
 MAX_CALLS = 200_000
@@ -91,7 +91,7 @@ class Capture:
             self._written.add(outputs[0].buffer)
 
         if kernel == "elementwise":
-            instruction = _elementwise(options["op"], outputs[0], operands, options.get("dtype"))
+            instruction = elementwise(options["op"], outputs[0], operands, options.get("dtype"))
         elif kernel == "constant":  # the block may write to it later
             frozen = Buffer.constant(np.array(output, order="C"))
             instruction = _copy(View.whole(frozen), outputs[0])
@@ -128,7 +128,7 @@ class Capture:
         for view in map(moved, results):
             is_outside = view.buffer.role in ("state", "constant")
             if is_outside or view.buffer in owned or not view.is_whole():
-                source, view = view, View.whole(Buffer("temporary", view.shape, view.dtype))
+                source, view = view, View.temporary(view.shape, view.dtype)
                 code.append(_copy(source, view))
             owned[view.buffer] = view
         graph = Graph((*fed,), (*bound,), layout_of(state), (*code,), (*owned.values(),))
@@ -192,23 +192,5 @@ def _without_matrix(instruction: Instruction) -> Instruction:
     )
 
 
-def _elementwise(
-    op: str, out: View, operands: Sequence[Operand], dtype: np.dtype[Any] | None = None
-) -> Instruction:
-    """`dtype` is given if it computes on integers."""
-    number, shape = float if dtype is None else int, out.shape
-    if dtype is None and out.dtype.kind == "b":
-        # A test computes in the widest float that it is given, else in float64.
-        floats = [x.dtype.itemsize for x in operands if isinstance(x, View) and x.dtype.kind == "f"]
-        dtype = np.dtype(np.float32 if floats and max(floats) < 8 else np.float64)
-    spread = tuple([x.spread(shape) if isinstance(x, View) else number(x) for x in operands])
-    statement = Statement(op, out.spread(shape), spread)
-    return Instruction(
-        "elementwise", (), (), {}, (statement,), out.dtype if dtype is None else dtype
-    )
-
-
 def _copy(source: View, out: View) -> Instruction:
-    return _elementwise(
-        "copy", out, [source], None if out.dtype.kind == "f" else np.dtype(np.int64)
-    )
+    return elementwise("copy", out, [source], None if out.dtype.kind == "f" else np.dtype(np.int64))

@@ -52,6 +52,11 @@ class View(NamedTuple):
         strides = [item * math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape)]
         return cls(buffer, 0, shape, tuple(strides), buffer.dtype)
 
+    @classmethod
+    def temporary(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+        """The whole of a new buffer."""
+        return cls.whole(Buffer("temporary", shape, dtype))
+
     def spread(self, shape: tuple[int, ...]) -> View:
         """This view broadcast to `shape`, less the axes of size 1, which only hide likeness."""
         if shape == self.shape and 1 not in shape:
@@ -132,6 +137,22 @@ class Instruction:
         statements = [Statement(op, change(out), changed(xs)) for op, out, xs in self.statements]
         views = changed(self.inputs), changed(self.outputs)
         return Instruction(self.kernel, *views, self.options, tuple(statements), self.dtype)
+
+
+def elementwise(
+    op: str, out: View, operands: Sequence[Operand], dtype: np.dtype[Any] | None = None
+) -> Instruction:
+    """The instruction for one op. `dtype` is given if it computes on integers."""
+    number, shape = float if dtype is None else int, out.shape
+    if dtype is None and out.dtype.kind == "b":
+        # A test computes in the widest float that it is given, else in float64.
+        floats = [x.dtype.itemsize for x in operands if isinstance(x, View) and x.dtype.kind == "f"]
+        dtype = np.dtype(np.float32 if floats and max(floats) < 8 else np.float64)
+    spread = tuple([x.spread(shape) if isinstance(x, View) else number(x) for x in operands])
+    statement = Statement(op, out.spread(shape), spread)
+    return Instruction(
+        "elementwise", (), (), {}, (statement,), out.dtype if dtype is None else dtype
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,10 +86,16 @@ def reuse_results(graph: Graph) -> Graph:
     versions: Counter[Buffer] = Counter()
     known: dict[Hashable, Buffer] = {}
     same: dict[Buffer, Buffer] = {}
+    checked: set[Hashable] = set()
     code = []
     for instruction in graph.code:
         instruction = _renamed(instruction, same)
         result = instruction.writes[0].buffer if instruction.writes else None
+        if instruction.kernel == "check":
+            (x,) = instruction.reads
+            if (test := (x, versions[x.buffer], *instruction.options.items())) in checked:
+                continue
+            checked.add(test)
         original = _copied_buffer(instruction)
         is_pure = instruction.kernel in ("elementwise", "matmul", "reduce", "softmax", "lookup")
         if result is not None and result.dtype == bool:
