@@ -133,9 +133,11 @@ def test_a_change_by_another_thread_is_seen_in_time(blobs):
 
 
 @pytest.mark.parametrize("options", [{}, {"class_weight": "balanced", "max_steps": 43}])
-def test_one_step_epochs_in_one_call_equal_those_taken_singly(make_trainer, blobs, bits, options):
-    together, singly = (make_trainer(metrics=["f1", "auc"], ema=0.9) for _ in "ab")
-    options = options | {"epochs": 50, "batch_size": 200, "verbose": False}
+def test_one_step_epochs_that_repeat_equal_those_with_a_callback(
+    make_trainer, blobs, bits, options
+):
+    together, singly = (make_trainer(metrics=["f1", "auc"]) for _ in "ab")
+    options = options | {"epochs": 50, "batch_size": 200, "validation_split": 0.2, "verbose": False}
     together.fit(*blobs, **options)
     singly.fit(*blobs, **options, callbacks=[tm.Callback()])
     assert bits(together.model) == bits(singly.model)

@@ -11,7 +11,7 @@ from ..arguments import check_count, check_number, check_text
 from ..kernels.storage import Array
 from ..optim.patience import Patience, sign_of
 from ..pickling import Picklable
-from .run import Run
+from .run import Run, numbers_in
 
 
 class Callback(Picklable):
@@ -103,7 +103,7 @@ class EarlyStopping(Callback):
 
 
 def _snapshot(trainer: Run) -> dict[str, Any]:
-    return {"weights": trainer.model.state_dict(), "logs": trainer.figures()}
+    return {"weights": trainer.model.state_dict(), "logs": numbers_in(trainer.logs)}
 
 
 def _put_back(trainer: Run, snapshot: dict[str, Any]) -> None:

@@ -124,9 +124,12 @@ def _weighted_sums(place: int, class_place: int | None, piece: Piece) -> Summary
 def _reading(figure: Figure, usual: list[int], flag: int = 0, by_class: Any = None) -> Figure:
     """`figure` of the `usual` columns, or of those `by_class` if every row has its `flag` set."""
 
+    if figure is MEAN and not by_class:  # the same in one call, which one-step epochs notice
+        return Figure(lambda piece: [total(values := piece[usual[0]]), values.size])
+
     def summarise(piece: Piece) -> Summary:
         places = by_class if by_class and piece[flag].all() else usual
-        return figure.summarise(*[piece[place] for place in places])
+        return figure.summarise(*piece[places[0] : places[-1] + 1])
 
     return Figure(summarise, figure.finish, figure.merge)
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
 
-import numpy as np
-
 from ..data import Block, Stream
 from ..kernels.storage import Array
 from ..nn import LAYERS, MLP, Sequential
@@ -21,15 +19,13 @@ from .logbook import Logbook, is_built_in
 from .objective import Penalty
 from .place import RowOrder
 from .progress import ProgressBar
-from .run import Run
+from .run import Run, numbers_in
 from .steps import UntrainedError
 from .tally import Tally
 from .weighting import MeanWeights
 
 # Short epochs pause for the progress bar as often as a long one does.
 _PAUSE_SECONDS = 0.05
-# Enough to spread the cost of a native call, and few enough to find a divergence soon.
-_ROWS_AT_ONCE = 2048
 _LAYERS = {*LAYERS.values(), Sequential, MLP}
 
 
@@ -92,23 +88,31 @@ class Fitting:
             or self.penalty
             or Stream in (type(self.data), type(self.validation))
             or isinstance(run.optimizer, LBFGS)
-            or any(head.own_metrics or not head.has_terms for head in run.objective.heads)
+            or run.objective.has_own_functions
             or not all(map(is_built_in, parts))
             or not all(type(module) in _LAYERS for module in run.model.modules())
         )
 
     def _train_to_the_end(self, undisturbed: bool) -> None:
         run, logbook = self.run, self.logbook
-        if run.unlogged.get("is_due"):  # the last fit was interrupted
+        if run.memory.unlogged.get("is_due"):  # the last fit was interrupted
             logbook.write(self.epoch - (run.place.rows == 0))
-        run_next, data = self._run_epoch, self.data
-        needs_python = self.validation or self.validate_every or self.callbacks or run.schedule
-        if isinstance(data, Block) and data.steps == 1:
-            is_plain = not (needs_python or data.is_deferred or run.place.rows or run.unlogged)
-            if undisturbed and is_plain:
-                run_next = partial(self._run_one_step_epochs, data)
+        data, blocks = self.data, [self.data, self.validation or self.data]
+        is_repetitive = (
+            undisturbed
+            and not (
+                self.validate_every
+                or self.callbacks
+                or run.schedule
+                or run._average
+                or run.place.rows
+            )
+            and not any(isinstance(block, Stream) or block.is_deferred for block in blocks)
+        )
         while run.epochs_done < self.last_epoch and not self._stopped():
-            run_next()
+            self._run_epoch()
+            if is_repetitive and isinstance(data, Block) and data.steps == 1 and self._is_plain():
+                self._repeat_one_step_epoch(data)
         self.watch.judge()
         logbook.write(self.epoch, cut_short=True)
         check_weights(run.optimizer.parameters, self.epoch, run.steps_done)
@@ -117,7 +121,7 @@ class Fitting:
         run = self.run
         run.optimizer.zero_grad()
         if self.bar is not None:
-            self.bar.close(run.steps_done, self.epoch, run.figures())
+            self.bar.close(run.steps_done, self.epoch, numbers_in(run.logs))
         self.logbook.end()
         del self.tally, self.logbook  # they refer back to `self`, a cycle that would keep the data
 
@@ -143,7 +147,7 @@ class Fitting:
             if self.watch.over:
                 self.watch.judge(place.rows)
             if place.kind == "iterator":
-                run.weights_seen = []
+                run.memory.weights_seen = []
             place.start_afresh()
         run.epochs_done += 1
         schedule = run.schedule
@@ -182,9 +186,13 @@ class Fitting:
         if weights.objective is not run.objective:  # a callback has set another loss
             weights = self.mean_weights = MeanWeights(run, self.data)
             self.watch = LossWatch(run)
-        if run.schedule is not None and not tally.pieces and not run.unlogged:
+        if run.schedule is not None and not tally.pieces and not run.memory.unlogged:
             self.logbook.lr = run.optimizer.lr
-        seen = weights.count(block, run.weights_seen) if weights.is_running else run.weights_seen
+        seen = (
+            weights.count(block, run.memory.weights_seen)
+            if weights.is_running
+            else run.memory.weights_seen
+        )
         self.block_start = start = run.steps_done
         try:
             losses = self._take_steps(block)
@@ -194,7 +202,7 @@ class Fitting:
             if rows:
                 run.place.rows += rows
                 run.place.batches += 1
-                run.weights_seen = seen
+                run.memory.weights_seen = seen
         if not abs(tally.last_sum) < self.watch.limit:
             self.watch.see(losses, block, start)
         if monotonic() >= self.pause_at:
@@ -205,33 +213,40 @@ class Fitting:
         try:
             return self.tally.add(
                 block, self.penalty, self.mean_weights.tensors, None, run.left_out, run.optimizer,
-                run.schedule, run.clip_norm, run.clip_value, run.average, run.ema,
+                run.schedule, run.clip_norm, run.clip_value, run._average, run.ema,
             )  # fmt: skip
         except UntrainedError:
             if self.tally.last_rows or not may_pair:
                 raise
-        run.pair()  # a callback may have replaced a layer
+        run._pair()  # a callback may have replaced a layer
         return self._take_steps(block, may_pair=False)
 
-    def _run_one_step_epochs(self, data: Block) -> None:
-        """Many share one native call, which costs more than a small step. Their entries follow."""
-        run, tally, watch, rows = self.run, self.tally, self.watch, data.rows
-        left = min(self.last_epoch - run.epochs_done, self.last_step - run.steps_done)
-        order = np.tile(data.row_numbers(), int(min(left, _ROWS_AT_ONCE // rows + 1)))
-        try:
-            self._take_steps(replace(data, batch_size=rows, order=order))
-        finally:
-            for losses in tally.in_parts(rows):
-                run.steps_done += 1
-                if not abs(tally.last_sum) < watch.limit:
-                    watch.see(losses, data, run.steps_done - 1)
-                    watch.judge(rows)
-                run.epochs_done += 1
-                run.logs = {}
-                tally.report(run.logs)
-                run.history.append(run.logs, run.epochs_done, run.steps_done)
-        self.epoch = run.epochs_done
-        self._pause()
+    def _is_plain(self) -> bool:
+        validation = self.logbook.validation
+        return self.tally.is_plain() and (validation is None or validation.is_plain())
+
+    def _repeat_one_step_epoch(self, data: Block) -> None:
+        """`_run_epoch` again and again, with only what so short an epoch needs."""
+        run, tally, validation, watch = self.run, self.tally, self.logbook.validation, self.watch
+        history, interrupt = run.history, self.interrupt
+        for _ in range(
+            int(min(self.last_epoch - run.epochs_done, self.last_step - run.steps_done))
+        ):
+            if run.stop_training or interrupt.is_pending:
+                return
+            logs: dict[str, float] = {}
+            losses = tally.repeat(logs)
+            run.steps_done += 1
+            if not abs(tally.last_sum) < watch.limit:
+                watch.see(losses, data, run.steps_done - 1)
+                watch.judge(data.rows)
+            self.epoch = run.epochs_done = run.epochs_done + 1
+            if validation is not None:
+                validation.repeat(logs)
+            history.append(logs, self.epoch, run.steps_done)
+            run.logs = logs
+            if monotonic() >= self.pause_at:
+                self._pause()
 
     def _advance(self, steps: int) -> None:
         """In the middle of a block, of which `steps` are done."""
@@ -288,4 +303,4 @@ class Fitting:
     def _pause(self) -> None:
         self.pause_at = monotonic() + _PAUSE_SECONDS
         if self.bar is not None:
-            self.bar.update(self.run.steps_done, self.epoch, self.run.figures())
+            self.bar.update(self.run.steps_done, self.epoch, numbers_in(self.run.logs))

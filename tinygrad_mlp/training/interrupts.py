@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import signal
+import _signal as signal  # `signal` adds only enums, whose lookups take longer than a small step
 import threading
 from typing import Any
 

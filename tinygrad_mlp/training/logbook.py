@@ -8,16 +8,16 @@ from ..data import Stream
 from ..optim import LBFGS, ReduceLROnPlateau
 from ..pickling import stable_name
 from .callbacks import Callback
+from .memory import checksum_of
 from .run import Run
 from .tally import Tally
-from .vetting import checksum_of
 
 
 class Logbook:
     """An entry is due after each epoch, or else after `every` so many steps.
 
     A fit that ends between two gets an extra one, which is `cut_short`. The rows since the last
-    regular entry are summarised in `run.unlogged`, so that the next one is that of an unbroken run.
+    regular entry stay in the run's memory, so that the next one is that of an unbroken run.
     """
 
     def __init__(
@@ -33,9 +33,15 @@ class Logbook:
         self._begun: list[Callback] = []
         # Telling data apart takes time, so a fit does it only if there is something to remember.
         remembers = isinstance(tally.data, Stream) or isinstance(run.optimizer, LBFGS)
-        if remembers or callbacks or run.memories or run.unlogged:
-            run.open_memories(self._checksum())
-        self.lr: float | None = run.unlogged.get("lr")  # the rate at the start of this entry
+        if remembers or callbacks or run.memory.of_callbacks or run.memory.unlogged:
+            checksum = self._checksum()
+            if isinstance(run.optimizer, LBFGS) and run.memory.data_checksum not in (
+                None,
+                checksum,
+            ):
+                run.optimizer.forget()  # the curvature that it knows is that of other data
+            run.memory.open(run.model, checksum)
+        self.lr: float | None = run.memory.unlogged.get("lr")  # the rate at the start of this entry
 
     def begin(self) -> None:
         run, callbacks = self.run, self.callbacks
@@ -44,25 +50,25 @@ class Logbook:
                 callback.on_train_begin(run)
             self._begun.append(callback)
         if not all(map(is_built_in, callbacks)):
-            run.check_settings()
-        if run.average is not None:
-            run.average.hide()
+            run._check_settings()
+        if run._average is not None:
+            run._average.hide()
         # A callback that saves the run must find the others' memories up to date.
-        remember = [run.has_memory(each) and not each.saves_trainer for each in callbacks]
+        remember = [id(each) in run.memory.names and not each.saves_trainer for each in callbacks]
         end = max((index + 1 for index, does in enumerate(remember) if does), default=0)
         callbacks[:end] = sorted(callbacks[:end], key=lambda callback: callback.saves_trainer)
 
     def end(self) -> None:
         run = self.run
         self._remember_unlogged()
-        if run.average is not None:
-            run.average.show()
+        if run._average is not None:
+            run._average.show()
         try:
             for callback in self._begun:
                 with run.streams.for_callbacks(run.steps_done):
                     callback.on_train_end(run)
         finally:
-            run.close_memories()
+            run.memory.close(run.model)
 
     def is_due(self, ends_epoch: bool) -> bool:
         return ends_epoch if self.every is None else self.run.steps_done % self.every == 0
@@ -71,18 +77,18 @@ class Logbook:
         run, tally, pieces = self.run, self.tally, self.tally.pieces
         logs: dict[str, float] = {}
         if pieces:
-            earlier = None if cut_short else run.unlogged.get("summaries")
+            earlier = None if cut_short else run.memory.unlogged.get("summaries")
             if tally.scalars.whole:
                 with run.streams.without_trace():
                     tally.report(logs, earlier)
             else:
                 tally.report(logs, earlier)
-        elif run.unlogged and not cut_short:
-            logs |= run.unlogged["figures"]
+        elif run.memory.unlogged and not cut_short:
+            logs |= run.memory.unlogged["figures"]
         else:
             return
-        if run.average is not None and (self.validation is not None or self.callbacks):
-            run.average.show()
+        if run._average is not None and (self.validation is not None or self.callbacks):
+            run._average.show()
         if self.validation is not None:
             with run.streams.without_trace():
                 self.validation.evaluate(logs)
@@ -93,14 +99,14 @@ class Logbook:
         if cut_short:
             self._remember_unlogged(skips_own=False)  # a callback may save the run
         else:
-            run.unlogged, tally.pieces = {}, []
+            run.memory.unlogged, tally.pieces = {}, []
             if isinstance(run.schedule, ReduceLROnPlateau):
                 run.schedule.step(logs[run.schedule.monitor])
         if self.callbacks:
             losses = np.concatenate([piece[0] for piece in pieces] or [np.empty(0)])
             self._call_back(logs, losses, cut_short)
-        if run.average is not None:
-            run.average.hide()
+        if run._average is not None:
+            run._average.hide()
 
     def _call_back(self, logs: dict[str, float], losses: np.ndarray, cut_short: bool) -> None:
         run = self.run
@@ -113,20 +119,25 @@ class Logbook:
         finally:
             run.cut_short = False
         if _parts(run) != before:  # a change inside the model shows in the next step
-            run.check_settings()
+            run._check_settings()
 
     def _remember_unlogged(self, skips_own: bool = True) -> None:
         """After an exception the user's own functions are skipped, since one may have raised it."""
         run, tally = self.run, self.tally
         if not tally.pieces:
             return
-        earlier, skip = run.unlogged.get("summaries", {}), tally.scalars.whole * skips_own
+        earlier, skip = run.memory.unlogged.get("summaries", {}), tally.scalars.whole * skips_own
         with run.streams.without_trace():
             summaries = tally.figures.summaries(tally.pieces, earlier, skip)
-        tally.pieces, run.data_checksum = [], self._checksum()
+        tally.pieces, run.memory.data_checksum = [], self._checksum()
         is_due = self.is_due(run.place.rows == 0)
-        run.unlogged = {"summaries": summaries, "figures": {}, "lr": self.lr, "is_due": is_due}
-        tally.report(run.unlogged["figures"], summaries)
+        run.memory.unlogged = {
+            "summaries": summaries,
+            "figures": {},
+            "lr": self.lr,
+            "is_due": is_due,
+        }
+        tally.report(run.memory.unlogged["figures"], summaries)
 
     def _checksum(self) -> int:
         return checksum_of(self.tally.data, getattr(self.validation, "data", None))

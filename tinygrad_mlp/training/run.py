@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from types import MappingProxyType
 from typing import Any
-
-import numpy as np
 
 from ..arguments import check_choice, check_count, check_number
 from ..nn import Module, Parameter
@@ -18,6 +15,7 @@ from ..tensor import Tensor, check_seed, random
 from .averaging import Average
 from .heads import Function
 from .history import History
+from .memory import Memory
 from .objective import Objective, listed
 from .place import Place
 from .prediction import check_is_module, dtype_of
@@ -25,8 +23,6 @@ from .steps import Steps
 from .streams import Streams
 
 _COUNTERS = ("epochs_done", "steps_done")
-# What `_make_transients` makes anew, so that no copy carries it.
-_TRANSIENT = ("dtype", "objective", "steps", "_keys", "_inherited")
 
 
 class Run(Picklable):
@@ -34,7 +30,19 @@ class Run(Picklable):
 
     model: Module
     optimizer: Any  # an Optimizer or LBFGS. A name is replaced by one when the next fit begins.
+    logs: dict[str, float]  # the entry of the history that the weights belong to
+    epochs_done: int
+    steps_done: int
+    history: History
+    place: Place
+    streams: Streams
+    memory: Memory
+    left_out: list[Tensor]  # what gets a gradient, and is meant not to learn
+    stop_training = False
     cut_short = False  # True during the extra entry of a fit that ends between two regular ones
+    _average: Average | None = None  # if there is an `ema`
+    _made: Any = None  # the optimizer, if it was built here from a name
+    _paired: tuple[Any, Any] = (None, None)  # the model and optimizer that were last seen
 
     def __init__(
         self,
@@ -53,37 +61,18 @@ class Run(Picklable):
         self.model, self.optimizer, self.schedule = model, optimizer, schedule
         self.clip_norm, self.clip_value, self.ema = clip_norm, clip_value, ema
         self._loss, self._metrics, self._loss_weights = loss, listed(metrics), loss_weights
-        self._make_transients()
-        self.start_new(int(random.numpy_generator().integers(2**53)) if seed is None else seed)
-        self.check_settings()
-
-    def start_new(self, seed: int) -> None:
-        """Set the state of a run that has taken no step."""
-        self.streams = Streams(check_seed(seed))
-        self.history = History()
-        self.logs: dict[str, float] = {}  # the entry of the history that the weights belong to
-        self.epochs_done = self.steps_done = 0
-        self.place = Place()
-        self.average: Average | None = None  # if there is an `ema`
-        self.stop_training = False
-        self._made: Any = None  # the optimizer, if it was built here from a name
-        self._paired: tuple[Any, Any] = (None, None)  # the model and optimizer that were last seen
-        self.left_out: list[Tensor] = []  # what gets a gradient, and is meant not to learn
-        self.data_checksum: int | None = None  # of the data that the memories belong to
-        self.forget()
-
-    def _make_transients(self) -> None:
-        self.objective = Objective(self._loss, self._metrics, self._loss_weights)
-        self.steps = Steps()
-        self._keys: dict[int, tuple[str, object]] = {}
-        self._inherited: dict[str, dict[str, Any]] = {}
+        self.objective, self.steps = Objective(loss, self._metrics, loss_weights), Steps()
+        seed = int(random.numpy_generator().integers(2**53)) if seed is None else seed
+        vars(self).update(blank_state(seed))
+        self._check_settings()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+        return {name: x for name, x in vars(self).items() if name not in ("objective", "steps")}
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        self._make_transients()
+        self.objective = Objective(self._loss, self._metrics, self._loss_weights)
+        self.steps = Steps()
 
     @property
     def loss(self) -> Any:
@@ -113,7 +102,7 @@ class Run(Picklable):
     def _aim_at(self, loss: Any, metrics: Any, weights: Any) -> None:
         self.objective, self.steps.vetted = Objective(loss, metrics, weights), {}
         self._loss, self._metrics, self._loss_weights = loss, metrics, weights
-        self.forget()
+        self.memory.forget()
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.forget()
 
@@ -126,7 +115,7 @@ class Run(Picklable):
         if (seed := check_seed(seed)) != self.seed:
             self.streams.start(seed)
 
-    def check_settings(self) -> None:
+    def _check_settings(self) -> None:
         """The model, the optimizer, the schedule and the limits may each have been replaced."""
         check_is_module(self.model)
         self.clip_norm, self.clip_value = (
@@ -147,9 +136,12 @@ class Run(Picklable):
             self.ema = check_number("ema", self.ema, 0, 1)
             if isinstance(self.optimizer, LBFGS):
                 raise ValueError("L-BFGS takes no noisy steps for ema to average")
-        self.pair()
+        self._pair()
 
-    def pair(self) -> None:
+    def check_settings(self) -> None:
+        self._check_settings()
+
+    def _pair(self) -> None:
         """See to it that the optimizer holds each of the model's parameters that should learn.
 
         An optimizer of the user's own may leave some out from the start. It is a mistake if a
@@ -186,11 +178,13 @@ class Run(Picklable):
             )
         if is_new:
             self._paired, self.steps.vetted = (model, optimizer), {}
-            self.forget()
+            self.memory.forget()
         self.left_out[:] = [t for _, t in tensors if t.requires_grad and id(t) not in held]
-        self.average = None if self.ema is None else self.average or Average()
-        if self.average is not None:
-            self.average.follow({name: p for name, p in named if p.requires_grad and id(p) in held})
+        self._average = None if self.ema is None else self._average or Average()
+        if self._average is not None:
+            self._average.follow(
+                {name: p for name, p in named if p.requires_grad and id(p) in held}
+            )
 
     def memory_of(self, callback: Any) -> dict[str, Any]:
         """A dict for plain values and arrays, which is saved with the run and outlasts a fit.
@@ -198,52 +192,11 @@ class Run(Picklable):
         It is empty when a fit begins a new run: one with other data, or another model, loss or
         optimizer, or with weights that were changed by hand. Ask for it in `on_train_begin` too.
         """
-        if id(callback) not in self._keys:
-            name = f"{type(callback).__name__} of {getattr(callback, 'monitor', None)}"
-            while name in self.memories:
-                name += " again"
-            self._keys[id(callback)] = name, callback
-            self.memories[name] = self._inherited.pop(name, {})
-        return self.memories.setdefault(self._keys[id(callback)][0], {})
-
-    def has_memory(self, callback: Any) -> bool:
-        return id(callback) in self._keys
-
-    def forget(self) -> None:
-        """Drop what only makes sense if the next fit carries on with the same run."""
-        self.memories: dict[str, dict[str, Any]] = {}
-        self.unlogged: dict[str, Any] = {}  # sums over the rows since the last regular entry
-        self.weights_seen: list[float] = []  # an iterable's rows so far, then each total weight
-        self.model_checksum: int | None = None  # of the weights that the last fit left
-
-    def open_memories(self, data_checksum: int) -> None:
-        """At the start of a fit: offer its callbacks the memories, if it is the same run."""
-        if data_checksum != self.data_checksum:
-            self.forget()
-            if isinstance(self.optimizer, LBFGS) and self.data_checksum is not None:
-                self.optimizer.forget()  # the curvature that it knows is that of another loss
-        elif self.model_checksum not in (None, self.memories and self._weights_checksum()):
-            self.memories = {}
-        self._inherited, self.memories, self._keys = self.memories, {}, {}
-        self.data_checksum, self.model_checksum = data_checksum, None
-
-    def close_memories(self) -> None:
-        self.memories = {name: memory for name, memory in self.memories.items() if memory}
-        self._inherited, self._keys = {}, {}
-        self.model_checksum = self._weights_checksum() if self.memories else None
-
-    def _weights_checksum(self) -> int:
-        checksum = 0
-        for _, tensor in self.model.named_tensors():
-            checksum = zlib.crc32(np.ascontiguousarray(tensor.raw).data, checksum)
-        return checksum
-
-    def figures(self) -> dict[str, float]:
-        """The numbers in `logs`, to which a callback may have added anything."""
-        return {str(name): float(x) for name, x in self.logs.items() if isinstance(x, Real)}
+        return self.memory.of(callback)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, apart from the model, optimizer and schedule."""
+        self._check_settings()
         return {
             "loss": self._loss,
             "metrics": listed(self._metrics),
@@ -259,16 +212,12 @@ class Run(Picklable):
         return {
             **{name: getattr(self, name) for name in _COUNTERS},
             **self.history.as_arrays(),
-            "logs": self.figures(),
+            "logs": numbers_in(self.logs),
             **self.place.as_plain(),
             "draws": self.streams.training.get_state()[1],
             "made_optimizer": self.optimizer is self._made,
-            "average": self.average and self.average.as_plain(),
-            "memories": self.memories,
-            "unlogged": self.unlogged,
-            "weights_seen": self.weights_seen,
-            "data_checksum": self.data_checksum,
-            "model_checksum": self.model_checksum,
+            "average": self._average and self._average.as_plain(),
+            "memory": self.memory.as_plain(),
         }
 
     def restore(self, progress: dict[str, Any]) -> None:
@@ -282,28 +231,30 @@ class Run(Picklable):
             "logs": {str(name): float(value) for name, value in dict(progress["logs"]).items()},
             "place": Place.from_plain(progress),
             "_made": self.optimizer if progress.get("made_optimizer") is True else None,
-            "memories": {
-                str(name): dict(kept) for name, kept in dict(progress.get("memories", {})).items()
-            },
-            "average": Average.from_plain(saved) if (saved := progress.get("average")) else None,
-            "unlogged": _checked_unlogged(dict(progress.get("unlogged", {}))),
-            "weights_seen": [check_number("a weight", x) for x in progress.get("weights_seen", [])],
+            "memory": Memory.from_plain(progress.get("memory", {})),
+            "_average": Average.from_plain(saved) if (saved := progress.get("average")) else None,
         }
-        for name in ("data_checksum", "model_checksum"):
-            state[name] = (
-                None if progress.get(name) is None else check_count(name, progress[name], 0)
-            )
         state["streams"] = Streams(self.seed, progress.get("draws", 0))
         vars(self).update(state)
 
 
-def _checked_unlogged(saved: dict[str, Any]) -> dict[str, Any]:
-    return saved and {
-        "summaries": {str(name): [*map(float, x)] for name, x in dict(saved["summaries"]).items()},
-        "figures": {str(name): float(x) for name, x in dict(saved["figures"]).items()},
-        "lr": None if saved["lr"] is None else float(saved["lr"]),
-        "is_due": bool(saved["is_due"]),
+def blank_state(seed: int) -> dict[str, Any]:
+    """The attributes of a run that has taken no step."""
+    return {
+        "streams": Streams(check_seed(seed)),
+        "history": History(),
+        "logs": {},
+        "epochs_done": 0,
+        "steps_done": 0,
+        "place": Place(),
+        "memory": Memory(),
+        "left_out": [],
     }
+
+
+def numbers_in(logs: dict[str, Any]) -> dict[str, float]:
+    """A callback may have added anything to them."""
+    return {str(name): float(x) for name, x in logs.items() if isinstance(x, Real)}
 
 
 def _read_only(given: Any) -> Any:

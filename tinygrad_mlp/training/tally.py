@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..data import Block, Stream
 from ..kernels.door import total
 from ..kernels.storage import Array
 from .figures import Figures, Piece, Summaries
-from .objective import Objective, Penalty
+from .objective import AVERAGED, Objective, Penalty
 from .run import Run
 from .scalars import scalars_of
 from .vetting import vet
@@ -55,13 +55,18 @@ class Tally:
             sample, rows = data, data.rows
         elif isinstance(data.batches, Sized):
             rows = len(data.batches) * block.rows
-        with run.streams.for_trial():
-            if run.steps.vetted.get(self.step) is None:
+        self.scalars = AVERAGED
+        if run.steps.vetted.get(self.step) is None:
+            with run.streams.for_trial():
                 vet(run, sample, self.penalty, trains)
-            self.scalars = scalars_of(run.model, run.objective, sample, rows, trains)
+        if run.objective.has_own_functions:
+            with run.streams.for_trial():
+                self.scalars = scalars_of(run.model, run.objective, sample, rows, trains)
         self.figures = Figures(run.objective, self.scalars, block, self.penalty is not None)
         self.objective, self.pieces = run.objective, []
         self._names = [(self.prefix + name, name) for name in run.objective.names]
+        self._loss_name = self.prefix + "loss"
+        self._others = [(shown, *self.figures[name][:2]) for shown, name in self._names[1:]]
         self._unconfirmed: tuple[Block, bool] | None = sample, trains
 
     def add(self, block: Block, *extra: Any) -> Array:
@@ -72,6 +77,7 @@ class Tally:
         if block.sources is not self._sources:
             self._feed(block)
         args = run.model, self.objective, self.scalars, block.layout, *extra
+        self._last_args, self._last_order = args, block.order
         try:
             columns = self._loop.run(args, block.order, not self.pieces)
         except BaseException:
@@ -92,18 +98,17 @@ class Tally:
             self._loop = self.step.loop(
                 block.sources, block.dtypes, block.batch_size, **self.loop_options
             )
-        self._sources, self._kinds = block.sources, kinds
+        self._sources, self._kinds, self._is_weighted = block.sources, kinds, block.layout.weighted
 
-    def in_parts(self, rows: int) -> Iterator[Array]:
-        """Make each `rows` rows of the one piece the only piece in turn, and yield their losses."""
-        whole, self.pieces = self.pieces, []
-        try:
-            for start in range(0, self.last_rows if whole else 0, rows):
-                piece: Piece = [None if x is None else x[start : start + rows] for x in whole[0]]
-                self.pieces, self.last_rows, self.last_sum = [piece], rows, total(piece[0])
-                yield piece[0]
-        finally:
-            self.pieces = []
+    def repeat(self, logs: dict[str, float]) -> Array:
+        """As the last `add` and its `report`, in the time that a one-step epoch can spare.
+
+        That `add` must have been of all the data, and `is_plain`.
+        """
+        columns = self._loop.run(self._last_args, self._last_order, True)
+        self.last_sum = total(columns[0])
+        self._report_plainly(logs, (None, *columns))  # the places of the columns allow for weights
+        return columns[0]
 
     def _keep(self, columns: Sequence[Array], block: Block) -> None:
         self.pieces.append(columns if block.layout.weighted else (columns[0], None, *columns[1:]))
@@ -127,12 +132,17 @@ class Tally:
     def report(self, logs: dict[str, float], earlier: Summaries | None = None) -> None:
         """Put in `logs` the figures of the pieces, and of the rows that `earlier` summarises."""
         pieces, figures = self.pieces, self.figures
-        if len(pieces) != 1 or earlier or figures.is_itemised or pieces[0][1] is not None:
+        if len(pieces) == 1 and not earlier and self.is_plain():
+            self._report_plainly(logs, pieces[0])
+        else:
             values = figures.values_of(figures.summaries(pieces, earlier or {}))
             logs |= {shown: values[name] for shown, name in self._names}
-            return
-        for shown, name in self._names:  # the same, in the time that a one-step epoch can spare
-            if name == "loss":
-                logs[shown] = self.last_sum / self.last_rows
-            else:
-                logs[shown] = figures[name].finish(figures[name].summarise(pieces[0]))
+
+    def is_plain(self) -> bool:
+        """Whether the loss of the last `add` is just the mean over its rows."""
+        return not (self.figures.is_itemised or self._is_weighted or self.scalars.whole)
+
+    def _report_plainly(self, logs: dict[str, float], piece: Piece) -> None:
+        logs[self._loss_name] = self.last_sum / self.last_rows
+        for shown, summarise, finish in self._others:
+            logs[shown] = finish(summarise(piece))

@@ -77,7 +77,7 @@ class Trainer(Run):
             name = min(_UNREAD.intersection(vars(self)))
             cure = f"set trainer.{_MISPLACED[name]}" if name in _MISPLACED else "pass it to fit"
             raise ValueError(f"trainer.{name} has no effect: delete it, and {cure}")
-        self.check_settings()
+        self._check_settings()
         batch_size, epochs, max_steps, validate_every = (
             None if count is None else check_count(name, count)
             for name, count in (
@@ -134,7 +134,7 @@ class Trainer(Run):
             with training_mode(self.model), enable_grad():
                 fitting.train()
         except DivergenceError:
-            self.forget()  # no later fit should go back to these weights
+            self.memory.forget()  # no later fit should go back to these weights
             raise
         finally:
             reader.record_columns()  # those of an iterable were not known before

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from ..arguments import check_choice
-from ..compiler import take_batch
-from ..data import Block, Stream
+from ..data import Block
 from ..tensor import Tensor, history
 from .callbacks import Callback
 from .objective import Penalty, flatten
 from .run import Run
 from .scalars import spread_rows, trial_batch
 from .steps import penalty_of
-
-_SAMPLED_ROWS = 64
-_SAMPLED_BATCHES = 4
 
 
 def checked_callbacks(run: Run, callbacks: Iterable[Callback], validates: bool) -> list[Callback]:
@@ -76,26 +69,3 @@ def _check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | 
             "gradients, but is not in the model, so it would be neither trained nor saved. Keep it "
             "in the model as an nn.Parameter or an nn.Buffer, or freeze it."
         )
-
-
-def checksum_of(*sets: Block | Stream | None) -> int:
-    """A number that tells other data from these, by a sample of their rows.
-
-    An iterable that is not a list can be read only once for each epoch, so just its length counts.
-    """
-    parts: list[Any] = []
-    for data in sets:
-        blocks = [data] if isinstance(data, Block) else []
-        if isinstance(data, Stream) and isinstance(batches := data.batches, Sized):
-            parts.append(len(batches))
-            if isinstance(batches, list | tuple):
-                blocks = [
-                    data.block(x, 1) for x in batches[:: len(batches) // _SAMPLED_BATCHES + 1]
-                ]
-        for block in blocks:
-            batch = take_batch(block.sources, block.dtypes, spread_rows(block, _SAMPLED_ROWS))
-            parts += [block.rows, *(x.raw if isinstance(x, Tensor) else x.shape for x in batch)]
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(np.ascontiguousarray(part).tobytes(), checksum)
-    return checksum

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...pickling import upgrades
 from ...training.place import Place
+from ...training.run import blank_state
 
 _DROPPED = ("_dtype", "_compiled", "_checked_optimizer", "objective")
 
@@ -11,7 +12,7 @@ _DROPPED = ("_dtype", "_compiled", "_checked_optimizer", "objective")
 @upgrades("Trainer")
 def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     state = {name: value for name, value in state.items() if name not in _DROPPED}
-    blank.start_new(state.pop("seed"))
+    state = blank_state(state.pop("seed")) | state
     state["place"] = Place("rows", state.pop("epoch_rows"), state.pop("rows_done"))
     state["left_out"] = [tensor for tensor in state.pop("_bystanders") if tensor.requires_grad]
     return state | {
