@@ -17,7 +17,7 @@ from ..kernels.storage import Array
 from ..tensor import Tensor, wrap
 from .backend.program import Feed, Runner
 from .cache import Cache
-from .replay import COLLECT, DISCARD, Operands, Replay
+from .replay import COLLECT, DISCARD, Replay
 
 RowLayout = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -26,12 +26,16 @@ _REPORT_SECONDS = 0.05  # also the longest that an undisturbed loop goes without
 
 @dataclass(slots=True)
 class _Compiled:
-    """The replay that last ran the batches of one size."""
+    """What runs the batches of one size. It keeps the runner until it is dropped."""
 
     replay: Replay
+    runner: Runner
+    state: tuple[Array, ...]
     blank_batch: list[Any]
-    operands: Operands
     checked_at: float
+
+    def __del__(self) -> None:
+        self.replay.give_back(self.runner)
 
 
 class BatchLoop:
@@ -96,27 +100,24 @@ class BatchLoop:
         while start < rows:
             self._size = size = size if size < rows - start else rows - start
             compiled = self._compiled.get(size)
-            is_trusted = (
-                compiled is not None
+            if not (
+                compiled
                 and self.results
                 and self._python_ran_at < compiled.checked_at > monotonic() - self._trusts_for
-            )
-            runner = compiled.replay.take_runner(compiled.operands) if is_trusted else None  # type: ignore[union-attr]
-            if runner is None:
-                compiled, runner = self._find(compiled)
-            if compiled is None or runner is None:
+            ):
+                compiled = self._find(compiled)
+            if compiled is None:
                 self.rows_done = start = start + size
             else:
+                runner, steps = compiled.runner, (rows - start) // size
                 try:
-                    steps = (rows - start) // size
                     runner.run_batches(
                         self.sources, order, start, steps, self.results, self._should_stop
                     )
                 finally:
-                    done, replay = runner.steps_done, compiled.replay
+                    done = runner.steps_done
                     self.rows_done = start = start + done * size
-                    replay.give_back(runner)
-                    replay.runs += done
+                    compiled.replay.runs += done
                     self._cache.runs += done
             if start < rows:
                 self._report(start)
@@ -127,24 +128,24 @@ class BatchLoop:
             raise ValueError("there are no rows to collect results for")
         return self.results if self._is_tuple else self.results[0]
 
-    def _find(self, last: _Compiled | None) -> tuple[_Compiled | None, Runner | None]:
+    def _find(self, last: _Compiled | None) -> _Compiled | None:
         """What runs all the batches of this size. If there is nothing, Python runs the next one."""
-        runner = None
-        if last is not None and type(operands := self._guard(last)) is tuple:
-            last.operands, last.checked_at = ((), operands[1], ()), monotonic()
-            runner = last.replay.take_runner(last.operands)
-        if last is None or runner is None:
-            last, runner = self._search()
-        if last is not None:
-            self._cache.latest, self._compiled[self._size] = last.replay, last
-            self._open_sinks(*last.replay.rows)
-        return last, runner
+        compiled = last if last is not None and self._holds(last) else self._search()
+        if compiled is not None:
+            self._cache.latest, self._compiled[self._size] = compiled.replay, compiled
+            self._open_sinks(*compiled.replay.rows)
+        return compiled
 
-    def _guard(self, compiled: _Compiled) -> Any:
+    def _holds(self, compiled: _Compiled) -> bool:
+        """Whether the guard accepts the call, and finds the state that the runner points at."""
         args = *self._bound, *self._args, *compiled.blank_batch
-        return compiled.replay.guard(self._purpose, self._function, args, {})
+        operands = compiled.replay.guard(self._purpose, self._function, args, {})
+        holds = type(operands) is tuple and all(map(is_, operands[1], compiled.state))
+        compiled.checked_at = monotonic() if holds else 0.0
+        return holds
 
-    def _search(self) -> tuple[_Compiled | None, Runner | None]:
+    def _search(self) -> _Compiled | None:
+        self._compiled.pop(self._size, None)
         cache, purpose, function = self._cache, self._purpose, self._function
         door.read(np.empty(0), "it runs a loop over batches")
         args, blank_batch, found = (*self._bound, *self._args), self._blank_batch(), None
@@ -156,7 +157,7 @@ class BatchLoop:
                 result = replay.build([*map(wrap, runner.outputs)])
                 rows = self._row_layouts(result) if purpose == COLLECT else []
                 replay.rows = rows, isinstance(result, tuple)
-            return _Compiled(replay, blank_batch, ((), operands[1], ()), monotonic()), runner
+            return _Compiled(replay, runner, operands[1], blank_batch, monotonic())
 
         batch = self._batch()
         try:
@@ -171,7 +172,7 @@ class BatchLoop:
         finally:
             BatchLoop._python_ran_at = monotonic()
         self._collect(result)
-        return None, None
+        return None
 
     def _blank_batch(self) -> list[Any]:
         """Enough of the next batch for a guard, which looks at no values."""
@@ -219,11 +220,8 @@ class BatchLoop:
 
     def _should_stop(self, done: int) -> bool:
         """Between two compiled steps: whether the caller, told of them, has changed anything."""
-        if not self._report(self.rows_done + done * self._size):
-            return False
-        compiled = self._compiled[self._size]
-        operands = self._guard(compiled)
-        return type(operands) is not tuple or not all(map(is_, operands[1], compiled.operands[1]))
+        is_told = self._report(self.rows_done + done * self._size)
+        return is_told and not self._holds(self._compiled[self._size])
 
     def _report(self, rows_done: int) -> bool:
         """Tell the caller of the progress in mid-pass, if it is time. Return whether it was."""

@@ -135,7 +135,9 @@ class Reach:
                 raise Refusal(f"it keeps the array argument {found.path}", found.path)
             return
         if not isinstance(value, (Tensor, *known.WRAPPERS)):
-            found.is_searched |= any(x.__module__.startswith(known.REPLAYABLE) for x in cls.__mro__)
+            found.is_searched |= any(
+                str(x.__module__).startswith(known.REPLAYABLE) for x in cls.__mro__
+            )
         self._add(found, parts_of(found, self.guards))
         if known.is_constant(value):
             if any(value is each for each in known.REFLECTIVE):
