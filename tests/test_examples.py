@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_mlp.EagerWarning")
 
 
 @pytest.fixture
@@ -45,6 +46,20 @@ def test_gradient_descent(run):
     output = run("gradient_descent", plots=1)
     assert float(re.search(r"R2 of the last model: (\S+)", output)[1]) > 0.95
     assert output.count("training diverged") == 1
+
+
+def test_characters(run):
+    output = run("characters", "--steps=1000", plots=0)
+    loss, ideal = map(float, re.search(r"numerals (\S+), ideal (\S+)", output).groups())
+    assert 0.95 * ideal < loss < 1.1 * ideal
+    right, new = map(float, re.findall(r"([\d.]+)%", output))
+    assert right > 85 and new > 20
+
+
+def test_cart_pole(run):
+    output = run("cart_pole", "--updates=30", plots=0)
+    first, *_, last = map(float, re.findall(r"(\S+) of 200 steps", output))
+    assert first < 50 and last > 180
 
 
 def test_breast_cancer(run, large_data):
