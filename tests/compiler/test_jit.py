@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import operator
 import pickle
 import weakref
 from collections import namedtuple
@@ -524,6 +525,21 @@ def test_numpys_arithmetic_on_an_argument_is_replayed_with_numpys_bits(use):
 )
 def test_numpys_other_work_on_an_argument_is_never_frozen(use):
     assert as_eager(on_arrays(use), eager_because="array|returns a float64").program is None
+
+
+@pytest.mark.parametrize(
+    "op",
+    [getattr(operator, name) for name in "add sub mul truediv pow matmul lt eq".split()]  # noqa: SIM905
+    + [
+        np.maximum,
+        tm.maximum,
+        lambda a, b: tm.concatenate([a, b]),
+        lambda a, b: tm.where(a > 1, a, b),
+    ],
+)
+def test_an_array_argument_may_stand_on_either_side_of_a_tensor(op):
+    t = tm.Tensor([[1.0, 2.0], [0.5, 3.0]])
+    as_eager(on_arrays(lambda x: (op(x, t), op(t, x), op(1.5 + x, t))), most_captures=1)
 
 
 @dataclass(frozen=True)

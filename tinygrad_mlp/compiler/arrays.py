@@ -68,7 +68,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
         if any(isinstance(x, Tensor) for x in inputs):
             return NotImplemented
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self._apply(function.__name__, function, inputs, options)
+        return self._compute(function.__name__, function, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if any(issubclass(cls, Tensor) for cls in types):
@@ -76,7 +76,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
         if function in (np.shape, np.ndim, np.size):
             return function(*restored(args), **restored(options))
         is_search = function is np.where and len(args) == 1
-        return self._apply("nonzero" if is_search else function.__name__, function, args, options)
+        return self._compute("nonzero" if is_search else function.__name__, function, args, options)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("dtype", "itemsize", "nbytes", "ndim", "shape", "size"):
@@ -85,7 +85,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
             return self.transpose()
         if (name in _ELEMENTWISE or name in _SUMS) and isinstance(self.array, np.ndarray):
             method = getattr(np.ndarray, name)
-            return lambda *args, **options: self._apply(name, method, (self, *args), options)
+            return lambda *args, **options: self._compute(name, method, (self, *args), options)
         if name[:2] == "__" or not hasattr(self.array, name):  # NumPy looks for a buffer this way
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
         return getattr(self._read(f".{name}"), name)
@@ -96,7 +96,9 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
         is_masked = any(type(x) is ArrayArgument and x.dtype == bool for x in parts)
-        return self._apply("a mask" if is_masked else "getitem", operator.getitem, (self, key), {})
+        return self._compute(
+            "a mask" if is_masked else "getitem", operator.getitem, (self, key), {}
+        )
 
     def is_recorded(self) -> bool:
         tape = self._tape()
@@ -106,7 +108,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
         reason = f"it works on an array argument with {use}: make the array a Tensor first"
         return door.read(self.array, reason)
 
-    def _apply(self, name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    def _compute(self, name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
         """NumPy's result, in a stand-in if a replay can compute it too."""
         operands: list[Any] = []
 
