@@ -432,6 +432,12 @@ def test_a_branch_counts_only_when_it_is_taken(capsys):
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
 
 
+def test_a_change_is_reported_at_the_line_that_makes_it():
+    scope = script("k = 1\ndef f(x):\n    global k\n    y = x * k\n    k = 2\n    return y")
+    with pytest.warns(tm.EagerWarning, match=r"changes k \(<string>:5\)"):
+        tm.jit(scope["f"])(ten())
+
+
 def test_each_reason_gets_its_own_warning():
     jitted = tm.jit(lambda x, reads: x * x.item() if reads else x * np.random.rand())
     with pytest.warns(tm.EagerWarning) as caught:

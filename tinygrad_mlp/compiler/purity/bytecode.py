@@ -26,6 +26,7 @@ class Use(NamedTuple):
     kind: Kind
     name: str
     then: str | None  # the attribute that the next instruction takes from it: "sqrt" in `np.sqrt`
+    is_write: bool = False
 
 
 @lru_cache(maxsize=512)
@@ -41,7 +42,8 @@ def uses_of(code: CodeType) -> dict[int, Use]:
     for (this, following), places in zip(pairwise(instructions), offsets, strict=False):
         then = following.argval if following.opname in _LOAD_ATTRIBUTE else None
         if this.opname in _KINDS:
-            use = Use("method" if _loads_method(this) else _KINDS[this.opname], this.argval, then)
+            kind = "method" if _loads_method(this) else _KINDS[this.opname]
+            use = Use(kind, this.argval, then, not this.opname.startswith("LOAD"))
         elif this.opname == "MATCH_CLASS":  # it reads attributes that no instruction names
             use = Use("attribute", "__dict__", None)
         elif this.opcode in dis.hasname:

@@ -35,7 +35,7 @@ class PurityCheck:
         self._reach = Reach()
         self.guards, self.found = self._reach.guards, self._reach.found
         self.refusal: Refusal | None = None
-        self.lines: dict[str, Line] = {}  # where the user's code first used each name
+        self.lines: dict[str, Line] = {}  # where the user's code wrote, or first read, each name
         self._tracer = Tracer(self._on_code, self._on_use)
         self._calls_back = False  # whether the program will call Python, as for a custom op
 
@@ -131,11 +131,12 @@ class PurityCheck:
         reach.hear_of(None if starts_search else [*names, code.co_name])
 
     def _on_use(self, use: Use, frame: FrameType) -> None:
-        self.lines.setdefault(use.name, (frame.f_code.co_filename, frame.f_lineno))
+        if use.is_write or use.name not in self.lines:
+            self.lines[use.name] = frame.f_code.co_filename, frame.f_lineno
         self.attempt(self._use, use, frame.f_globals)
 
     def _use(self, use: Use, scope: dict[str, Any]) -> None:
-        reach, (kind, name, then) = self._reach, use
+        reach, (kind, name, then, _) = self._reach, use
         reach.named[kind].add(name)
         reach.taken[name].add(then)
         if kind == "global":

@@ -135,5 +135,5 @@ def works_here() -> bool:
         seen: set[Use] = set()
         tracer = Tracer(lambda frame: frame.f_globals is scope, lambda use, _: seen.add(use))
         tracer.run(scope["probe"], (1,), {})
-        _is_tested = tracer.is_complete and {u for u in seen if u.name != "x"} == _EXPECTED
+        _is_tested = tracer.is_complete and {u[:3] for u in seen if u.name != "x"} == _EXPECTED
     return _is_tested
