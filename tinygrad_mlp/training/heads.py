@@ -61,7 +61,7 @@ class Head:
         self.names: list[str] = []  # of all the metrics, in the order given
         self.builtin_metrics: dict[str, Metric] = {}
         self.own_metrics: dict[str, Function] = {}
-        table = METRICS | WITH_GAPS if self.task is Task.UNKNOWN else METRICS
+        table = WITH_GAPS if self.task is Task.UNKNOWN else METRICS
         for metric in metrics:
             if not callable(metric):
                 name = prefix + check_choice("a metric", metric, METRICS)

@@ -147,22 +147,13 @@ def _mean_area(summary: Summary) -> float:
     return summary[0] / summary[1] if summary[1] else math.nan
 
 
-def _absolute_errors(output: Tensor, target: Tensor) -> Rows:
-    return (mean_by_row((output - match_target(output, target)).abs()),)
-
-
-def _squared_errors(output: Tensor, target: Tensor) -> Rows:
-    error = output - match_target(output, target)
-    return (mean_by_row(error * error),)
-
-
-def _known_errors(power: int, output: Tensor, target: Tensor) -> Rows:
-    """As those two, where NaN marks a missing target. The share that is known comes second."""
+def _errors(power: int, has_gaps: bool, output: Tensor, target: Tensor) -> Rows:
+    """If it `has_gaps`, NaN marks a missing target, and the share that is known comes second."""
     target = match_target(output, target)
-    is_known = target == target
-    error = where(is_known, output - target, 0.0)
-    errors = error.abs() if power == 1 else error * error
-    return mean_by_row(errors), mean_by_row(as_numbers(is_known, output))
+    error, known = output - target, []
+    if has_gaps:
+        error, known = where(target == target, error, 0.0), [as_numbers(target == target, output)]
+    return tuple(map(mean_by_row, [error.abs() if power == 1 else error * error, *known]))
 
 
 def _pairs(output: Tensor, target: Tensor) -> Rows:
@@ -198,8 +189,15 @@ def _r2(summary: Summary) -> float:
     return sum(scores) / len(scores) if scores else math.nan
 
 
-def _root(summary: Summary) -> float:
-    return math.sqrt(MEAN.finish(summary))
+def _error_metrics(has_gaps: bool) -> dict[str, Metric]:
+    figure = Figure(lambda errors, known: [total(errors), total(known)]) if has_gaps else MEAN
+    root = figure._replace(finish=lambda summary: math.sqrt(MEAN.finish(summary)))
+    squares, width = partial(_errors, 2, has_gaps), 1 + has_gaps
+    return {
+        "mae": Metric(partial(_errors, 1, has_gaps), figure, width),
+        "mse": Metric(squares, figure, width),
+        "rmse": Metric(squares, root, width),
+    }
 
 
 METRICS = {
@@ -208,17 +206,8 @@ METRICS = {
     "recall": Metric(_decisions, Figure(_counts, partial(_f_score, 1.0)), 2, classifies=True),
     "f1": Metric(_decisions, Figure(_counts, partial(_f_score, 0.5)), 2, classifies=True),
     "auc": Metric(_ranking, Figure(_auc, _mean_area), 2, classifies=True),
-    "mae": Metric(_absolute_errors, MEAN),
-    "mse": Metric(_squared_errors, MEAN),
-    "rmse": Metric(_squared_errors, Figure(MEAN.summarise, _root)),
+    **_error_metrics(has_gaps=False),
     "r2": Metric(_pairs, Figure(_moments, _r2, _pooled), 2),
 }
 
-# Under a loss of the user's own a target may be missing, and these leave it out.
-_KNOWN = Figure(lambda errors, shares: [total(errors), total(shares)])
-_known_squares = partial(_known_errors, 2)
-WITH_GAPS = {
-    "mae": Metric(partial(_known_errors, 1), _KNOWN, 2),
-    "mse": Metric(_known_squares, _KNOWN, 2),
-    "rmse": Metric(_known_squares, Figure(_KNOWN.summarise, _root), 2),
-}
+WITH_GAPS = METRICS | _error_metrics(has_gaps=True)  # for a loss of the user's own
