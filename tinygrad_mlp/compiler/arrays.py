@@ -11,7 +11,6 @@ import dataclasses
 import operator
 import weakref
 from collections.abc import Callable
-from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -118,7 +117,7 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
             operands.append(x)
             return _Operand(len(operands) - 1)
 
-        call = partial(_call_with, function, _rebuilt((args, options), take))
+        call = _Call(function, *_rebuilt((args, options), take))
         arrays = [x.array if type(x) is ArrayArgument else x for x in operands]
         is_elementwise = isinstance(function, np.ufunc) and function.signature is None
         if not (is_elementwise or name in _ELEMENTWISE or name in _SUMS) or "out" in options:
@@ -147,21 +146,35 @@ def _is_array(value: object) -> bool:
     return type(value) is ArrayArgument or isinstance(value, np.ndarray)
 
 
-def _call_with(function: Any, template: Any, *arrays: Array) -> Any:
-    args, options = _rebuilt(template, lambda x: arrays[x] if type(x) is _Operand else x)
-    return function(*args, **options)
+@dataclasses.dataclass(eq=False)
+class _Call:
+    """A call of NumPy's `func`, as a function of the arrays in its arguments."""
+
+    func: Any
+    args: Any
+    options: Any
+
+    def __call__(self, *arrays: Array) -> Any:
+        template = self.args, self.options
+        args, options = _rebuilt(template, lambda x: arrays[x] if type(x) is _Operand else x)
+        return self.func(*args, **options)
 
 
-def _record(call: partial[Any], arrays: list[Array], result: Array) -> Array:
+def _record(call: _Call, arrays: list[Array], result: Array) -> Array:
     """`call(*arrays)`, as a view, as one of our kernels, or else as a call back into NumPy."""
-    function, (args, options) = call.args
-    if result.dtype.kind == "f" and all(x.dtype in _DTYPES for x in arrays):
-        if function is np.ndarray.astype:
+    is_float = result.dtype.kind == "f"
+    if (is_float or result.dtype == np.int64) and all(x.dtype in _DTYPES for x in arrays):
+        if call.func is np.ndarray.astype and is_float:
             return door.astype(arrays[0], result.dtype)
-        is_simple = not options and all(isinstance(x, int | float | np.floating) for x in args)
-        if function in _KERNELS and is_simple and len(args) == 2:
-            operands = [arrays[x] if type(x) is _Operand else float(x) for x in args]
-            return door.elementwise(_KERNELS[function], *operands, dtype=result.dtype)
+        are_numbers = all(isinstance(x, int | float | np.floating) for x in call.args)
+        if call.func in _KERNELS and are_numbers and not call.options:
+            number = float if is_float else int
+            arrays = arrays if is_float else [door.astype(x, np.int64) for x in arrays]
+            operands = [arrays[x] if type(x) is _Operand else number(x) for x in call.args]
+            dtype = result.dtype if is_float else None
+            return door.elementwise(_KERNELS[call.func], *operands, dtype=dtype)
+    if call.func is np.invert and result.dtype == bool:
+        return door.elementwise("eq", arrays[0], 0)
     with np.errstate(all="ignore"):  # NumPy has warned already
         view = call(*arrays)
         is_view = isinstance(view, np.ndarray) and owner(view) is owner(arrays[0])
