@@ -17,7 +17,7 @@ from .kernels.storage import Array
 
 __all__ = ["FASHION_MNIST_CLASSES", "fashion_mnist", "mnist", "wisconsin"]
 
-Samples = tuple[Array, Array]
+Labelled = tuple[Array, Array]
 
 FASHION_MNIST_CLASSES = (
     "T-shirt/top",
@@ -69,7 +69,7 @@ _SHA256 = {
 }
 
 
-def mnist() -> tuple[Samples, Samples]:
+def mnist() -> tuple[Labelled, Labelled]:
     """Handwritten digits: `(X, y), (X_test, y_test)`, with 60,000 and 10,000 rows.
 
     Images are uint8 (n, 28, 28) and labels int64. By Yann LeCun and Corinna Cortes, from NIST
@@ -78,7 +78,7 @@ def mnist() -> tuple[Samples, Samples]:
     return _images("mnist", "train", 60_000), _images("mnist", "t10k", 10_000)
 
 
-def fashion_mnist() -> tuple[Samples, Samples]:
+def fashion_mnist() -> tuple[Labelled, Labelled]:
     """Pictures of clothes, laid out as `mnist()`. `FASHION_MNIST_CLASSES` names the labels.
 
     By Han Xiao, Kashif Rasul and Roland Vollgraf, Zalando SE (arXiv:1708.07747); MIT licence.
@@ -86,7 +86,7 @@ def fashion_mnist() -> tuple[Samples, Samples]:
     return _images("fashion-mnist", "train", 60_000), _images("fashion-mnist", "t10k", 10_000)
 
 
-def wisconsin() -> Samples:
+def wisconsin() -> Labelled:
     """The original Wisconsin breast cancer data: `(X, y)`, its 683 complete rows in file order.
 
     X is float32 (683, 9), with scores from 1 to 10, and y is 1 for malignant. By Dr. William H.
@@ -97,7 +97,7 @@ def wisconsin() -> Samples:
     return table[:, 1:10].astype(np.float32), (table[:, 10] == 4).astype(np.int64)
 
 
-def _images(folder: str, part: str, rows: int) -> Samples:
+def _images(folder: str, part: str, rows: int) -> Labelled:
     images = _load(folder, f"{part}-images-idx3-ubyte.gz", partial(_read_idx, (rows, 28, 28)))
     labels = _load(folder, f"{part}-labels-idx1-ubyte.gz", partial(_read_idx, (rows,)))
     return images, labels.astype(np.int64)

@@ -15,8 +15,8 @@ def run(name, folder):
     return result.stdout
 
 
-def test_messy_table(tmp_path):
-    output = run("messy_table.py", tmp_path)
+def test_raw_table(tmp_path):
+    output = run("raw_table.py", tmp_path)
     assert float(re.search(r"balanced accuracy (\S+)", output)[1]) > 0.8
     header, *rows = (line.split()[-3:] for line in output.splitlines()[-4:])
     likeliest = [header[row.index(max(row, key=float))] for row in rows]

@@ -6,8 +6,7 @@ import inspect
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..compiler import Jitted
-from ..compiler.backend.program import PASSES
+from ..compiler import PASSES, Jitted
 from ..training import Trainer
 from .text import Report
 

@@ -36,14 +36,14 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     width: float
     height: float
     boxes: list[Slot]
     arrows: dict[tuple[int, int], list[Slot]]  # from a box to a box: the slots on the way
 
 
-def arrange(sizes: Sequence[Point], inputs: Sequence[Sequence[int]]) -> Layout:
+def arrange(sizes: Sequence[Point], inputs: Sequence[Sequence[int]]) -> Arrangement:
     """Lay out boxes of these sizes. Each comes after its `inputs`, and all lead to the last."""
     boxes = [Slot(*size) for size in sizes]
     depths = [0] * len(boxes)  # in columns, back from the last
@@ -66,7 +66,7 @@ def arrange(sizes: Sequence[Point], inputs: Sequence[Sequence[int]]) -> Layout:
         columns.append(list(dict.fromkeys(before)))
     columns.reverse()
     _set_heights(columns)
-    return Layout(*_set_lines(_break_into_lines(columns)), boxes, arrows)
+    return Arrangement(*_set_lines(_break_into_lines(columns)), boxes, arrows)
 
 
 def _link(source: Slot, user: Slot) -> Slot:
