@@ -337,3 +337,4 @@ def test_a_name_from_pytorch_gives_our_spelling(code, error, ours):
     with pytest.raises(error, match=ours):
         exec(code, {"tm": tm, "x": x})
     assert "view" not in dir(x) and "reshape" in dir(x)
+    assert "view" not in dir(tm.Tensor) and "reshape" in dir(tm.Tensor)

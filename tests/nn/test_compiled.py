@@ -118,3 +118,9 @@ def test_compiled_dropout_draws_new_masks_until_eval():
     assert len({compiled(ones).numpy().tobytes() for _ in range(5)}) == 5
     layer.eval()
     np.testing.assert_array_equal(compiled(ones).numpy(), ones)
+
+
+def test_flatten_compiles_on_an_array():
+    flatten = tm.jit(nn.Flatten(), strict=True)
+    for fill in (1.0, 2.0, 3.0):
+        assert np.array_equal(flatten(np.full((2, 3, 4), fill)).numpy(), np.full((2, 12), fill))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
 from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
@@ -25,22 +24,21 @@ _allocate = object.__new__
 
 
 def apply(op: Op, *inputs: Any) -> Any:
-    """Run `op` on the arrays of its inputs. If one is tracked, the result joins the graph."""
-    if (recording := is_recording()) is INTERNAL:
-        # A rule is running, and records nothing. Pass on each input's `.raw`, if it has one.
-        if len(inputs) != 2:
-            return wrap(op.on_arrays(*map(getattr, inputs, repeat("raw"), inputs)))
-        a, b = inputs
-        return wrap(op.on_arrays(getattr(a, "raw", a), getattr(b, "raw", b)))
+    """Run `op` on the `.raw` arrays of its inputs. If one is tracked, the result is too."""
+    if (recording := is_recording()) is INTERNAL:  # inside a rule, there is nothing to record
+        if len(inputs) == 2:  # as most ops have, and a loop over them would cost more than the op
+            a, b = inputs
+            return wrap(op.on_arrays(getattr(a, "raw", a), getattr(b, "raw", b)))
+        return wrap(op.on_arrays(*[getattr(x, "raw", x) for x in inputs]))
     arrays, tracked = [], False
     for x in inputs:
         if isinstance(x, TensorCore):
             arrays.append(x.raw)
             tracked = tracked or x.tracked
         elif type(x) is float or type(op) is not ElementwiseOp or type(x) is int:
-            arrays.append(x)
-        else:  # a list, a NumPy array or the like
-            return apply(op, *[TensorCore.Tensor._as_operand(x, inputs) for x in inputs])
+            arrays.append(x)  # a number, or a setting such as an axis
+        else:  # a list or a NumPy array: make it a Tensor, and start again
+            return apply(op, *[TensorCore.result_class._as_operand(x, inputs) for x in inputs])
     out = wrap(op.on_arrays(*arrays))
     if tracked and recording and op.rules:
         out.op, out.inputs, out.serial = op, inputs, next(serials)
@@ -52,15 +50,18 @@ def apply(op: Op, *inputs: Any) -> Any:
 
 def wrap(array: Array, out: Any = None) -> Any:
     """An untracked leaf on `array` itself, with no copy. It fills in `out`, if given one."""
-    out = _allocate(TensorCore.Tensor) if out is None else out
+    out = _allocate(TensorCore.result_class) if out is None else out
     out.raw, out.inputs, out.serial = array, (), 0
     out.tracked = out.retains_grad = False
-    out.op = out.label = out.raw_grad = out.remembered = out.hooks = out.watched = None
+    out.op = out.label = out.raw_grad = out.remembered = out.hooks = None
     return out
 
 
 def unshared(gradient: T, taken: set[int]) -> T:
-    """`gradient`, writable and in none of the storages `taken`. Most need no copy for that."""
+    """`gradient`, or a copy if it is read-only or shares a storage that is already `taken`.
+
+    The rule of `a + b` gives both inputs the same array, but each needs a `.grad` of its own.
+    """
     if (storage := id(owner(gradient.raw))) in taken or not gradient.raw.flags.writeable:
         return apply(array_ops.cast, gradient, gradient.dtype)
     taken.add(storage)
@@ -71,14 +72,16 @@ def _sum_back(gradient: Any, x: TensorCore) -> Any:
     """An element that a broadcast used many times gets the sum of all their gradients."""
     have, want = gradient.raw, x.raw
     if have.shape != want.shape:
-        gradient = apply(array_ops.reduce_sum, gradient, _spread(have.ndim, want.shape), False)
+        gradient = apply(
+            array_ops.reduce_sum, gradient, _broadcast_axes(have.ndim, want.shape), False
+        )
         if 1 in want.shape:
             gradient = apply(array_ops.reshape, gradient, want.shape)
     return gradient if have.dtype == want.dtype else apply(array_ops.cast, gradient, want.dtype)
 
 
 @lru_cache(maxsize=256)
-def _spread(ndim: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _broadcast_axes(ndim: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The axes that a broadcast of `shape` to `ndim` axes adds or may stretch."""
     added = ndim - len(shape)
     return *range(added), *[added + axis for axis, size in enumerate(shape) if size == 1]
@@ -87,14 +90,14 @@ def _spread(ndim: int, shape: tuple[int, ...]) -> tuple[int, ...]:
 class TensorCore(Node):
     """As much of `Tensor` as the rules and the walk need."""
 
-    __slots__ = ("_time", "hooks", "raw_grad", "remembered", "retains_grad", "watched")
+    __slots__ = ("_time", "hooks", "raw_grad", "remembered", "retains_grad")
 
-    Tensor: ClassVar[Any]  # the finished class, of which every result is an instance
-    _as_operand: ClassVar[Any]  # it supplies this: (data, beside) as a Tensor or a number
-    _as_gradient: ClassVar[Any]  # and this: (data) as a Tensor of one's own shape and dtype
+    result_class: ClassVar[Any]  # `Tensor`, the subclass of which every result is an instance
+    _as_operand: ClassVar[Any]  # its function that makes data a Tensor or a number
+    _as_gradient: ClassVar[Any]  # its method that makes data a Tensor of this shape and dtype
 
     raw: Array
-    raw_grad: Any  # what `.grad` gives
+    raw_grad: Any  # the Tensor that `.grad` gives, or None
     remembered: Any  # the logits, if it holds probabilities: see ../tensor/logits.py
     _time: int  # `clock.now` when the op ran. The clock advances at each write in place.
 
@@ -137,7 +140,7 @@ class TensorCore(Node):
         return wrap(door.constant(np.array(1, self.raw.dtype, ndmin=self.raw.ndim)))
 
     def _operands(self) -> Sequence[Any]:
-        return (self,) + self.inputs if clock.now == self._time else self._checked_operands()  # noqa: RUF005
+        return (self, *self.inputs) if clock.now == self._time else self._checked_operands()
 
     def _checked_operands(self) -> Sequence[Any]:
         """Some tensor has been written since the op ran. It must not be one of the op's own."""
@@ -184,6 +187,7 @@ def _is_data(x: object) -> bool:
 
 
 def _announce(tensors: Any) -> None:
+    """Tell the listener that `backward` is about to add to, or set, the `.grad` of each."""
     listener: Any = current_listener()
     for tensor in tensors:
         listener.on_read(tensor, "grad")

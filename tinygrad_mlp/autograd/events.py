@@ -30,7 +30,7 @@ class ChainRuleStep(NamedTuple):
 
 
 class Observer(Protocol):
-    """It does not see the ops that rules are made of."""
+    """It is shown each op and each step back, but not the ops that rules are made of."""
 
     def forward(self, out: Any, op: Op, inputs: Sequence[Any]) -> None: ...
 
@@ -41,7 +41,7 @@ class Walk(NamedTuple):
     """A backward walk that is about to begin."""
 
     root: Node
-    nodes: list[Node]  # `history(root)`
+    nodes: list[Node]  # `ancestry(root)`
     targets: Set[Node]  # empty if it is for every node that keeps a `.grad`
     create_graph: bool
 

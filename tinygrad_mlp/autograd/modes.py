@@ -10,8 +10,8 @@ T = TypeVar("T")
 
 # Whether results remember how they were made, so that a gradient can flow back through them.
 recording: ContextVar[bool | None] = ContextVar("recording", default=True)
-# Its value while the engine computes for itself, as when it applies a rule. Nothing is recorded,
-# nobody is told, and no operand needs checking.
+# The third value of `recording`, which holds while the walk applies rules. Nothing is recorded,
+# no observer is told, and the operands, which are the engine's own, are not checked.
 INTERNAL = None
 
 is_recording = recording.get  # every op asks, and looking a method up takes longer than calling it

@@ -29,7 +29,6 @@ class Node(Picklable):
     origin: str  # the user's line that made it, under `detect_anomaly`
     hooks: list[Callable[[Any], Any]] | None  # functions that see its gradient, and may replace it
     retains_grad: bool  # whether it keeps a `.grad` although it is no leaf
-    watched: bool | None  # True if the walk must stop here, for hooks or for a choice of rules
 
     # Each kind of node supplies these five.
 

@@ -29,7 +29,7 @@ class Value(Node):
 
     __slots__ = ("_written", "grad")
 
-    hooks = watched = None
+    hooks = None
     retains_grad = True
     _multiply = staticmethod(elementwise.chain.on_floats)
     _unbroadcast = None  # a number has no shape

@@ -13,20 +13,21 @@ from .ops import ONE, Local, Rules
 
 
 def backpropagate(root: Node, gradients: dict[Any, Any], rules_of: Callable[[Any], Rules]) -> None:
-    """Turn `gradients`, which holds that of `root`, into the gradients of the leaves.
+    """`gradients` begins as {root: its gradient}, and ends with the gradient of each leaf.
 
     Results are visited from the newest to the oldest. Every use of a result is newer than it, so
-    by its turn its gradient is complete. `rules_of(node)` gives `node.op.rules`.
+    by its turn its gradient is complete. Read `rules_of(node)` as `node.op.rules`: it is a
+    function only so that watching.py can run hooks and show each step.
     """
     multiply, unbroadcast = root._multiply, root._unbroadcast
     waiting: list[Any] = [] if root.op is None else [(-root.serial, root)]  # a heap, newest first
     while waiting:
         _, node = heappop(waiting)
-        rules, operands = rules_of(node), node._operands()
-        upstream = gradients[node] if node.retains_grad else gradients.pop(node)
+        rules, operands = rules_of(node), node._operands()  # the operands are (out, *inputs)
+        upstream = gradients[node] if node.retains_grad else gradients.pop(node)  # frees memory
         for parent, rule in zip(node.inputs, rules):  # noqa: B905 (settings have no rule)
             if rule is not None and isinstance(parent, Node) and parent.tracked:
-                # Along a path, derivatives multiply.
+                # Along a path, derivatives multiply. A Pullback does its own product.
                 if type(rule) is Local:
                     part = upstream if rule is ONE else multiply(upstream, rule.function(*operands))
                 else:
@@ -34,13 +35,13 @@ def backpropagate(root: Node, gradients: dict[Any, Any], rules_of: Callable[[Any
                 # An array that was broadcast was used many times, so its parts are summed.
                 if unbroadcast and not are_alike(part.raw, parent.raw):
                     part = unbroadcast(part, parent)
-                # Where paths meet, they add.
+                # Where paths meet, they add. The first to reach a result puts it on the heap.
                 if (earlier := gradients.get(parent)) is None and parent.op is not None:
                     heappush(waiting, (-parent.serial, parent))
                 gradients[parent] = part if earlier is None else earlier + part
 
 
-def history(root: Node) -> list[Node]:
+def ancestry(root: Node) -> list[Node]:
     """The tracked nodes that `root` was made from, and itself: leaves, then results in order."""
     found, unvisited = {root: None}, [root]  # a list of work to do: a deep graph needs no recursion
     while unvisited:

@@ -1,8 +1,12 @@
-"""All that surrounds the walk: its start, hooks, chosen targets and observers."""
+"""Starts the walk, and adds what `backpropagate` leaves out: hooks, targets and an observer.
+
+Each of them acts through `rules_of(node)`, which the walk calls once a node's gradient is complete.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Set
+from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any
@@ -11,10 +15,10 @@ from .events import ChainRuleStep, Observer, Walk, current_listener, current_obs
 from .modes import INTERNAL, recording, setting
 from .node import Node
 from .ops import ONE, Local, Pullback, Rule, Rules
-from .walk import backpropagate, history
+from .walk import ancestry, backpropagate
 
 Gradients = dict[Any, Any]
-_is_watched = attrgetter("watched")
+_has_hooks = attrgetter("hooks")
 
 
 def walk(
@@ -31,39 +35,52 @@ def walk(
             "(call backward() inside that function)."
         )
     if (listener := current_listener()) is not None:
-        listener.on_walk(Walk(root, history(root), targets, create_graph))
+        listener.on_walk(Walk(root, ancestry(root), targets, create_graph))
     token = recording.set(True if create_graph else INTERNAL)
     try:
         gradients = {root: root._seed(gradient)}
         if targets or current_observer() is not None:
             return _watched_walk(root, gradients, targets)
-        return _plain_walk(root, gradients)
+        backpropagate(root, gradients, partial(_rules_after_hooks, gradients, ()))
+        return _after_hooks_of_leaves(gradients)
     finally:
         recording.reset(token)
 
 
-def _plain_walk(root: Node, gradients: Gradients) -> Gradients:
-    def rules_of(node: Any) -> Rules:
-        return _rules_after_hooks(node, gradients, ()) if node.watched else node.op.rules
+def _rules_after_hooks(gradients: Gradients, wanted: Container[Node], node: Any) -> Rules:
+    """Run the node's hooks, and give its rules. The caller needs the gradients of `wanted`."""
+    if node.hooks:
+        _run_hooks(node, gradients)
+    return node.op.choose_rules(node, wanted) if node.op.choose_rules else node.op.rules
 
-    backpropagate(root, gradients, rules_of)
-    return _after_hooks_of_leaves(gradients)
+
+def _after_hooks_of_leaves(gradients: Gradients) -> Gradients:
+    """A leaf's gradient is complete only when the walk has ended."""
+    for node in filter(_has_hooks, gradients):
+        if node.op is None:
+            _run_hooks(node, gradients)
+    return gradients
+
+
+def _run_hooks(node: Any, gradients: Gradients) -> None:
+    for hook in tuple(node.hooks):  # a copy, since a hook may remove itself
+        gradients[node] = hook(gradients[node])
 
 
 def _watched_walk(root: Node, gradients: Gradients, targets: Set[Node]) -> Gradients:
     """A walk that goes only where `targets` need it, and shows its steps to the observer."""
-    nodes, watcher, kept = history(root), current_observer(), Gradients()
+    nodes, watcher = ancestry(root), current_observer()
     needless = _not_made_from(targets, nodes) if targets else set()
-    if not needless and watcher is None and all(x.op is None for x in targets):
-        return _plain_walk(root, gradients)
-    seen = targets if watcher is None else set(nodes)
+    wanted = targets if watcher is None else set(nodes)
+    kept: Gradients = {}  # for targets that are results, whose gradients the walk drops once used
 
     def rules_of(node: Any) -> Rules:
-        rules = _rules_after_hooks(node, gradients, seen) if node.watched else node.op.rules
+        rules = _rules_after_hooks(gradients, wanted, node)
         if node in targets:
             kept[node] = gradients[node]
         if needless:
-            rules = [None if x in needless else rule for x, rule in zip(node.inputs, rules)]  # noqa: B905
+            pairs = zip(node.inputs, rules, strict=False)
+            rules = [None if x in needless else rule for x, rule in pairs]
         if watcher is not None:
             pairs = zip(node.inputs, rules, strict=False)
             rules = [rule and _observed(rule, node, x, gradients, watcher) for x, rule in pairs]
@@ -71,34 +88,15 @@ def _watched_walk(root: Node, gradients: Gradients, targets: Set[Node]) -> Gradi
 
     if root in needless:
         return {}
-    with setting(observer, None):
+    with setting(observer, None):  # it is shown the steps, and not the ops inside the rules
         backpropagate(root, gradients, rules_of)
         return _after_hooks_of_leaves(gradients) | kept
 
 
-def _run_hooks(node: Node, gradients: Gradients) -> None:
-    for hook in tuple(node.hooks or ()):  # a hook may remove itself
-        gradients[node] = hook(gradients[node])
-
-
-def _rules_after_hooks(node: Any, gradients: Gradients, seen: Container[Node]) -> Rules:
-    """The gradient of `node` is complete. `seen` holds the nodes whose gradients were asked for."""
-    if node.hooks:
-        _run_hooks(node, gradients)
-    return node.op.choose_rules(node, seen) if node.op.choose_rules else node.op.rules
-
-
-def _after_hooks_of_leaves(gradients: Gradients) -> Gradients:
-    for node in filter(_is_watched, gradients):
-        if node.op is None:
-            _run_hooks(node, gradients)
-    return gradients
-
-
 def _not_made_from(targets: Set[Node], nodes: list[Node]) -> set[Node]:
+    """The nodes that no target has any effect on. Each of `nodes` comes after its inputs."""
     made: set[Node] = set(targets)
-    leaves = takewhile(lambda node: node.op is None, nodes)
-    if made.issuperset(leaves):  # every leaf, as is usual
+    if made.issuperset(takewhile(lambda node: node.op is None, nodes)):  # every leaf, as is usual
         return set()
     for node in nodes:
         for parent in node.inputs:

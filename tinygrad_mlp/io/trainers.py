@@ -21,12 +21,12 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
 
 def describe_trainer(trainer: Trainer, codec: Codec) -> Description:
     """All but its model, and the values of its optimizer's and schedule's Tensors."""
-    trainer.check_settings()  # the Trainer that is loaded would refuse what this refuses
+    settings = trainer.settings()  # first, since it checks them
     optimizer, schedule = trainer.optimizer, trainer.schedule
     return {
         "optimizer": _describe("optimizer", optimizer) | _parameter_paths(optimizer, trainer.model),
         "schedule": None if schedule is None else _describe("schedule", schedule),
-        "settings": codec.encode(trainer.settings(), "settings"),
+        "settings": codec.encode(settings, "settings"),
         "progress": codec.encode(trainer.progress(), "progress"),
     }
 

@@ -90,7 +90,8 @@ class Flatten(Module):
         if _is_sparse(x):
             return x
         if not isinstance(x, Tensor):
-            x = Tensor(np.asarray(x))  # Python floats stay float64, in case the next layer is
+            # Python floats stay float64, in case the next layer is.
+            x = Tensor(x if isinstance(x, np.ndarray) else np.asarray(x))
         if x.ndim == 0:
             raise ValueError("Flatten needs a batch of rows, but its input is a scalar")
         return x if x.ndim == 2 else x.reshape(x.shape[0], math.prod(x.shape[1:]))

@@ -12,25 +12,32 @@ from ..autograd.modes import enable_grad, no_grad, recording, setting
 from ..autograd.node import Node
 from ..autograd.ops import Local, Op, Pullback, Rule
 from ..autograd.value import Value
-from ..autograd.walk import history
+from ..autograd.walk import ancestry
+from ..autograd.walk import ancestry as history
 from ..autograd.watching import walk
 from . import indexing, random
 from .anomaly import detect_anomaly
 from .checking import gradcheck
-from .constructors import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
+from .compound import huber, standardize
 from .contraction import einsum
 from .conversion import as_float, as_tensor, float_dtype, long_lived_zeros, retype
 from .custom import custom_op
 from .derivatives import grad, hessian, jacobian, jvp
 from .functions import (
+    arange,
     check_logits,
     check_range,
-    huber,
+    eye,
+    full,
+    linspace,
     maximum,
     minimum,
     one_hot,
-    standardize,
+    ones,
+    ones_like,
     where,
+    zeros,
+    zeros_like,
 )
 from .indexing import take_along_axis
 from .joining import concatenate, stack
@@ -48,12 +55,13 @@ from .random import (
     check_seed,
     current_generator,
     manual_seed,
+    multinomial,
     rand,
     randint,
     randn,
     randn_like,
+    randperm,
 )
-from .sampling import multinomial, randperm
 from .sorting import top_of_rows
 from .spelling import TensorPackage, refuse_function
 from .tensor import Tensor

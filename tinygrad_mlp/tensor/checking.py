@@ -19,6 +19,9 @@ from .modes import differentiating, keeping_float64
 from .tensor import Tensor
 
 
+@enable_grad()
+@setting(differentiating, True)
+@setting(keeping_float64, True)
 def gradcheck(
     f: Callable[..., Any], *inputs: Any, eps: float = 1e-6, rtol: float = 1e-4, atol: float = 1e-6
 ) -> bool:
@@ -37,12 +40,6 @@ def gradcheck(
     if not variables:
         raise ValueError("gradcheck needs at least one float input")
     with ExitStack() as stack:
-        for block in (
-            enable_grad(),
-            setting(differentiating, True),
-            setting(keeping_float64, True),
-        ):
-            stack.enter_context(block)
         for x in variables.values():
             stack.enter_context(_as_float64_leaf(x))
         output = f(*given)

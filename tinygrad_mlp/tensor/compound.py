@@ -1,18 +1,42 @@
-"""Ops that are made of other ops, but have a rule of their own, which is shorter or more exact."""
+"""The ops beyond those of ../autograd, each beside its rule.
+
+Most are made of other ops, but have a rule of their own, which is shorter or more exact.
+"""
 
 from __future__ import annotations
 
 import math
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..autograd.array_ops import Axes, cast, mean, reduce_max, reduce_sum, with_axes
-from ..autograd.elementwise import chain, expm1, maximum, minimum, sigmoid, softplus, where
+from ..autograd.array_ops import (
+    Axes,
+    cast,
+    count,
+    mean,
+    reduce_max,
+    reduce_sum,
+    transpose,
+    with_axes,
+)
+from ..autograd.elementwise import (
+    chain,
+    expm1,
+    maximum,
+    minimum,
+    sigmoid,
+    softplus,
+    where,
+)
 from ..autograd.ops import Function, Local, Op, Pullback, Rule
+from ..kernels import door
 from ..kernels.storage import Array
+from .conversion import as_tensor
 from .formulas import on_arrays
+from .joining import concatenate
 
 
 def _op(name: str, forward: Function, *rules: Rule) -> Op:
@@ -22,6 +46,39 @@ def _op(name: str, forward: Function, *rules: Rule) -> Op:
 def _clip(x: Any, low: float, high: float) -> Any:
     return minimum(maximum(x, low), high)
 
+
+# Functions of one number
+
+
+def _sinh(x: Any) -> Any:
+    """2 sinh(x / 2) cosh(x / 2). expm1 keeps it exact near 0, and halving delays its overflow."""
+    up, down = expm1(0.5 * x), expm1(-0.5 * x)
+    return 0.5 * (up - down) * (up + down + 2.0)
+
+
+def _cosh(x: Any) -> Any:
+    root = (0.5 * abs(x)).exp()
+    return 0.5 * root * root + 0.5 / (root * root)
+
+
+sinh: Op = _op("sinh", _sinh, Local("cosh(x)", lambda out, x: cosh(x)))
+cosh: Op = _op("cosh", _cosh, Local("sinh(x)", lambda out, x: sinh(x)))
+atanh = _op(
+    "atanh",
+    lambda x: 0.5 * (x.log1p() - (-x).log1p()),
+    Local("1 / (1 - x * x)", lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x))),
+)
+floor = Op("floor", partial(door.elementwise, "floor"), [])
+tan = Op(
+    "tan",
+    partial(door.elementwise, "tan"),
+    [Local("1 + out * out", lambda out, x: 1.0 + out * out)],
+)
+erf = Op(
+    "erf",
+    partial(door.elementwise, "erf"),
+    [Local("2 exp(-x * x) / sqrt(pi)", lambda out, x: (-x * x).exp() * (2 / math.pi**0.5))],
+)
 
 # Activations. Their rules read the sign of x from `out`, so neither takes a negative setting.
 
@@ -115,3 +172,39 @@ def _norm_back(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool, n: int) -> 
 
 
 norm = Op("norm", _norm, [Pullback("g * x / (n * out)", _norm_back)])
+
+
+# Running sums, and products
+
+# Along the last axis. An element is a term of its own sum and of all the later ones.
+cumsum: Op = Op(
+    "cumsum",
+    door.cumsum,
+    [Pullback("g, summed from the end", lambda g, out, x: cumsum(g[..., ::-1])[..., ::-1])],
+)
+
+
+def _times_the_others(g: Any, factors: Any) -> Any:
+    """For each factor along the first axis, `g` times the product of all the others.
+
+    It pairs the factors off and never divides, so it is right at zeros too, at any order.
+    """
+    n, width = factors.shape
+    if n <= 1:
+        return g[:n]
+    if n % 2:
+        ones = as_tensor(1.0).broadcast_to(1, width)
+        return _times_the_others(g, concatenate([factors, ones]))[:n]
+    halves = factors.reshape(2, n // 2, width)
+    outer = _times_the_others(g, halves[0] * halves[1])
+    return chain(outer, halves[::-1]).reshape(n, width)
+
+
+def _prod_back(g: Any, out: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+    order = (*axes, *[axis for axis in range(x.ndim) if axis not in axes])
+    moved = transpose(x, order).copy()  # so that each half is contiguous
+    result = _times_the_others(g.reshape(1, out.size), moved.reshape(count(x, axes), out.size))
+    return transpose(result.reshape(moved.shape), tuple(map(order.index, range(x.ndim))))
+
+
+prod = Op("prod", partial(door.reduce, "prod"), [Pullback("g * the other factors", _prod_back)])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import array_ops
-from .constructors import arange
 from .conversion import as_tensor, float_dtype
+from .functions import arange
 from .tensor import Tensor
 
 _TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"

@@ -1,21 +1,19 @@
-"""How a user's data becomes a Tensor, and how a Tensor changes its dtype."""
+"""How a user's data becomes a Tensor."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd import array_ops
-from ..autograd.core import T, TensorCore, apply, wrap
+from ..autograd.core import TensorCore, wrap
 from ..kernels import door
 from ..kernels.sparse import is_sparse
-from ..kernels.storage import Array, note_write, padded_zeros
-from .modes import keeping_float64
+from ..kernels.storage import Array, padded_zeros
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _USUAL_DTYPES = FLOAT32, np.dtype(np.int64), FLOAT64
@@ -88,7 +86,7 @@ def _unwrapped(data: Any, held: list[Any], depth: int) -> Any:
         if kinds == {np.ndarray}:
             held += data
             return data
-        items = map(type, chain.from_iterable(rows)) if kinds <= {*_LISTS} else kinds
+        items = map(type, itertools.chain.from_iterable(rows)) if kinds <= {*_LISTS} else kinds
         if _NUMBERS.issuperset(items):
             return data
         return [_unwrapped(item, held, depth + 1) for item in data]
@@ -143,30 +141,8 @@ def as_operand(x: Any, beside: Sequence[Any]) -> Any:
 
 def as_float(data: Any) -> Any:
     """`data` as a float Tensor. Integers and booleans become float32."""
-    x = data if isinstance(data, TensorCore) else as_tensor(data)
-    return x if x.raw.dtype.kind == "f" else astype(x, FLOAT32)
-
-
-def astype(x: T, dtype: DTypeLike) -> T:
-    """The values in another dtype, or the tensor itself if it has that dtype."""
-    if x.raw.dtype == dtype:
-        return x
-    dtype = as_dtype(dtype)
-    if dtype == FLOAT32 and x.dtype == FLOAT64 and keeping_float64.get():
-        return x
-    return apply(array_ops.cast, x if dtype.kind == "f" else detach(x), dtype)
-
-
-def copy(x: T) -> T:
-    """The same values in a new storage. The gradient flows through."""
-    return apply(array_ops.cast, x, x.dtype)
-
-
-def detach(x: T) -> T:
-    """The same storage, outside the graph."""
-    out = wrap(x.raw)
-    out.remembered = x.remembered
-    return out
+    x: Any = data if isinstance(data, TensorCore) else as_tensor(data)
+    return x if x.raw.dtype.kind == "f" else x.astype(FLOAT32)
 
 
 def long_lived_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
@@ -180,10 +156,8 @@ def long_lived_copy(values: Array, dtype: DTypeLike) -> Array:
     return array
 
 
-def retype(x: TensorCore, dtype: DTypeLike) -> None:
+def retype(x: Any, dtype: DTypeLike) -> None:
     """Move a long-lived leaf, and its gradient, to a new storage of another float dtype."""
-    if x.dtype != dtype:
-        door.read(x.raw, "it changes the dtype of a Tensor in place")
-        x.raw = long_lived_copy(x.raw, as_dtype(dtype))
-        x.raw_grad = None if x.raw_grad is None else astype(x.raw_grad, dtype)
-        note_write(x.raw)
+    door.read(x.raw, "it changes the dtype of a Tensor in place")
+    x.raw = long_lived_copy(x.raw, as_dtype(dtype))
+    x.raw_grad = None if x.raw_grad is None else x.raw_grad.astype(dtype)

@@ -15,7 +15,7 @@ from ..autograd.value import Value
 from ..kernels import door
 from ..kernels.storage import Array
 from .conversion import FLOAT64, as_tensor, float_dtype
-from .gradients import as_users_code
+from .modes import as_users_code
 from .tensor import Tensor
 
 

@@ -9,13 +9,12 @@ import numpy as np
 
 from ..autograd.core import unshared
 from ..autograd.modes import enable_grad, is_recording, setting
-from ..autograd.walk import history
+from ..autograd.walk import ancestry
 from ..autograd.watching import walk
 from ..kernels.storage import owner
-from .constructors import leaf, zeros, zeros_like
 from .conversion import as_float, as_tensor
 from .custom import CustomOp
-from .gradients import require_tracked
+from .functions import leaf, zeros, zeros_like
 from .joining import stack
 from .modes import differentiating
 from .tensor import Tensor
@@ -45,7 +44,7 @@ def grad(
         if not isinstance(x, Tensor):
             raise TypeError(f"grad() takes Tensors, not {type(x).__name__}")
     for place, x in enumerate(inputs):
-        require_tracked(x, "grad")
+        x._require_tracked("grad")
         if 0 < output.serial < getattr(x, "_tracked_since", 0):
             raise RuntimeError(
                 f"input {place} was given requires_grad=True after the output was computed, so "
@@ -72,7 +71,7 @@ def _was_bypassed(x: Tensor, output: Tensor) -> bool:
     """Whether `x` came too late for `output`, or is a view of elements that it read another way."""
     if 0 < output.serial < x.serial:
         return True
-    storage, nodes = owner(x.raw), history(output)
+    storage, nodes = owner(x.raw), ancestry(output)
     readers = [node for node in nodes if owner(node.raw) is not storage]  # the rest are views
     read = [used for node in readers for used in node.inputs if isinstance(used, Tensor)]
     return x not in set(nodes) and any(
@@ -129,7 +128,7 @@ def jacobian(f: Function, x: Any, create_graph: bool = False) -> Tensor:
 
 def _has_only_built_in_rules(y: Tensor) -> bool:
     """A user's rule or hook may work for first derivatives only."""
-    return not any(node.hooks or isinstance(node.op, CustomOp) for node in history(y))
+    return not any(node.hooks or isinstance(node.op, CustomOp) for node in ancestry(y))
 
 
 def hessian(f: Function, x: Any, create_graph: bool = False) -> Tensor:
@@ -155,7 +154,7 @@ def jvp(f: Function, x: Any, tangent: Any) -> tuple[Tensor, Tensor]:
         x, y = _run(f, x, recording)
         if not y.tracked:
             return y, zeros_like(y)
-        has_leaves = any(node.op is None and node is not x for node in history(y))
+        has_leaves = any(node.op is None and node is not x for node in ancestry(y))
         keeps_graph = recording and (has_leaves or tangent.tracked)
         u, product = _pullback(y, x)
     (change,) = grad(product, [u], keeps_graph, gradient=tangent)

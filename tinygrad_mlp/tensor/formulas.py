@@ -1,4 +1,9 @@
-"""Lets an op's forward function be written in other ops, at the speed of bare kernel calls."""
+"""Lets an op's forward function be written in other ops, at the speed of bare kernel calls.
+
+A forward function is given arrays, whose own operators are NumPy's and not our kernels. To wrap
+each array in a Tensor and unwrap it again would double the time of a small op. So the formula is
+run once, on placeholders that note each op, and those calls are written out as a function.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from ..kernels.storage import Array
 
 
 def on_arrays(formula: Callable[..., Any]) -> Callable[..., Array]:
-    """`formula` as a function of arrays. It is run once, here, so it must not branch.
+    """`formula`, which must not branch, as a function of arrays.
 
     For `lambda x: x.exp() + 1`, the body is `v0 = k0(x); v1 = k1(v0, k2); del v0; return v1`.
     """

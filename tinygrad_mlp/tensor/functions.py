@@ -1,4 +1,4 @@
-"""Operations that are functions and not methods: choices, and checks of values."""
+"""The functions that make a Tensor, choose between two, or check one. Their names are NumPy's."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import array_ops, elementwise
-from ..autograd.core import apply
+from ..autograd.core import apply, wrap
 from ..kernels import door
-from . import compound
-from .conversion import FLOAT32, as_tensor
+from ..kernels.storage import Array
+from .axes import as_shape
+from .conversion import FLOAT32, as_dtype, as_tensor, check_fits
 from .indexing import as_integers
 from .tensor import Tensor
 
@@ -41,16 +42,6 @@ def one_hot(labels: Any, num_classes: int, dtype: DTypeLike = FLOAT32) -> Tensor
     return apply(array_ops.one_hot, labels, classes, exact).astype(dtype)
 
 
-def standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
-    """(x - mean) / sqrt(variance + eps) over `axes`, which are sorted and not negative."""
-    return apply(compound.standardize, x, axes, eps)
-
-
-def huber(error: Tensor, delta: float) -> Tensor:
-    """Half the square of `error` up to `delta`, and a straight line of that slope beyond it."""
-    return apply(compound.huber, error, delta)
-
-
 def check_range(
     x: Tensor, low: float, high: float, message: str, error: type[Exception] = ValueError
 ) -> None:
@@ -61,3 +52,68 @@ def check_range(
 def check_logits(x: Tensor, message: str) -> None:
     """Raise a ValueError if every row of `x` is plainly probabilities, in a replay too."""
     door.check_logits(x.raw, message)
+
+
+# New tensors. A shape is written `zeros(2, 3)` or `zeros((2, 3))`.
+
+
+def leaf(array: Array, requires_grad: bool) -> Tensor:
+    tensor = wrap(array)
+    tensor._set_tracked(requires_grad)
+    return tensor
+
+
+def full(
+    shape: Any, fill_value: float, *, dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
+    return Tensor(Tensor(fill_value, dtype=dtype).broadcast_to(shape), requires_grad)
+
+
+def zeros(*shape: Any, dtype: DTypeLike = FLOAT32, requires_grad: bool = False) -> Tensor:
+    return full(as_shape(shape), 0, dtype=dtype, requires_grad=requires_grad)
+
+
+def ones(*shape: Any, dtype: DTypeLike = FLOAT32, requires_grad: bool = False) -> Tensor:
+    return full(as_shape(shape), 1, dtype=dtype, requires_grad=requires_grad)
+
+
+def zeros_like(x: Any, *, requires_grad: bool = False) -> Tensor:
+    x = as_tensor(x)
+    return zeros(x.shape, dtype=x.dtype, requires_grad=requires_grad)
+
+
+def ones_like(x: Any, *, requires_grad: bool = False) -> Tensor:
+    x = as_tensor(x)
+    return ones(x.shape, dtype=x.dtype, requires_grad=requires_grad)
+
+
+def eye(
+    rows: int,
+    columns: int | None = None,
+    *,
+    dtype: DTypeLike = FLOAT32,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _constant(np.eye(rows, columns), dtype, requires_grad)
+
+
+def arange(*limits: Any, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+    """`arange(stop)` or `arange(start, stop, step=1)`: int64 for integers, else float32."""
+    values = np.arange(*limits)
+    if dtype is None:
+        dtype = FLOAT32 if values.dtype.kind == "f" else np.int64
+    return _constant(values, dtype, requires_grad)
+
+
+def linspace(
+    start: float, stop: float, num: int, *, dtype: DTypeLike = FLOAT32, requires_grad: bool = False
+) -> Tensor:
+    """`num` evenly spaced numbers, both ends included."""
+    return _constant(np.linspace(start, stop, num), dtype, requires_grad)
+
+
+def _constant(values: Array, dtype: DTypeLike, requires_grad: bool) -> Tensor:
+    dtype = as_dtype(dtype)
+    if dtype.kind in "iu":
+        check_fits(values, dtype)
+    return leaf(door.constant(values.astype(dtype)), requires_grad)

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.core import T, wrap
+from ..autograd.core import wrap
 from ..autograd.ops import Op, Pullback
 from ..kernels import door
 from ..kernels.storage import Array
 from .axes import as_axis, takes_axis
 from .conversion import as_tensor
-from .logits import apply_move
 
 
 def as_key(key: Any) -> list[Any]:
@@ -64,10 +63,6 @@ index: Op = Op(
 scatter: Op = Op(
     "scatter", _scatter, [Pullback("g[key]", lambda g, out, x, shape, *key: index(g, *key))]
 )
-
-
-def get_item(x: T, key: Any) -> T:
-    return apply_move(index, x, *as_key(key))
 
 
 @takes_axis

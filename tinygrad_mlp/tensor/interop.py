@@ -5,7 +5,6 @@ A NumPy function either keeps the graph, because we have the same op, or refuses
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -38,52 +37,18 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def _read(x: TensorCore, use: str) -> Array:
+def read(x: TensorCore, use: str) -> Array:
     return door.read(x.raw, f"it reads a tensor's value, for {use}")
 
 
-def _only(x: TensorCore, use: str) -> Any:
+def read_one(x: TensorCore, use: str) -> Any:
     if x.raw.size != 1:
         raise ValueError(f"{use} needs one element, but the shape is {x.shape}")
-    return _read(x, use).item()
+    return read(x, use).item()
 
 
-def numpy(x: TensorCore) -> Array:
-    """A copy of the values, outside the graph."""
-    return _read(x, "numpy()").copy()
-
-
-def tolist(x: TensorCore) -> Any:
-    return _read(x, "tolist()").tolist()
-
-
-def item(x: TensorCore) -> Any:
-    """The only element, as a Python number."""
-    return _only(x, "item()")
-
-
-def to_float(x: TensorCore) -> float:
-    return float(_only(x, "float()"))
-
-
-def to_int(x: TensorCore) -> int:
-    return int(_only(x, "int()"))
-
-
-def to_index(x: TensorCore) -> int:
-    return operator.index(_read(x, "an index"))
-
-
-def to_bool(x: TensorCore) -> bool:
-    return bool(_only(x, "a condition"))
-
-
-def formatted(x: TensorCore, spec: str) -> str:
-    return format(_only(x, "a number format"), spec) if spec else repr(x)
-
-
-def described(x: TensorCore) -> str:
-    parts = [np.array2string(_read(x, "repr()"), separator=", ", prefix="Tensor(")]
+def as_text(x: TensorCore) -> str:
+    parts = [np.array2string(read(x, "repr()"), separator=", ", prefix="Tensor(")]
     if x.size == 0:
         parts.append(f"shape={x.shape}")
     if x.dtype != np.float32:
@@ -137,7 +102,7 @@ def _to_numpy(x: Any) -> Any:
 
 def get_state(x: TensorCore) -> dict[str, Any]:
     return {
-        "values": _read(x, "a copy").view(),  # a new object, which a deep copy shares with nobody
+        "values": read(x, "a copy").view(),  # a new object, which a deep copy shares with nobody
         "is_packed": x.raw.flags.c_contiguous,
         "requires_grad": x.tracked,
         "grad": x.raw_grad,

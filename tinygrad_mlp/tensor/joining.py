@@ -17,7 +17,6 @@ from ..kernels import door
 from .axes import as_axis, takes_axis
 from .conversion import as_tensor, float_dtype
 from .indexing import index
-from .logits import apply_move
 
 _MOST_PARTS = 64  # each rule of an op is passed all its inputs, so long lists are joined in groups
 
@@ -46,11 +45,11 @@ def concatenate(tensors: Iterable[Any], axis: int = 0) -> Any:
     dtype = float_dtype(*parts) if dtype.kind == "f" else dtype
     edges = accumulate((part.shape[axis] for part in parts), initial=0)
     keys = [(slice(None),) * axis + (slice(*ends),) for ends in pairwise(edges)]
-    rules = [Pullback("its part of g", partial(_part_of, key)) for key in keys]
+    rules = [Pullback("its part of g", partial(_slice_of, key)) for key in keys]
     return apply(Op("concatenate", lambda *x: door.concatenate(x, axis, dtype), rules), *parts)
 
 
-def _part_of(key: tuple[slice, ...], g: Any, *operands: Any) -> Any:
+def _slice_of(key: tuple[slice, ...], g: Any, *operands: Any) -> Any:
     return apply(index, g, *key)
 
 
@@ -76,19 +75,19 @@ def split(x: T, size: int | Sequence[int], axis: int = 0) -> tuple[T, ...]:
         sizes = [size] * whole + [rest] * (rest > 0 or length == 0)
     if not sizes or min(sizes) < 0 or sum(sizes) != length:
         raise ValueError(f"the sizes must add up to {length}, the length of the axis, not {size}")
-    return tuple(_parts(x, sizes, (slice(None),) * axis))
+    return tuple(_cut(x, sizes, (slice(None),) * axis))
 
 
-def _parts(x: T, sizes: list[int], before: tuple[slice, ...]) -> list[T]:
+def _cut(x: Any, sizes: list[int], before: tuple[slice, ...]) -> list[Any]:
     """The gradient of a view is as large as what it views, so many parts are cut in stages."""
     step = -(-len(sizes) // 4)
     groups = [sizes[at : at + step] for at in range(0, len(sizes), step)]
     edges = pairwise(accumulate(map(sum, groups), initial=0))
-    views = [apply_move(index, x, *before, slice(*ends)) for ends in edges]
+    views = [x[(*before, slice(*ends))] for ends in edges]
     if step == 1:
         return views
     return [
         part
         for view, group in zip(views, groups, strict=True)
-        for part in _parts(view, group, before)
+        for part in _cut(view, group, before)
     ]

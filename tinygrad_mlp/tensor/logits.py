@@ -151,9 +151,7 @@ def _apply(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
         return apply(op, as_float(logits), *rest)
     source = _path(via)[-1]
     source.op = _EXACT[source.op.name]
-    out = apply(two_ways, logits, *rest, via)
-    out.watched = True
-    return out
+    return apply(two_ways, logits, *rest, via)
 
 
 # In each of these, `via` is the probabilities that `logits_of` took the logits from, if it did.

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..autograd.events import observer
-from ..autograd.modes import recording
+from ..autograd.modes import is_recording, recording, setting
 
 # Whether every layer behaves as in eval mode, whatever its own flag says.
 evaluating: ContextVar[bool] = ContextVar("evaluating", default=False)
@@ -22,3 +22,8 @@ keeping_float64: ContextVar[bool] = ContextVar("keeping_float64", default=False)
 MODES = (observer, layer_watcher, recording, evaluating, differentiating, keeping_float64)
 
 current_watcher = layer_watcher.get
+
+
+def as_users_code() -> setting:
+    """A user's hook or rule runs inside a walk, but its ops must check their operands as usual."""
+    return setting(recording, bool(is_recording()))

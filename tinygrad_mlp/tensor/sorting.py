@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd.core import TensorCore, wrap
+from ..autograd.core import wrap
 from ..kernels import door
 from ..kernels.storage import Array
 from .axes import takes_axis
-from .shapes import swapaxes
 
 _FEW = 1000  # up to about this many numbers, making keys for a faster sort costs more than it saves
 
@@ -57,9 +56,9 @@ def _ordered_integers(x: Array) -> Array:
 
 
 @takes_axis
-def topk(x: TensorCore, k: int, axis: int = -1, largest: bool = True) -> Sorted:
+def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Sorted:
     """The `k` largest elements along `axis`, from the largest down, and their indices."""
-    rows: Any = swapaxes(x, axis, -1)
+    rows = x.swapaxes(axis, -1)
     *others, length = rows.shape
     if not 0 <= operator.index(k) <= length:
         raise ValueError(f"k must be from 0 to {length}, the length of the axis, not {k}")
@@ -67,10 +66,10 @@ def topk(x: TensorCore, k: int, axis: int = -1, largest: bool = True) -> Sorted:
     order = wrap(door.host(top_of_rows, matrix, int(k), int(bool(largest))))
     starts = wrap(door.constant(np.arange(len(matrix)))[:, None]) * length
     parts = rows.reshape(rows.size)[starts + order], order
-    return Sorted(*[swapaxes(part.reshape(*others, k), axis, -1) for part in parts])
+    return Sorted(*[part.reshape(*others, k).swapaxes(axis, -1) for part in parts])
 
 
 @takes_axis
-def sort(x: TensorCore, axis: int = -1, descending: bool = False) -> Sorted:
+def sort(x: Any, axis: int = -1, descending: bool = False) -> Sorted:
     """The elements in order along `axis`, and their indices. Equal ones keep their order."""
-    return topk(x, swapaxes(x, axis, -1).shape[-1], axis, descending)
+    return topk(x, x.swapaxes(axis, -1).shape[-1], axis, descending)

@@ -81,10 +81,17 @@ class _Foreign:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.__doc__ = f"In place of PyTorch's {name}, use {METHODS[name]}"
 
     def __get__(self, instance: object, owner: type) -> NoReturn:
-        raise AttributeError(f"{owner.__name__} has no attribute {self.name!r}. {self.__doc__}")
+        advice = f"In place of PyTorch's {self.name}, use {METHODS[self.name]}"
+        raise AttributeError(f"{owner.__name__} has no attribute {self.name!r}. {advice}")
+
+
+class HidingPyTorchNames(type):
+    """Keeps those names out of `dir(Tensor)`, and so out of `help` and completion."""
+
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if name not in METHODS]
 
 
 def explain_foreign_methods(cls: type) -> None:
