@@ -68,7 +68,7 @@ def regressor():
 
 
 @parametrize_with_checks(
-    [kind(**SMALL | {"n_members": 2}) for kind in (TabularClassifier, TabularRegressor)]
+    [kind(**SMALL | {"n_members": 3}) for kind in (TabularClassifier, TabularRegressor)]
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -83,7 +83,7 @@ def _frame(X: Any, name: str, with_dtypes: bool) -> RawTable | None:
 
     if not with_dtypes and nw.dependencies.is_pandas_dataframe(X) and len(X) <= _FEW_ROWS:
         columns = X.to_numpy(object).T.tolist()  # narwhals would make a Series of each column
-        return RawTable(_names(X.columns.tolist()), *X.shape, columns.__getitem__)
+        return RawTable(_names(X.columns.tolist()), len(X), len(columns), columns.__getitem__)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError(f"{name} is a lazy frame: collect it first")
@@ -92,7 +92,7 @@ def _frame(X: Any, name: str, with_dtypes: bool) -> RawTable | None:
     keys = frame.columns
     if not with_dtypes and len(frame) <= _FEW_ROWS:
         columns = [*map(list, zip(*frame.rows(), strict=True))]
-        return RawTable(_names(keys), *frame.shape, columns.__getitem__)
+        return RawTable(_names(keys), len(frame), len(keys), columns.__getitem__)
 
     def cells(position: int) -> Cells:
         column = frame.get_column(keys[position])
@@ -106,7 +106,7 @@ def _frame(X: Any, name: str, with_dtypes: bool) -> RawTable | None:
     def is_categorical(position: int) -> bool:
         return frame.get_column(keys[position]).dtype in (nw.Categorical, nw.Enum)
 
-    return RawTable(_names(keys), *frame.shape, cells, is_categorical)
+    return RawTable(_names(keys), len(frame), len(keys), cells, is_categorical)
 
 
 def _matrix(X: Any, name: str) -> RawTable:
@@ -118,7 +118,7 @@ def _matrix(X: Any, name: str) -> RawTable:
             f"{name} must be a table, with rows of one length, but its shape is {array.shape}. "
             "Reshape your data to (-1, 1) if it is one column, or to (1, -1) if it is one row."
         )
-    return RawTable(None, *array.shape, lambda position: _cells(array[:, position]))
+    return RawTable(None, len(array), array.shape[1], lambda position: _cells(array[:, position]))
 
 
 def _as_array(values: Any) -> Array:
