@@ -6,6 +6,37 @@
 namespace tmlp {
 namespace {
 
+inline Index index_at(const Matrix& vector, Index i) {
+  return vector.item_size == 4 ? *at<int32_t>(vector, i) : *at<int64_t>(vector, i);
+}
+
+// Where the entries of a row lie. The user may have changed the arrays, so nothing is trusted.
+TMLP_INLINE Range entries_of(const Csr& csr, Index row) {
+  if (csr.rows == 0 || csr.cols == 0) return {0, 0};
+  row = clamp(row, 0, csr.rows - 1);
+  const Index begin = clamp(index_at(csr.row_starts, row), 0, csr.nonzeros);
+  return {begin, clamp(index_at(csr.row_starts, row + 1), begin, csr.nonzeros)};
+}
+
+// A gather of a sparse batch moves only row numbers. This asks for what they lead to, each link a
+// few rows after the one that gives its address. GCC would drop a call that only prefetches.
+TMLP_INLINE void prefetch_sparse_rows(const Instruction& gather, Range rows, Index position) {
+  constexpr Index kLead = 3, kMostRows = 32, kMostEntries = 256;
+  if (rows.size() > kMostRows) return;  // they would leave the cache before their turn
+  const Csr& csr = *gather.csr;
+  const auto number = [&](Index i) {
+    const Index row = gather.order[least(position + i, gather.order_size - 1)];
+    return *at<int64_t>(gather.operands[0].matrix, clamp(row, 0, gather.source_rows - 1));
+  };
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    TMLP_PREFETCH(offset(csr.row_starts, clamp(number(i + 2 * kLead), 0, csr.rows), 0).data);
+    const Range entries = entries_of(csr, number(i + kLead));
+    const Index count = least(entries.size(), kMostEntries);
+    prefetch_bytes(offset(csr.columns, entries.begin, 0).data, count * csr.columns.item_size);
+    prefetch_bytes(offset(csr.values, entries.begin, 0).data, count * csr.values.item_size);
+  }
+}
+
 // Converts into T, or else copies items of one dtype as they are.
 template <class T>
 TMLP_INLINE void copy_rows(const Matrix& in, Index rows, Index cols, const Matrix& out) {
@@ -35,14 +66,18 @@ void run_gather(const Instruction& instruction, Range rows, Range columns, Index
     return copy_rows<T>(offset(source, position + rows.begin, 0), rows.size(), cols,
                         offset(out, rows.begin, 0));
   }
+  if (instruction.csr) prefetch_sparse_rows(instruction, rows, position);
   const int64_t* const order = instruction.order + position;
   const Index last_row = instruction.source_rows - 1, remaining = instruction.order_size - position;
   // Shuffled rows defeat the hardware's prefetcher. A small batch is asked for a step or more
   // early. A large one would push the weights out of L2, so it is asked for a few rows early.
   const Index row_bytes = source.col_stride == 1 ? cols * source.item_size : 1;
-  const Index lead = rows.size() * row_bytes <= 64 << 10
-                         ? round_up(least(16, (32 << 10) / row_bytes + 1), instruction.rows)
-                         : 2;
+  Index lead = 2;
+  if (rows.size() * row_bytes <= 64 << 10) {
+    // A batch of one short row takes less time than these divisions would.
+    lead = row_bytes <= 2 << 10 ? 16 : (32 << 10) / row_bytes + 1;
+    if (instruction.rows > 1) lead = round_up(lead, instruction.rows);
+  }
   const auto gather = [=](auto copy) TMLP_NOINLINE {
     const Index in_pitch = source.row_stride * source.item_size;
     const Index out_pitch = out.row_stride * out.item_size;

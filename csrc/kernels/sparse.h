@@ -13,18 +13,11 @@ namespace {
 // goes over the batch's entries again, so a block is as large as the caches allow.
 constexpr Index kSparseBlockBytes = 512 << 10;
 
-inline Index index_at(const Matrix& vector, Index i) {
-  return vector.item_size == 4 ? *at<int32_t>(vector, i) : *at<int64_t>(vector, i);
-}
-
 // Calls f(column, value) for each stored entry of row `i` of the batch.
 template <class T, class F>
 TMLP_INLINE void for_each_entry(const Instruction& instruction, Index i, F f) {
   const Csr csr = *instruction.csr;
-  if (csr.rows == 0 || csr.cols == 0) return;
-  const Index row = clamp(*at<int64_t>(instruction.operands[0].matrix, i), 0, csr.rows - 1);
-  const Index begin = most(index_at(csr.row_starts, row), 0);
-  const Index end = least(index_at(csr.row_starts, row + 1), csr.nonzeros);
+  const auto [begin, end] = entries_of(csr, *at<int64_t>(instruction.operands[0].matrix, i));
   const auto inside = [&](Index column) {  // as unsigned numbers, the negative ones are too large
     return static_cast<uint64_t>(column) < static_cast<uint64_t>(csr.cols) ? column : 0;
   };
@@ -66,9 +59,25 @@ void multiply_sparse_row(const Instruction& instruction, Index i, Index column) 
   }
 }
 
+// Row `i` of a product with one column. Four sums take turns, so that no addition waits for the
+// last.
+template <class T>
+void multiply_sparse_row_by_vector(const Instruction& instruction, Index i) {
+  const Matrix b = instruction.operands[1].matrix;
+  T first = 0, second = 0, third = 0, fourth = 0;
+  for_each_entry<T>(instruction, i, [&](Index row, T value) TMLP_INLINE_LAMBDA {
+    const T sum = first + value * *at<T>(b, row);
+    first = second, second = third, third = fourth, fourth = sum;
+  });
+  *at<T>(instruction.operands[2].matrix, i) = (first + second) + (third + fourth);
+}
+
 template <class T>
 void run_sparse_matmul(const Instruction& instruction, Range rows) {
-  for (Index i = rows.begin; i < rows.end; ++i) multiply_sparse_row<T>(instruction, i, 0);
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    instruction.cols == 1 ? multiply_sparse_row_by_vector<T>(instruction, i)
+                          : multiply_sparse_row<T>(instruction, i, 0);
+  }
 }
 
 // The row of a table that a code names. A check comes first, so one out of range is only made safe.
@@ -163,10 +172,16 @@ void multiply_transposed(const Instruction& instruction, Range rows, Range cols,
 // Whether row `i` of a batch from a CSR matrix adds nothing, as at most steps of a perceptron.
 template <class T>
 bool adds_nothing(const Instruction& instruction, Index i) {
-  bool is_zero =
-      instruction.csr && all_zero(at<T>(instruction.operands[1].matrix, i), 1, instruction.cols);
-  if (is_zero) for_each_entry<T>(instruction, i, [&](Index, T x) { is_zero &= x - x == 0; });
-  return is_zero;
+  if (!instruction.csr || !all_zero(at<T>(instruction.operands[1].matrix, i), 1, instruction.cols))
+    return false;
+  const Csr& csr = *instruction.csr;
+  if (csr.values.dtype == kDTypeOf<T> && csr.values.row_stride == 1) {
+    const Range entries = entries_of(csr, *at<int64_t>(instruction.operands[0].matrix, i));
+    return all_finite(at<T>(csr.values, entries.begin), 0, 1, entries.size());
+  }
+  bool is_finite = true;
+  for_each_entry<T>(instruction, i, [&](Index, T x) { is_finite &= x - x == 0; });
+  return is_finite;
 }
 
 // w -= rate * product, for the rows that the batch touches: the others would lose rate * 0. Returns

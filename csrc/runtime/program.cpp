@@ -21,7 +21,16 @@ Instruction& Program::append(const Instruction& instruction) {
   cycles_ += stored.cycles;
   if (stored.kernel == Kernel::kScatter) scatters_.push_back(&stored);
   if (stored.kernel == Kernel::kGather) gathers_.push_back(&stored);
+  if (stored.csr) show_gather_the_matrix(stored);
   return stored;
+}
+
+void Program::show_gather_the_matrix(const Instruction& product) {
+  for (Instruction* gather : gathers_) {
+    const Matrix& batch = gather->operands[1].matrix;
+    if (batch.data == product.operands[0].matrix.data && batch.dtype == DType::kI64)
+      gather->csr = product.csr;
+  }
 }
 
 void Program::declare_temporaries(Temporaries temporaries) {
@@ -66,6 +75,7 @@ void Program::replace_matrix(size_t instruction, const Csr& csr) {
               code_[instruction].csr->cols == csr.cols,
           "the sparse matrix has another number of columns than the program was compiled for");
   code_[instruction].csr = &csr;
+  show_gather_the_matrix(code_[instruction]);
 }
 
 void Program::assume_finite(size_t number, bool is_finite) {

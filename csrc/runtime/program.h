@@ -45,6 +45,9 @@ class Program {
   Executor& executor();
 
  private:
+  // The gather of a sparse product's row numbers prefetches the rows, since it knows the order.
+  void show_gather_the_matrix(const Instruction& product);
+
   struct EntryCheck {
     const Instruction* gather;
     Index first_column, column_stride;
