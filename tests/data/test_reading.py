@@ -252,3 +252,22 @@ def test_gaps_are_taken_only_by_a_loss_that_stays_finite():
         read_for(multiplying, [1, np.nan, 2])
     with pytest.raises(ValueError, match="infinite"):
         read_for(skipping, [1, np.inf, 2])
+
+
+def test_targets_in_another_order_and_columns_in_a_dict_are_named():
+    X, Y = np.ones((4, 2)), pd.DataFrame({"u": [1.0] * 4, "v": [2.0] * 4})
+    trainer = tm.Trainer(nn.Linear(2, 2), "mse")
+    with pytest.raises(ValueError, match=r"validation y are \['v', 'u'\]"):
+        trainer.fit(X, Y, validation_data=(X, Y[["v", "u"]]))
+    with pytest.raises(TypeError, match="X is a dict"):
+        trainer.fit({"a": X[:, 0], "b": X[:, 1]}, Y)
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_listed_batch_that_changes_between_epochs_is_read_as_it_then_is(dtype):
+    batches = [(np.ones((2, 1)), np.zeros(2, dtype))]
+    stream = Reader(nn.Linear(1, 2), FLOAT32, Goal(Task.CLASSES)).batches(batches, "X")
+    batches[0][1][:] = 1
+    assert [block.targets[0].tolist() for block in stream.converted()] == [[1, 1]]
+    batches[0] = np.ones((1, 1)), np.zeros(1, dtype)
+    assert [block.targets[0].tolist() for block in stream.converted()] == [[0]]

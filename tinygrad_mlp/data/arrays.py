@@ -32,7 +32,7 @@ TEXT_CURE = "Encode text as numbers first."
 
 
 @dataclass(frozen=True)
-class Place:
+class Cells:
     """Names the cells of an array that is a part of the user's data, for error messages."""
 
     name: str
@@ -48,29 +48,29 @@ class Place:
         return f"{self.name}{[row, column]} (column {self.columns[column]!r})"
 
 
-def finite_array(data: Any, place: Place, dtype: np.dtype, allow_gaps: bool = False) -> Array:
+def finite_array(data: Any, cells: Cells, dtype: np.dtype, allow_gaps: bool = False) -> Array:
     """`data` as an array of real numbers that are finite in `dtype`. An array is not copied."""
-    array = _numbers(data, place, allow_gaps)
+    array = _numbers(data, cells, allow_gaps)
     if array.ndim == 0:
-        raise ValueError(f"{place.name} must have a row for each sample, but it is {data!r}")
+        raise ValueError(f"{cells.name} must have a row for each sample, but it is {data!r}")
     if (index := first_non_finite(array, dtype, allow_gaps)) is not None:
-        raise not_finite(place(index), array[index], dtype)
+        raise not_finite(cells(index), array[index], dtype)
     return array
 
 
-def _numbers(data: Any, place: Place, allow_gaps: bool) -> Array:
+def _numbers(data: Any, cells: Cells, allow_gaps: bool) -> Array:
     try:
         array = _to_numpy(data)
     except ValueError:
-        raise ragged(data, place) from None
+        raise ragged(data, cells) from None
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.kind in "mM":
-        raise ValueError(f"{place.name} holds dates or times ({array.dtype}). {DATES_CURE}")
+        raise ValueError(f"{cells.name} holds dates or times ({array.dtype}). {DATES_CURE}")
     if array.dtype.kind not in "OUST":
-        raise ValueError(f"{place.name} must hold real numbers, but its dtype is {array.dtype}")
+        raise ValueError(f"{cells.name} must hold real numbers, but its dtype is {array.dtype}")
     if array.ndim == 0:
-        raise ValueError(f"{place.name} must be an array, a list or a DataFrame, not {data!r:.60}")
+        raise ValueError(f"{cells.name} must be an array, a list or a DataFrame, not {data!r:.60}")
     if array.dtype != object:  # NumPy makes text of the numbers in a list that holds any text
         array = np.array(data, dtype=object)
     kinds = set(map(type, array.flat))
@@ -78,11 +78,11 @@ def _numbers(data: Any, place: Place, allow_gaps: bool) -> Array:
         kinds = kinds - {type(None)} | {float}
     if others := {kind for kind in kinds if not _is_number(kind)}:
         index, value = next(item for item in np.ndenumerate(array) if type(item[1]) in others)
-        raise ValueError(f"{place(index)} is {value!r:.60}, which is not a number. {_cure(value)}")
+        raise ValueError(f"{cells(index)} is {value!r:.60}, which is not a number. {_cure(value)}")
     try:
         return array.astype(INT64 if all(issubclass(k, Integral) for k in kinds) else FLOAT64)
     except OverflowError:
-        raise ValueError(f"{place.name} holds an integer that does not fit in 64 bits") from None
+        raise ValueError(f"{cells.name} holds an integer that does not fit in 64 bits") from None
 
 
 def _is_number(kind: type) -> bool:
@@ -185,19 +185,19 @@ def check_length(data: Sized, name: str, rows: int, other: str) -> None:
         raise ValueError(f"{other} has {rows} rows, but {name} has {len(data)}")
 
 
-def not_finite(place: str, value: Any, dtype: np.dtype) -> ValueError:
+def not_finite(cell: str, value: Any, dtype: np.dtype) -> ValueError:
     if np.isnan(value):
-        return ValueError(f"{place} is NaN. Fill in or drop missing values first.")
+        return ValueError(f"{cell} is NaN. Fill in or drop missing values first.")
     if np.isinf(value):
-        return ValueError(f"{place} is infinite ({value}). Clip or drop such values first.")
-    return ValueError(f"{place} is {value}, which is infinite in {dtype}. Scale the data first.")
+        return ValueError(f"{cell} is infinite ({value}). Clip or drop such values first.")
+    return ValueError(f"{cell} is {value}, which is infinite in {dtype}. Scale the data first.")
 
 
-def ragged(data: Any, place: Place) -> ValueError:
+def ragged(data: Any, cells: Cells) -> ValueError:
     shapes = (np.asarray(row, dtype=object).shape for row in data)
     first = next(shapes)
     for row, shape in enumerate(shapes, 1):
         if shape != first:
-            detail = f"{place((0,))} has shape {first}, but {place((row,))} has {shape}"
-            return ValueError(f"the rows of {place.name} differ in length: {detail}")
-    return ValueError(f"{place.name} is not a rectangular array: its nested lists differ in length")
+            detail = f"{cells((0,))} has shape {first}, but {cells((row,))} has {shape}"
+            return ValueError(f"the rows of {cells.name} differ in length: {detail}")
+    return ValueError(f"{cells.name} is not a rectangular array: its nested lists differ in length")

@@ -17,7 +17,7 @@ from .arrays import (
     DATES_CURE,
     NESTED_CURE,
     TEXT_CURE,
-    Place,
+    Cells,
     exact_dtype,
     finite_array,
     surely_finite,
@@ -110,8 +110,8 @@ class Frame:
             values = column.to_numpy()
             if values.dtype == object:  # each library has its own objects for a gap
                 values = np.where(column.is_null().to_numpy(), np.nan, values)
-            place = Place(name, 0, self.names, position)
-            columns.append(finite_array(values, place, dtype, allow_gaps))
+            cells = Cells(name, 0, self.names, position)
+            columns.append(finite_array(values, cells, dtype, allow_gaps))
         return columns
 
     def common_dtype(self, columns: list[Array], name: str, dtype: np.dtype) -> np.dtype:

@@ -16,7 +16,7 @@ from .blocks import Block
 from .frames import check_columns
 from .layout import Grouping, Layout, count_of, grouped, parts_of
 from .samples import Aim, Samples
-from .sources import as_array, check_not_flat, index_dtype, read_inputs
+from .sources import as_array, check_not_flat, column_names, index_dtype, read_inputs
 from .targets import Goal, Task, checked_target
 from .trial import input_dtypes, try_extreme_codes, try_own_losses
 from .weights import checked_weights
@@ -34,6 +34,7 @@ class Reader:
     def __init__(self, model: Any, dtype: np.dtype, goal: Goals | None = None) -> None:
         self.model, self.dtype, self.goal = model, dtype, goal or Goal(Task.UNKNOWN)
         self.columns = model.feature_names
+        self._target_columns: list[str] | None = None
         self._trials: dict[tuple[Any, ...], tuple[list[np.dtype], Any]] = {}
 
     def inputs(self, X: Any) -> Samples:
@@ -60,6 +61,7 @@ class Reader:
             try_extreme_codes(self.model, samples, X_name, self._takes_codes)
 
         parts, grouping = parts_of(y, prefix + "y")
+        self._check_target_columns(y, prefix + "y")
         samples.layout = Layout(samples.layout.inputs, grouping)
         samples.aims = self._aims(output, grouping, prefix + "y")
         for (name, data), (goal, shape) in zip(parts.items(), samples.aims, strict=True):
@@ -97,6 +99,14 @@ class Reader:
     @lazy
     def _takes_codes(self) -> bool:
         return any(getattr(module, "takes_codes", False) for module in self.model.modules())
+
+    def _check_target_columns(self, y: Any, name: str) -> None:
+        """Targets go by position, so the frames of one call must not name theirs in two orders."""
+        if isinstance(y, np.ndarray | Tensor) or (columns := column_names(y)) is None:
+            return
+        first = self._target_columns = self._target_columns or columns
+        if columns != first and sorted(columns) == sorted(first):
+            raise ValueError(f"the columns of {name} are {columns}, but training has {first}")
 
     def _aims(self, output: Any, grouping: Grouping, name: str) -> list[Aim]:
         """Pair the targets with their goals and outputs. The user's own loss may take all."""
@@ -172,6 +182,17 @@ def _described(values: Any, noun: str) -> str:
     return f"{len(values)} {nouns}" if isinstance(values, tuple | list) else f"one {noun}"
 
 
+def _is_read_in_place(batch: Any, block: Block) -> bool:
+    """Whether `block` holds the very arrays of `batch`, and so takes no room and stays true."""
+    if not isinstance(batch, tuple) or len(batch) != len(block.sources):
+        return False
+    arrays = [part.raw if isinstance(part, Tensor) else part for part in batch]
+    return all(
+        type(array) is np.ndarray and np.may_share_memory(array, source)
+        for array, source in zip(arrays, block.sources, strict=True)
+    )
+
+
 class Stream:
     """An iterable of `(X, y)` or `(X, y, sample_weight)` batches. Each becomes a block."""
 
@@ -183,6 +204,7 @@ class Stream:
             raise ValueError("batches cannot be balanced in advance: give class_weight as numbers")
         self.batches, self.reader, self.name = batches, reader, name
         self.class_weight, self._is_checking_ahead = class_weight, True
+        self._known: dict[int, tuple[Any, Block]] = {}  # by number: a batch, and its block
         if isinstance(batches, list | tuple):
             for _ in self.converted():  # these cost nothing, so a late fault is found now
                 pass
@@ -205,6 +227,8 @@ class Stream:
 
     def block(self, batch: Any, number: int) -> Block:
         """One of the batches, checked. `number` counts from 1, and is for error messages."""
+        if (known := self._known.get(number)) is not None and known[0] is batch:
+            return known[1]
         if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
             raise ValueError(
                 f"with no y, {self.name} must hold (X, y) or (X, y, sample_weight) batches, "
@@ -214,6 +238,8 @@ class Stream:
         prefix = f"batch {number} of {self.name}: "
         samples = self.reader.samples(X, y, weights, prefix, self._is_checking_ahead)
         (block,) = samples.block(len(samples), None, self.class_weight).converted()
+        if self._is_checking_ahead and _is_read_in_place(batch, block):
+            self._known[number] = batch, block
         return block
 
     def empty_error(self) -> ValueError:

@@ -52,7 +52,12 @@ class Samples:
 
     def _weighted(self, class_weight: Any, rows: Array | None) -> Array:
         (goal, shape), weights = self.aims[0], self.weights
-        if len(self.aims) > 1 or shape is None or (labels := self._classes(0)) is None:
+        if len(self.aims) > 1:
+            raise ValueError(
+                "class_weight takes a single target: for one of several, put it in that loss, as "
+                "partial(nn.cross_entropy, class_weight=...)"
+            )
+        if shape is None or (labels := self._classes(0)) is None:
             raise ValueError("class_weight needs one class for each row: use sample_weight")
         if goal.task in (Task.REGRESSION, Task.UNKNOWN):  # nothing has checked these as classes
             target = self.targets[0]

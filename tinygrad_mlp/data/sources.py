@@ -14,7 +14,7 @@ from ..kernels.sparse import SparseRows, is_sparse
 from ..kernels.storage import Array
 from .arrays import (
     INT64,
-    Place,
+    Cells,
     check_length,
     exact_dtype,
     finite_array,
@@ -70,7 +70,7 @@ def read_input(data: Any, name: str, dtype: np.dtype) -> Input:
     elif (frame := Frame.of(data, name)) is not None:
         found = _read_frame(frame, name, dtype)
     else:
-        array = finite_array(data, Place(name), dtype)
+        array = finite_array(data, Cells(name), dtype)
         found = Input(array, exact_dtype(array, dtype))
     if len(found.source) == 0:
         raise ValueError(f"{name} is empty: its shape is {found.source.shape}")
@@ -103,7 +103,7 @@ def check_not_flat(source: Source, name: str) -> None:
 def as_array(data: Any, name: str, dtype: np.dtype, allow_gaps: bool = False) -> Array:
     """`data` as an array of real numbers that are finite in `dtype`. An array is not copied."""
     if (frame := Frame.of(data, name)) is None:
-        return finite_array(data, Place(name), dtype, allow_gaps)
+        return finite_array(data, Cells(name), dtype, allow_gaps)
     if (values := frame.at_once(dtype, may_copy=True)) is not None:
         return values
     columns = frame.columns(name, dtype, allow_gaps, labels=True)
@@ -129,17 +129,17 @@ def _sparse_rows(csr: Any, name: str, dtype: np.dtype) -> SparseRows:
         raise ValueError(f"{name} must hold real numbers, but its dtype is {csr.dtype}")
     if (index := first_non_finite(csr.data, dtype)) is not None:
         row = int(np.searchsorted(csr.indptr, index[0], side="right")) - 1
-        raise not_finite(Place(name)((row, int(csr.indices[index[0]]))), csr.data[index], dtype)
+        raise not_finite(Cells(name)((row, int(csr.indices[index[0]]))), csr.data[index], dtype)
     return SparseRows.of(csr)
 
 
 def _read_list(rows: list[Any], name: str, dtype: np.dtype) -> Input:
-    shape = (len(rows), *finite_array(rows[:1], Place(name), dtype).shape[1:])
+    shape = (len(rows), *finite_array(rows[:1], Cells(name), dtype).shape[1:])
     own, exact = [], []
     for block in row_blocks(shape):
-        array = finite_array(rows[block], Place(name, block.start), dtype)
+        array = finite_array(rows[block], Cells(name, block.start), dtype)
         if array.shape[1:] != shape[1:]:
-            raise ragged(rows, Place(name))
+            raise ragged(rows, Cells(name))
         own.append(array.dtype)
         exact.append(exact_dtype(array, dtype))
     common = np.result_type(*own)

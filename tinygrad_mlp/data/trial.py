@@ -12,7 +12,7 @@ from ..compiler import take_batch
 from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array
 from ..tensor import Tensor, enable_grad, evaluating, grad, no_grad, setting
-from .arrays import INT64, Place, first_non_finite, not_finite
+from .arrays import INT64, Cells, first_non_finite, not_finite
 from .blocks import Block
 from .layout import Layout, count_of, grouped, parts_of
 from .samples import Samples
@@ -32,6 +32,13 @@ def output_for(model: Any, samples: Samples, rows: Array, name: str) -> Any:
     try:
         with setting(evaluating, True), no_grad():
             output = model(*Layout(samples.layout.inputs).unpack(batch)[0])
+    except TypeError as error:
+        if isinstance(samples.layout.inputs, tuple) and "dict" in str(error):
+            raise TypeError(
+                f"{name} is a dict, which forward gets whole, but it takes no dict ({error}). If "
+                "the keys are columns, pass a DataFrame."
+            ) from error
+        raise
     except ValueError as error:
         shapes = ", ".join(str(source.shape) for source in sources)
         raise ValueError(f"{name}, of shape {shapes}, does not fit the model: {error}") from error
@@ -115,7 +122,7 @@ def try_own_losses(model: Any, samples: Samples, names: list[str], is_one_loss: 
             known = np.unravel_index(np.isnan(target).argmin(), target.shape)[0]
             if not _stays_finite(goal.loss, *arguments(index, np.array([gap[0], known]))):
                 raise ValueError(
-                    f"{not_finite(Place(names[index])(gap), np.nan, samples.dtype)} "
+                    f"{not_finite(Cells(names[index])(gap), np.nan, samples.dtype)} "
                     "Or make the loss skip them: it and its gradient must stay finite."
                 )
             samples.has_gaps = True

@@ -16,7 +16,7 @@ from ..tensor import enable_grad
 from ..training.divergence import check_weights, diverged
 from ..training.progress import ProgressBar
 from .base import Dataset
-from .formulas import Recipe
+from .formulas import StepOptions
 from .network import Network
 
 _SLOWEST_RATE = 1e-6  # "adaptive" gives up here
@@ -27,9 +27,14 @@ class Epochs:
     """One call of `fit` or `partial_fit`. Whatever outlasts the call is kept on the estimator."""
 
     def __init__(
-        self, mlp: Any, recipe: Recipe, data: Dataset, batch_size: int, validation: Dataset | None
+        self,
+        mlp: Any,
+        options: StepOptions,
+        data: Dataset,
+        batch_size: int,
+        validation: Dataset | None,
     ) -> None:
-        self.mlp, self.recipe, self.validation = mlp, recipe, validation
+        self.mlp, self.options, self.validation = mlp, options, validation
         self.network: Network = mlp._network
         self.loop = self._loop(self.network.train_step, data, batch_size)
         if validation is not None:
@@ -82,7 +87,7 @@ class Epochs:
 
     def _train(self, rows: Array, steps: int) -> None:
         mlp, network = self.mlp, self.network
-        losses = self.loop.run((network.body, network.optimizer, self.recipe), rows, True)
+        losses = self.loop.run((network.body, network.optimizer, self.options), rows, True)
         mlp.n_iter_, mlp.t_, mlp.loss_ = (
             mlp.n_iter_ + 1,
             mlp.t_ + len(rows),
@@ -116,7 +121,7 @@ class Epochs:
     def _validate(self, data: Dataset) -> tuple[int, float, float]:
         """Record the score and the loss. Returns the sign, best and value of the watched one."""
         mlp = self.mlp
-        output, losses = self.validation_loop.run((self.network.body, self.recipe), None, True)
+        output, losses = self.validation_loop.run((self.network.body, self.options), None, True)
         with np.errstate(over="ignore", invalid="ignore"):
             loss = float(np.average(losses, weights=data.weights))
             score = mlp._score(output, data) if math.isfinite(loss) else math.nan

@@ -63,7 +63,7 @@ def l2_penalty(body: Any, batch_weight: Tensor | float) -> Tensor:
     return sum(rest, first) * (body.alpha * (0.5 / batch_weight))
 
 
-class Recipe(NamedTuple):
+class StepOptions(NamedTuple):
     """All that is fixed in a compiled step."""
 
     loss: Loss
@@ -75,16 +75,16 @@ class Recipe(NamedTuple):
 
 @jit
 def train_step(
-    body: Any, optimizer: Any, recipe: Recipe, x: Any, target: Tensor, weights: Any = None
+    body: Any, optimizer: Any, options: StepOptions, x: Any, target: Tensor, weights: Any = None
 ) -> Tensor:
     """Learn from one batch. Returns a value for each row, whose mean is the batch's loss."""
-    losses, batch_weight = recipe.loss(body(x), target), cast(Any, len(target))
-    if weights is not None and recipe.divides_by_batch_weight:
+    losses, batch_weight = options.loss(body(x), target), cast(Any, len(target))
+    if weights is not None and options.divides_by_batch_weight:
         batch_weight = weights.sum()
         batch_weight = where(batch_weight == 0, float("inf"), batch_weight)  # then it costs nothing
         weights = weights * (len(target) / batch_weight)
     losses = losses if weights is None else losses * weights
-    penalty = l2_penalty(body, batch_weight) if recipe.is_penalised else None
+    penalty = l2_penalty(body, batch_weight) if options.is_penalised else None
     (losses.mean() if penalty is None else losses.mean() + penalty).backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -93,11 +93,11 @@ def train_step(
 
 
 @jit
-def evaluate(body: Any, recipe: Recipe, x: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+def evaluate(body: Any, options: StepOptions, x: Any, target: Tensor) -> tuple[Tensor, Tensor]:
     """The values before the output activation, and the loss of each row."""
     with setting(evaluating, True), no_grad():
         output = body(x)
-        return output, recipe.loss(output, target)
+        return output, options.loss(output, target)
 
 
 class Momentum(optim.SGD):

@@ -23,7 +23,7 @@ from ..tensor import enable_grad
 from ..training import DivergenceError, predict
 from . import labels
 from .base import Dataset, EngineEstimator, assign, dense, float_dtype, row_weights, unfinished
-from .perceptron_rule import Rule, Settings, learn, row_targets
+from .perceptron_rule import PerceptronRule, Settings, learn, row_targets
 
 # A sparse feature is in few rows, and the intercept in all. scikit-learn slows it by this much.
 _SPARSE_INTERCEPT_RATE = 0.01
@@ -213,7 +213,7 @@ class Perceptron(ClassifierMixin, EngineEstimator):
         sources = [features, row_targets(codes, weights, by_class)]
         rows, validation = self._split(Dataset(X, codes, weights))
         if self._rule is None or self._rule.settings != settings:
-            self._rule = Rule(linear, settings)
+            self._rule = PerceptronRule(linear, settings)
         self._rule.restart()
         loop = learn.loop(sources, [linear.dtype] * 2, 1, collect=False, undisturbed=True)
 

@@ -35,7 +35,7 @@ class Settings(NamedTuple):
 
     @property
     def period(self) -> float:
-        """The most rows that may pass between two calls of `Rule.apply_penalties`."""
+        """The most rows that may pass between two calls of `PerceptronRule.apply_penalties`."""
         rows = math.log(_SMALLEST_SCALE) // math.log(self.decay) if self.decay < 1 else math.inf
         return min(rows, self.l1_period if self.l1 else math.inf)
 
@@ -56,7 +56,7 @@ def row_targets(codes: Array, weights: Array | None, by_class: Array) -> Array:
     return np.column_stack([first, *slopes]).astype(by_class.dtype)
 
 
-class Rule:
+class PerceptronRule:
     """SGD on max(0, -sign * score), where the sign is 1 in the column of the row's own class.
 
     The penalties wait for `apply_penalties`, so that a step leaves alone the weights of a row's
@@ -144,7 +144,7 @@ class Rule:
 
 
 @jit
-def learn(rule: Rule, x: Any, target: Tensor) -> None:
+def learn(rule: PerceptronRule, x: Any, target: Tensor) -> None:
     scores = rule.scores(x)
     with no_grad():
         slopes = rule.slopes(scores, target)

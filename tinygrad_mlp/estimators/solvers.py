@@ -65,8 +65,8 @@ def descend(
             raise ValueError("class_weight gives every training row a weight of zero")
         mlp._weight_seen, mean = (total, count), total / count
         data, alpha = data._replace(weights=weights / mean), alpha / mean
-    recipe = formulas.Recipe(mlp._loss(), alpha > 0, not has_class_weights)
-    each = Epochs(mlp, recipe, data, batch_size, validation)
+    options = formulas.StepOptions(mlp._loss(), alpha > 0, not has_class_weights)
+    each = Epochs(mlp, options, data, batch_size, validation)
     _set_up_optimizer(mlp, alpha)
     size = sum(parameter.size for parameter in network.optimizer.parameters)
     waits = mlp.t_ > 0 and epochs < _EAGER_STEPS and size <= _MAX_EAGER_WEIGHTS
