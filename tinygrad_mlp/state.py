@@ -223,7 +223,7 @@ def _stored_array(name: str, value: Any) -> Array:
     if type(value).__module__.partition(".")[0] == "torch" and value.ndim == 2:
         raise TypeError(
             f"{name!r} is a PyTorch tensor, and PyTorch's Linear keeps the transpose of our "
-            "weight: pass NumPy arrays in our layout, (n_in, n_out)"
+            "weight: use tm.from_torch, or pass NumPy arrays in our layout, (n_in, n_out)"
         )
     array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
     if array.dtype.kind not in "fiub":

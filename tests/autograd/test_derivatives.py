@@ -247,3 +247,9 @@ def test_a_product_with_the_jacobian_is_tracked_only_if_something_in_it_is():
     assert tm.jvp(lambda x: tm.ones(2), 1.0, 1.0)[1].tolist() == [0, 0]
     with pytest.raises(ValueError, match=r"tangent has shape \(2,\)"):
         tm.jvp(tm.Tensor.exp, 1.0, [1.0, 2.0])
+
+
+def test_a_starting_gradient_in_pytorchs_place_is_refused():
+    x = tm.Tensor(3.0, requires_grad=True)
+    with pytest.raises(TypeError, match="gradient="):
+        tm.grad(x * x, [x], tm.Tensor(2.0))

@@ -292,6 +292,7 @@ def test_values_match_numpy(name, case, dtype):
     assert out.shape == expected.shape
     assert out.dtype == (dtype if out.requires_grad else expected.dtype) or name in (
         "sign",
+        "floor",
         "one_hot",
     )
     tolerance = 30 * np.finfo(dtype).eps

@@ -598,3 +598,40 @@ def test_a_models_own_generator_and_the_default_one_resume(path):
 
     tm.save(trainer := fit(tm.Trainer(Noisy(1)), 1), path)
     assert_same_run(fit(tm.load(path, Noisy(2)), 2), fit(trainer, 2))
+
+
+def test_arrays_and_tensors_that_were_set_after_the_model_was_built_load(tmp_path):
+    model = nn.MLP([2, 2])
+    model.best, model.stats = model.state_dict(), {"rows": 3, 1: (np.ones(2), [np.arange(3)])}
+    model.mean, model[0].mask = tm.Tensor([1.0, 2.0]), tm.Tensor([True, False])
+    tm.save(model, tmp_path / "model")
+    loaded = tm.load(tmp_path / "model")
+    np.testing.assert_equal([loaded.best, loaded.stats], [model.best, model.stats])
+    np.testing.assert_equal(loaded.state_dict(), model.state_dict())
+
+    model.scaler = SimpleNamespace(mean=np.ones(2))
+    tm.save(model, tmp_path / "model")
+    with pytest.warns(UserWarning, match="scaler.mean.* not loaded"):
+        loaded = tm.load(tmp_path / "model")
+    np.testing.assert_equal(loaded.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("saved_rows", [0, 3])
+@pytest.mark.parametrize("own_rows", [0, 3, 5])
+def test_a_model_that_keeps_its_last_output_loads(tmp_path, saved_rows, own_rows):
+    class Keeper(nn.Module):
+        def __init__(self, rows):
+            self.layer = nn.Linear(2, 2)
+            if rows:
+                with tm.no_grad():
+                    self(tm.randn(rows, 2))
+
+        def forward(self, x):
+            self.last = self.layer(x)
+            return self.last
+
+    model = Keeper(saved_rows)
+    tm.save(model, tmp_path / "model")
+    loaded = tm.load(tmp_path / "model", Keeper(own_rows)).state_dict()
+    for name, values in model.state_dict().items():
+        assert np.array_equal(loaded[name], values)

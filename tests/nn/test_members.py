@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn, optim
-from tinygrad_mlp.nn.members import named_arrays, set_arrays
+from tinygrad_mlp.io.arrays import named_arrays, set_arrays
 from tinygrad_mlp.nn.module import training_mode
 
 ONES = np.ones((200, 200), np.float32)

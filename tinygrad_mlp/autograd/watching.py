@@ -96,7 +96,8 @@ def _watched_walk(root: Node, gradients: Gradients, targets: Set[Node]) -> Gradi
 def _not_made_from(targets: Set[Node], nodes: list[Node]) -> set[Node]:
     """The nodes that no target has any effect on. Each of `nodes` comes after its inputs."""
     made: set[Node] = set(targets)
-    if made.issuperset(takewhile(lambda node: node.op is None, nodes)):  # every leaf, as is usual
+    leaves = takewhile(lambda node: node.op is None, nodes)
+    if made.issuperset(leaves):  # every leaf is a target, as is usual
         return set()
     for node in nodes:
         for parent in node.inputs:

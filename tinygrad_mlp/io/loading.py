@@ -6,12 +6,12 @@ from typing import Any
 
 from ..arguments import check_choice
 from ..nn import Module
-from ..nn.members import set_arrays
 from ..state import Stateful
+from .arrays import set_arrays
 from .estimators import build_estimator
 from .file import FilePath, part_of, reading
 from .migrations.files import upgrade_file, upgrade_state
-from .models import check_tensors, model_for, set_attributes
+from .models import check_tensors, model_for, new_tensors, set_attributes
 from .trainers import build_trainer
 from .values import Codec
 
@@ -36,34 +36,31 @@ def load(
             return build_estimator(description, None, arrays, own)
         if description["model"] is None or (kind == "model" and own):
             raise ValueError(f"it holds no Trainer, so {', '.join(own) or 'a model'} has no use")
-        codec, assign = Codec(arrays), partial(_assign, undo)
-        model = model_for(description["model"], part_of(arrays, "model"), model, check_layers)
+        codec, assign, stored = Codec(arrays), partial(_assign, undo), part_of(arrays, "model")
+        model = model_for(description["model"], stored, model, check_layers)
         set_attributes(description["model"], model, kind == "trainer" and check_layers, assign)
 
         result: Any = model
-        parts: dict[str, Stateful] = {"model": model}
+        states = []
         if kind == "estimator":
             result = build_estimator(description, model, arrays, own)
         elif kind == "trainer":
-            if isinstance(
-                given := own.get("optimizer"), Stateful
-            ):  # its state follows its settings
+            if isinstance(given := own.get("optimizer"), Stateful):
+                # A change of its settings, such as the momentum, changes its state too.
                 undo.callback(given.load_state_dict, given.state_dict())
             result = build_trainer(description, codec, model, own, assign)
-            parts |= {
-                role: getattr(result, role)
-                for role in ("optimizer", "schedule")
-                if description[role]
-            }
-        states: dict[str, Any] = {role: part_of(arrays, role) for role in parts}
-        for role, part in parts.items():
-            states[role] = upgrade_state(states[role], part) if is_old else states[role]
-            check_tensors(part, states[role], f"the stored tensors do not fit the {role}")
-        set_arrays(model, codec.decode(description["model"]["arrays"]))
+            for role in ("optimizer", "schedule"):
+                if description[role]:
+                    part, state = getattr(result, role), part_of(arrays, role)
+                    state = upgrade_state(state, part) if is_old else state
+                    check_tensors(part, state, f"the stored tensors do not fit the {role}")
+                    states.append((part, state))
+        set_arrays(model, codec.decode(description["model"]["arrays"]) | new_tensors(model, stored))
         undo.pop_all()
 
-    for role, part in parts.items():
-        part.load_state_dict(states[role])
+    model.load_state_dict({name: stored.get(name, x) for name, x in model.named_tensors()})
+    for part, state in states:
+        part.load_state_dict(state)
     return result
 
 

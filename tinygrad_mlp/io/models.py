@@ -1,14 +1,14 @@
 """A model as a description, and back. Only the library's own layers are ever built from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import nn
 from ..arguments import check_choice
 from ..kernels.storage import Array
-from ..nn.members import named_arrays
 from ..state import arguments_of, check_shapes, unfilled
 from ..tensor import Tensor
+from .arrays import arrays_to_save, is_plain_tensor
 from .file import Description
 from .values import OPS, Codec, NeedsCode
 
@@ -25,9 +25,10 @@ def describe_model(model: nn.Module, codec: Codec) -> Description:
     return {
         "modules": _describe_modules(model),
         "trainable": [path for path, tensor in model.named_tensors() if tensor.requires_grad],
+        "plain": [path for path, tensor in model.named_tensors() if is_plain_tensor(tensor)],
         "eval": [path for path, module in model.named_modules() if not module.train_mode],
         "feature_names": _checked_names(model.feature_names),
-        "arrays": codec.encode(named_arrays(model), "arrays"),
+        "arrays": codec.encode(arrays_to_save(model), "arrays"),
     }
 
 
@@ -72,9 +73,8 @@ def model_for(
     """A model that the `stored` tensors fit: the one that the user has `given`, or a new one."""
     if given is None:
         return _build_model(description, stored)
-    check_tensors(
-        given, stored, f"the stored tensors do not fit the model, a {type(given).__name__}"
-    )
+    complaint = f"the stored tensors do not fit the model, a {type(given).__name__}"
+    check_tensors(given, stored, complaint, description["plain"])
     if check_layers:
         try:
             _check_same_layers(description, given)
@@ -92,7 +92,8 @@ def _build_model(description: Description, stored: Mapping[str, Array]) -> nn.Mo
         for path, entry in entries.items():
             if "layers" in entry:
                 nn.Sequential.__init__(modules[path], *(modules[at] for at in entry["layers"]))
-        check_tensors(modules[""], stored, "its description disagrees with the stored tensors")
+        complaint = "its description disagrees with the stored tensors"
+        check_tensors(modules[""], stored, complaint, description["plain"])
         _check_same_layers(description, modules[""])
     except ValueError as error:
         raise ValueError(
@@ -117,20 +118,35 @@ def _build(entry: Description, stored: Mapping[str, Array], tensors: dict[str, T
     except ValueError as error:
         raise ValueError(f"{error}, in the {name} that holds {paths}") from None
     made = {key: value for key, value in vars(layer).items() if isinstance(value, Tensor)}
-    if made.keys() != entry["tensors"].keys():
+    if not made.keys() <= entry["tensors"].keys():
         raise ValueError(f"a {name} has the tensors {list(made)}, not {list(entry['tensors'])}")
-    for key, path in entry["tensors"].items():
-        setattr(layer, key, tensors.setdefault(path, made[key]))
+    for key, tensor in made.items():
+        setattr(layer, key, tensors.setdefault(entry["tensors"][key], tensor))
     return layer
 
 
-def check_tensors(holder: Any, stored: Mapping[str, Array], complaint: str) -> None:
-    """The names, dtypes and shapes must be those of a model's, optimizer's or schedule's own."""
+def check_tensors(
+    holder: Any, stored: Mapping[str, Array], complaint: str, plain: Iterable[str] = ()
+) -> None:
+    """The names, dtypes and shapes must be those of a model's, optimizer's or schedule's own.
+
+    A model's `plain` Tensors may come and go, as the last output that its `forward` kept does.
+    """
+    own = dict(holder.named_tensors())
+    free = {name for name in plain if name not in own or is_plain_tensor(own[name])}
+    if isinstance(holder, nn.Module):
+        free |= {name for name in own.keys() - stored.keys() if is_plain_tensor(own[name])}
     check_shapes(
-        {name: (tensor.dtype.name, tensor.shape) for name, tensor in holder.named_tensors()},
-        {name: (array.dtype.name, array.shape) for name, array in stored.items()},
+        {name: (x.dtype.name, x.shape) for name, x in own.items() if name not in free},
+        {name: (x.dtype.name, x.shape) for name, x in stored.items() if name not in free},
         complaint,
     )
+
+
+def new_tensors(model: nn.Module, stored: Mapping[str, Array]) -> dict[str, Tensor]:
+    """The stored Tensors for which the model has none of that shape and dtype to write into."""
+    forms = {name: (x.dtype, x.shape) for name, x in model.named_tensors()}
+    return {name: Tensor(x) for name, x in stored.items() if forms.get(name) != (x.dtype, x.shape)}
 
 
 def _check_same_layers(description: Description, model: nn.Module) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import nn
 from ..kernels.storage import Array
-from ..tensor import Generator
+from ..nn.members import search
+from ..tensor import Tensor
 
 M = TypeVar("M", bound=nn.Module)
 Layers = dict[str, dict[str, Any]]  # by a layer's path, its tensors by their own names
@@ -64,18 +65,13 @@ def _our_layers(model: nn.Module) -> Layers:
     """In PyTorch's layout, and without the random streams, which it does not keep in a model."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a Module of tinygrad_mlp, not a {type(model).__name__}")
-    streams = {
-        id(value.random_state if isinstance(value, nn.Dropout) else value.state)
-        for module in model.modules()
-        for value in (module, *vars(module).values())
-        if isinstance(value, nn.Dropout | Generator)
-    }
+    streams = {member.path for member in search(model, Tensor) if member.is_random_state}
     transposed = _transposed(model)
     return _by_layer(
         {
             path: tensor.raw.T if path in transposed else tensor.raw
             for path, tensor in model.named_tensors()
-            if id(tensor) not in streams
+            if path not in streams
         }
     )
 
@@ -153,9 +149,8 @@ def _joined(layer: str, name: str) -> str:
 
 
 def _as_array(tensor: Any) -> Array:
-    if hasattr(
-        tensor, "is_floating_point"
-    ):  # NumPy lacks some of PyTorch's floats, and its devices
+    """By way of float64 on the CPU, since NumPy lacks PyTorch's devices and some of its floats."""
+    if hasattr(tensor, "is_floating_point"):
         tensor = tensor.detach().cpu()
         tensor = tensor.double() if tensor.is_floating_point() else tensor
     return np.asarray(tensor)

@@ -6,6 +6,7 @@ sample_weight: one weight for each row.
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,12 @@ from ..tensor import huber as huber_of
 from .module import cast
 
 _LOG_FLOOR = -100.0  # stands in for log(0), as in PyTorch
+
+# A Trainer sets this while it steps: `f(total, count)` gives what `count` weights add up to on
+# average. Dividing by that, and not by their own total, keeps a rare heavy row's weight whole.
+expected_total: ContextVar[Callable[[Tensor, int], Tensor] | None] = ContextVar(
+    "expected_total", default=None
+)
 _NOT_PROBABILITIES = (
     "binary_cross_entropy takes probabilities in [0, 1], but got {value}; end the model with a "
     "Sigmoid, or use binary_cross_entropy_with_logits"
@@ -220,6 +227,8 @@ def _reduce(
     if weights is None:
         return values.mean()
     total = weights.sum()
+    if (expected := expected_total.get()) is not None:
+        total = expected(total, weights.size)
     return values.sum() / where(total == 0, 1.0, total)  # a batch with no weight costs nothing
 
 

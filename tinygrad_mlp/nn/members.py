@@ -1,16 +1,15 @@
 """The search for what a Module holds: layers, Tensors and arrays, in whatever keeps them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.storage import Array
 from ..state import Dial, Stateful
-from ..tensor import Tensor
+from ..tensor import Generator, Tensor
 
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64, Dial}
@@ -21,38 +20,43 @@ _SEQUENCES: Any = (list, tuple, deque, type({}.values()))
 
 
 class Member(NamedTuple):
-    """`value` is an item or an attribute of `holder`, under `key`. No `path` leads into a set."""
+    """`value` is an item or an attribute of `holder`, under `key`."""
 
-    path: str | None
+    path: str | None  # such as "layers.0.weight", or None for what is in a set
     value: Any
     holder: Any
     key: Any
-    is_own: bool  # as opposed to held by a function, or by an object of a data library
+    is_own: bool  # False if a function holds it, or an object of a data library
+
+    @property
+    def is_random_state(self) -> bool:
+        return isinstance(self.holder, Generator) or self.key == "random_state"
 
 
-def search(model: Any, layer: type, wanted: type = object, descend: bool = True) -> list[Member]:
+def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Member]:
     """Each `wanted` thing that can be reached from `model`, depth first, under its first path.
 
-    `layer` is the class Module. Without `descend`, the search stops at each instance of it.
+    Without `descend`, the search does not look inside the Modules that it finds.
     """
     found, seen = [], {}  # `seen` keeps each value alive, so that no id is used twice
     pending: list[tuple[Any, ...]] = [("", model, None, None, True)]
-    nameless: list[tuple[Any, ...]] = []  # they wait, in case a path leads to them too
+    nameless: list[tuple[Any, ...]] = []  # searched last, in case a path leads to them too
     while pending or nameless:
         path, value, _, _, is_own = member = (pending or nameless).pop()
-        if id(value) in seen and not isinstance(value, np.ndarray):  # arrays are set one by one
+        # An array is listed at each of its places, since loading replaces it and does not fill it.
+        if id(value) in seen and not isinstance(value, np.ndarray):
             continue
         seen[id(value)] = value
         if isinstance(value, wanted):
             found.append(Member._make(member))
         if isinstance(value, Tensor):
             continue
-        if not isinstance(value, layer):
+        if not isinstance(value, Stateful):
             parts = _parts(value, model)
             is_own = is_own and not _is_code_or_data(value)
-        elif descend or value is model:
-            parts = value._members()  # type: ignore[attr-defined]
-        else:
+        elif (descend or value is model) and hasattr(value, "_members"):
+            parts = value._members()
+        else:  # an optimizer or a schedule has no `_members`, since it saves its own state
             continue
         for key, part in [pair for pair in parts if type(pair[1]) not in _PLAIN][::-1]:
             if path is None or key is ...:
@@ -82,13 +86,13 @@ def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
         return [("self", value.__self__)]
     if isinstance(value, FunctionType):
         return _captured(value)
-    if isinstance(value, type | ModuleType | Stateful):  # an optimizer saves its own state
+    if isinstance(value, type | ModuleType):
         return ()
     attributes = attributes_of(value)
     if type(value).__module__.partition(".")[0] == _PACKAGE:
         # A Trainer is no part of its model. A jitted layer and a Generator's state are.
         return [(name, attributes[name]) for name in ("__wrapped__", "state") if name in attributes]
-    # An object that holds the model itself is its owner, whose other models are not the model's.
+    # An object that holds the model is its owner, such as an agent, and may hold other models too.
     return () if any(part is model for part in attributes.values()) else attributes.items()
 
 
@@ -133,39 +137,3 @@ def by_path(members: Iterable[Member]) -> list[tuple[str, Any]]:
                 "saved: give them keys that differ as text"
             )
     return list(found.items())
-
-
-def named_arrays(model: Any) -> dict[str, Array]:
-    """The NumPy arrays that a model keeps, by path. They are not copies.
-
-    One that a function or a frame holds is left out: it is the user's code or data.
-    """
-    return dict(by_path(member for member in model._search(np.ndarray) if member.is_own))
-
-
-def set_arrays(model: Any, arrays: Mapping[str, Array]) -> None:
-    """Put `arrays` at their paths in the model. If one has no place there, nothing changes.
-
-    Nothing is written into the old arrays, which the user may hold elsewhere too.
-    """
-    members = {member.path: member for member in model._search(object) if member.is_own}
-    changes: list[tuple[Any, Any, Array]] = []
-    for path, array in arrays.items():
-        if (member := members.get(path)) is None:  # an attribute that is None, or not set yet
-            above, _, name = path.rpartition(".")
-            holder = members[above].value if above in members else None
-            is_free = hasattr(holder, "__dict__") and getattr(holder, name, None) is None
-            if not is_free or hasattr(type(holder), name):
-                raise ValueError(f"the model has no place for the array {path!r}")
-            changes.append((holder, name, array))
-        elif not isinstance(member.value, np.ndarray):
-            raise ValueError(f"{path!r} is a {type(member.value).__name__}, not an array")
-        elif not isinstance(member.holder, tuple):
-            changes.append((member.holder, member.key, array))
-        elif not np.array_equal(member.value, array):
-            raise ValueError(f"the array {path!r} is in a tuple, so it cannot be replaced")
-    for holder, key, array in changes:
-        if isinstance(holder, dict | list | deque):
-            holder[key] = array
-        else:
-            object.__setattr__(holder, key, array)

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from ..arguments import check_float_dtype
 from ..state import Stateful, arguments_of, is_built_in, is_checked, is_used_by
-from ..tensor import Generator, Tensor, current_watcher, evaluating, retype
-from .members import Member, attributes_of, by_path, search
+from ..tensor import Tensor, current_watcher, evaluating, retype
+from .members import attributes_of, by_path, search
 from .summary import summarise
 
 M = TypeVar("M", bound="Module")
@@ -102,14 +102,14 @@ class Module(Stateful):
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This Module, whose path is "", and every Module inside it."""
-        return by_path(self._search(Module))
+        return by_path(search(self, Module))
 
     def modules(self) -> list[Module]:
         return [module for _, module in self.named_modules()]
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters, Buffers and constant Tensors: all but the tracked results of ops."""
-        return by_path([member for member in self._search(Tensor) if member.value.is_leaf])
+        return by_path([member for member in search(self, Tensor) if member.value.is_leaf])
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         tensors = self.named_tensors()
@@ -138,13 +138,12 @@ class Module(Stateful):
     def astype(self: M, dtype: DTypeLike) -> M:
         """Convert every float Tensor, in place. The states of random streams stay as they are."""
         dtype = check_float_dtype(dtype)
-        for _, value, holder, key, _ in self._search(object):
-            if isinstance(value, Module) and is_checked(value, "dtype"):
+        for member in search(self):
+            if isinstance(value := member.value, Module) and is_checked(value, "dtype"):
                 value.__dict__["dtype"] = dtype  # a setting that is otherwise fixed
-            elif isinstance(value, Tensor) and value.is_leaf and value.dtype.kind == "f":
-                is_stream = isinstance(holder, Generator) or key == "random_state"
-                if value.dtype != dtype and not is_stream:
-                    retype(value, dtype)
+            is_float = isinstance(value, Tensor) and value.is_leaf and value.dtype.kind == "f"
+            if is_float and value.dtype != dtype and not member.is_random_state:
+                retype(value, dtype)
         return self
 
     @property
@@ -171,7 +170,7 @@ class Module(Stateful):
     def __repr__(self) -> str:
         children = [
             f"\n  ({path}): " + repr(module).replace("\n", "\n  ")
-            for path, module, *_ in search(self, Module, Module, descend=False)[1:]
+            for path, module, *_ in search(self, Module, descend=False)[1:]
         ]
         if children:
             return f"{type(self).__name__}({''.join(children)}\n)"
@@ -189,9 +188,6 @@ class Module(Stateful):
             if isinstance(value, (Module, Parameter, Buffer))
         }
         return (shared | attributes_of(self)).items()
-
-    def _search(self, wanted: type) -> list[Member]:
-        return search(self, Module, wanted)
 
 
 def _own_classes(module: Module) -> tuple[type, ...]:

@@ -40,6 +40,8 @@ def grad(
     element needs a starting `gradient`, as in `backward`.
     """
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    if not isinstance(create_graph, (bool, int, np.bool_)):  # PyTorch has grad_outputs there
+        raise TypeError("create_graph must be True or False. Pass a starting gradient as gradient=")
     for x in (output, *inputs):
         if not isinstance(x, Tensor):
             raise TypeError(f"grad() takes Tensors, not {type(x).__name__}")

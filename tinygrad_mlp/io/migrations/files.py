@@ -1,6 +1,6 @@
 """Turns what a safetensors file of version 1 holds into what one of today's would."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def upgrade_file(description: Description, arrays: dict[str, Array], model: Modu
         if description.get(role) and description[role]["settings"] is None:
             description[role] |= {"own": True, "settings": {}}
     saved = description["model"]
-    saved["arrays"] = {}
+    saved["arrays"], saved["plain"] = {}, []
     if saved["layers"] is not None:
         saved["modules"] = dict(_entries(saved["layers"]))
     elif model is None:
@@ -36,14 +36,14 @@ def upgrade_file(description: Description, arrays: dict[str, Array], model: Modu
                 saved["trainable"] += [path] * tensor.requires_grad
 
 
-def upgrade_state(state: dict[str, Array], part: Stateful) -> Mapping[str, Array]:
+def upgrade_state(state: dict[str, Array], part: Stateful) -> dict[str, Array]:
     """The stored state of a model, an optimizer or a schedule."""
     if isinstance(part, SGD | RMSprop):  # the velocities did not follow a change of momentum
         stored = {name: state.pop(name) for name in list(state) if name.endswith(".velocity")}
         for name, tensor in part.named_tensors():
             if name.endswith(".velocity"):
                 state[name] = stored.get(name, np.zeros(tensor.shape, tensor.dtype))
-    return part.upgraded(state)
+    return dict(part.upgraded(state))
 
 
 def _entries(node: dict[str, Any]) -> Iterator[tuple[str, Description]]:

@@ -13,7 +13,7 @@ from ...tensor import Tensor
 @upgrades("nn.Module")
 def _module(blank: Module, state: dict[str, Any]) -> dict[str, Any]:
     """A plain Tensor that required gradients was learned, as only a Parameter is now."""
-    for _, value, *_ in search(state, Module, descend=False):
+    for _, value, *_ in search(state, descend=False):
         if type(value) is Tensor and value.is_leaf and value.requires_grad:
             value.__class__ = Parameter
     return {"train_mode" if name == "_training" else name: state[name] for name in state}
