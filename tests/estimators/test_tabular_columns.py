@@ -124,8 +124,10 @@ def test_zones_durations_and_times_of_day():
     in_lima = pd.Series(DAYS).dt.tz_localize("UTC").dt.tz_convert("America/Lima")
     spans = pd.to_timedelta(range(40), "min")
     clocks = [f"0:{minute:02}" for minute in range(40)]
-    frame = pd.DataFrame({"a": in_lima, "b": in_lima.astype(str), "c": spans, "d": clocks})
-    expected = np.array([SECONDS, SECONDS, *[range(0, 2400, 60)] * 2]).T
+    frame = pd.DataFrame(
+        {"a": in_lima, "b": in_lima.astype(str), "c": spans, "d": clocks, "e": spans.astype(str)}
+    )
+    expected = np.array([SECONDS, SECONDS, *[range(0, 2400, 60)] * 3]).T
     np.testing.assert_array_equal(read(frame)[1], expected)
     np.testing.assert_array_equal(read(frame, later=frame[:2])[1], expected[:2])
 
@@ -153,9 +155,15 @@ def test_what_is_ambiguous_is_refused_by_name(cells, cause, word, values):
 
 def test_a_few_numbers_among_words_are_levels_but_not_in_silence():
     doors = ["2", "4", "5more"] * 5
-    with pytest.warns(UserWarning, match="'it' holds numbers, but also '5more'"):
+    with pytest.warns(UserWarning, match="'it' holds numbers beside '5more'"):
         assert values_of(doors) == ("category", [1, 2, 3] * 5)
     assert values_of(doors, "category")[0] == "category"
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{}/8", "0{}. Mai 2020"])
+def test_numbers_in_an_unknown_spelling_are_levels_but_not_in_silence(form):
+    with pytest.warns(UserWarning, match="'it' may hold numbers or dates"):
+        assert values_of([*map(form.format, "123123")]) == ("category", [1, 2, 3] * 2)
 
 
 def test_what_cannot_be_learned_from_is_ignored_and_says_why():
@@ -182,7 +190,7 @@ def test_what_cannot_be_learned_from_is_ignored_and_says_why():
 
 
 def test_a_level_is_known_in_any_spelling_and_a_new_one_is_zero():
-    later = {"zip": ["007", 7, 7.0, " 12 ", "99", None]}
+    later = {"zip": ["007", 7, "7.0", " 12 ", "99", None]}
     matrix = read({"zip": ["007", "007", "007", 12, 12.0]}, {"zip": "category"}, later)[1]
     assert matrix[:, 0].tolist() == [1, 1, 1, 2, 0, 0]
     later = {" city": ["SÃO PAULO", "Sa\u0303o Paulo", "oslo"]}
@@ -197,6 +205,8 @@ def test_columns_match_by_name():
         read(frame, later=frame.drop(columns="city"))
     with pytest.raises(ValueError, match="'price' holds '1,5', which is not a plain number"):
         read(frame, later=frame.assign(price="1,5"))
+    with pytest.raises(ValueError, match="'city' holds numbers, but it was a category: Oslo"):
+        read(frame, later=frame.assign(city=1))
     with pytest.raises(ValueError, match=r"'day' holds .*, which is not a date"):
         read(frame, later=frame.assign(day=20260101))
 

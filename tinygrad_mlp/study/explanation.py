@@ -11,7 +11,7 @@ import numpy as np
 
 from ..nn import Module
 from ..pickling import Picklable
-from ..tensor import ChainRuleStep, Node, Op, Tensor, Value, history, observer, setting, walk
+from ..tensor import ChainRuleStep, Node, Op, Tensor, Value, ancestry, observer, setting, walk
 from .models import as_module
 from .naming import expression, operands_of, unique_names, with_names
 from .text import Numbers, Report, equation, indented
@@ -115,7 +115,7 @@ def nodes_of(loss: Any) -> list[Node]:
     """The leaves in the order of their use, then the results. A bare number is no node."""
     if not isinstance(loss, Value | Tensor):
         raise TypeError(f"loss must be a Value or a Tensor, not a {type(loss).__name__}")
-    results = [node for node in history(loss) if node.op is not None]
+    results = [node for node in ancestry(loss) if node.op is not None]
     inputs = [x for node in results for x in node.inputs if isinstance(x, Node) and x.op is None]
     leaves = [
         x for x in inputs if x.tracked or x.label is not None or (isinstance(x, Tensor) and x.ndim)

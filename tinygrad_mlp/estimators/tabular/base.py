@@ -212,6 +212,8 @@ class TabularEstimator(EngineEstimator):
 
     def _splits(self, data: Examples, groups: Any, rng: np.random.Generator) -> list[Fold]:
         labels = data.target if data.target.dtype.kind == "i" else None
+        if isinstance(groups, str):
+            raise TypeError(f"groups must have a value for each row, such as X[{groups!r}]")
         if groups is not None:
             groups = np.unique(np.asarray(groups).astype(str), return_inverse=True)[1].ravel()
             check_length(groups, "groups", len(data.target), "X")

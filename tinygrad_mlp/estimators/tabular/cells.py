@@ -22,7 +22,7 @@ _NUMBER_TYPES = (float, int, np.bool_, Real, Decimal)
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
-_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
+_CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # A sign on either side of a currency, digits with marks, and a currency or a per cent sign.
 _AMOUNT = re.compile(r"([+\-\u2212(]?)\s*([$€£¥₹]?)\s*(-?)(\d[\d.,'\s]*?)\s*([$€£¥₹%]?)\)?")
@@ -108,7 +108,8 @@ def _spelled_number(text: str, form: str) -> float:
     if text.lower() in _TRUTHS:
         return _TRUTHS[text.lower()]
     if clock := _CLOCK.fullmatch(text):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     amount = _AMOUNT.fullmatch(text)
     if form and amount and _DIGITS[form][0].fullmatch(amount[4]):
         size = float("".join(amount[4].translate(_DIGITS[form][1]).split()))

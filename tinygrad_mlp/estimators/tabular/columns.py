@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ KINDS = ("number", "date", "category", "ignore")
 _LEAST_ROWS_OF_A_LEVEL = 2  # nothing can be learned from one row, and its name is a user's data
 _MOST_LEVELS = 50_000  # of one column; rarer ones count as unseen
 _ID = re.compile(r"(^|[\W_])(id|Id|ID|uid|uuid)$|[a-z]I[dD]$|^(Unnamed: 0|rownames)$")
+_DIGITS = re.compile(r"-?\d+(\.\d*)?")
+_LED_BY_A_NUMBER = re.compile(r"[<>~]?\d")
 _WITH_A_UNIT = re.compile(r"[<>~]?[\d.,]+ ?[^\W\d]{1,8}")
 # Text with over this share of numbers or dates is a column of those that has faults in it.
 _MOSTLY = 0.9
@@ -49,25 +52,22 @@ class Column(Picklable):
         return {name: value for name, value in vars(self).items() if name != "_codes"}
 
     @lazy
-    def _codes(self) -> dict[str | float, int]:
+    def _codes(self) -> dict[Any, int]:
         """By name, in any case, and by value: a file that is read again may give 7 for "007"."""
-        codes: dict[str | float, int] = {name: i for i, name in enumerate(self.levels, 1)}
-        for name in filter(None, self.levels):
-            codes.setdefault(name.casefold(), codes[name])
-            with suppress(ValueError):
-                codes.setdefault(spelling.as_number(name, ""), codes[name])
-        return codes
+        exact = {level: code for code, level in enumerate(self.levels, 1)}
+        return {_loosely(level): exact[level] for level in reversed(exact)} | exact
 
     def value(self, cell: Any) -> float:
         """A number, the seconds since 1970, or a level's code. A level that is unseen has 0."""
         if self.kind == "category":
             codes, level = self._codes, spelling.as_level(cell)
-            return codes.get(level) or codes.get(level.casefold()) or codes.get(cell, 0)
+            return codes.get(level) or codes.get(_loosely(level), 0)
         try:
             if self.kind == "number":
                 return spelling.as_number(cell, self.form)
             return spelling.as_seconds(cell, self.form)
         except (ValueError, OverflowError) as error:
+            cell = cell.item() if isinstance(cell, np.generic) else cell
             raise ValueError(
                 f"the column {self.name!r} holds {cell!r:.60}, which {error}"
             ) from None
@@ -81,7 +81,14 @@ class Column(Picklable):
         if self.kind == ("date" if cells.dtype.kind == "M" else "number"):
             return spelling.seconds_of(cells) if self.kind == "date" else cells
         distinct, places = np.unique(cells, return_inverse=True)
+        has_numbers = cells.dtype.kind in "fiu" and not np.isnan(distinct[0])
+        if self.levels and has_numbers and not any(map(_DIGITS.fullmatch, self.levels)):
+            raise ValueError(f"the column {self.name!r} holds numbers, but it was a {self}")
         return np.array([*map(self.value, distinct)], np.float64)[places]
+
+
+def _loosely(level: str) -> str | Decimal:
+    return Decimal(level) if _DIGITS.fullmatch(level) else level.casefold()
 
 
 class Columns(Picklable, dict[str, Column]):
@@ -202,15 +209,21 @@ def _kind_of_cells(name: str, counts: Mapping[Any, int]) -> str:
         if share > _MOSTLY or (len(others) <= 3 and len(filled) - len(others) > _FEW):
             raise ValueError(f"{mixed}. Correct such cells, or {_advice(name, 'category')}")
         if share > 1 - _MOSTLY:
-            words = f"{mixed}, so it is read as a category. To say so, {_advice(name, 'category')}"
-            warnings.warn(words, stacklevel=6)
+            _warn(name, f"the column {name!r} holds {kind}s beside {others[0]!r:.60}")
             return "category"
     if len(filled) > _FEW and all(_WITH_A_UNIT.fullmatch(str(cell).strip()) for cell in filled):
         raise ValueError(
             f"the column {name!r} holds numbers with units, such as {filled[0]!r}. Remove the "
             f"units, or {_advice(name, 'category')}"
         )
+    if len(filled) > 2 and all(_LED_BY_A_NUMBER.match(str(cell).strip()) for cell in filled):
+        _warn(name, f"the column {name!r} may hold numbers or dates, such as {filled[0]!r:.60}")
     return "category"
+
+
+def _warn(name: str, finding: str) -> None:
+    advice = _advice(name, "category")
+    warnings.warn(f"{finding}, but is read as a category. If that is right, {advice}", stacklevel=7)
 
 
 def _form(name: str, kind: str, distinct: Sequence[Any]) -> str:
