@@ -64,3 +64,9 @@ def test_what_the_user_sets_between_fits_stays(make_trainer, blobs, change):
 def test_bad_settings(make_trainer, options):
     with pytest.raises(ValueError, match="ema"):
         make_trainer(**options)
+
+
+def test_batch_norms_statistics_are_averaged_too():
+    model, X = nn.BatchNorm(1, momentum=1), np.repeat([[0.0], [8]], 2, axis=0)
+    tm.Trainer(model, "mse", ema=0.75).fit(X, X, batch_size=2, shuffle=False)
+    assert model.running_mean.item() == 2

@@ -139,7 +139,9 @@ def test_class_weights_inside_a_loss_span_sorted_rows(passthrough, last, own):
     assert logs["loss"] == pytest.approx(2.083, abs=5e-4)
 
 
-@pytest.mark.parametrize("form", ["balanced", "in the loss", "tm.batches", "a list", "an iterable"])
+@pytest.mark.parametrize(
+    "form", ["balanced", "in the loss", "in a lambda", "tm.batches", "a list", "an iterable"]
+)
 def test_rare_heavy_rows_keep_their_weight(form):
     X, y = np.zeros((1000, 1)), np.arange(1000) % 200 == 199
     weights, loss = np.where(y, 199.0, 1.0), nn.binary_cross_entropy_with_logits
@@ -147,12 +149,14 @@ def test_rare_heavy_rows_keep_their_weight(form):
     data = {
         "balanced": {"X": X, "y": y, "batch_size": 50, "class_weight": "balanced"},
         "in the loss": {"X": X, "y": y, "batch_size": 50},
+        "in a lambda": {"X": X, "y": y, "batch_size": 50},
         "tm.batches": {"X": batches},
         "a list": {"X": list(batches)},
         "an iterable": {"X": Once(list(batches))},
     }[form]
     model = nn.Linear(1, 1)
-    loss = partial(loss, class_weight=[1, 199]) if form == "in the loss" else loss
+    weighted = partial(loss, class_weight=[1, 199])
+    loss = {"in the loss": weighted, "in a lambda": lambda o, t: weighted(o, t)}.get(form, loss)
     trainer = tm.Trainer(model, loss, optim.SGD(model.parameters(), lr=0.02))
     trainer.fit(**data, epochs=40, verbose=False)
     assert trainer.predict_proba(X[:1]).item() == pytest.approx(0.5, abs=0.02)

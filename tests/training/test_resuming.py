@@ -131,14 +131,15 @@ def test_any_run_cut_anywhere_equals_the_unbroken_one(bits, replayed, tmp_path, 
 
     def fit(trainer, steps):
         options = {"validation_data": VALIDATION, "validate_every": every, "verbose": False}
-        trainer.fit(**data(), **options, max_steps=steps, callbacks=callbacks())
+        trainer.fit(**given, **options, max_steps=steps, callbacks=callbacks())
 
-    unbroken, broken = make(), make()
+    unbroken, broken, given = make(), make(), data()
     with replayed():
         fit(unbroken, STEPS)
     for cut in sorted({*chance.integers(1, unbroken.steps_done, 3).tolist()}):
         fit(broken, cut - broken.steps_done)
-        broken = clone(broken, tmp_path / "run")
+        before, broken = broken, clone(broken, tmp_path / "run")
+        given = given if broken is before else data()
         tm.manual_seed(cut)
     fit(broken, STEPS - broken.steps_done)
     assert broken.steps_done == unbroken.steps_done
@@ -227,6 +228,46 @@ def test_a_new_run_starts_with_no_memory(make_trainer, change):
     first = trainer.epochs_done + 1
     trainer.fit(*data, epochs=3, callbacks=[stopping])
     assert stopping.best_epoch == first
+
+
+@pytest.mark.parametrize("change", ["none", "a penalty", "its strength", "another iterable"])
+def test_early_stopping_never_goes_back_to_another_runs_weights(make_trainer, change):
+    def options(strength):
+        if change == "another iterable":
+            return {"X": Reshuffled()}
+        is_penalised = change != "a penalty" or strength == 9
+        strength = 1 if change == "none" else strength
+        penalty = (lambda model, _: strength + 0 * model[0].bias.sum()) if is_penalised else None
+        return {"X": X, "y": Y, "penalty": penalty}
+
+    trainer, stopping = make_trainer(), tm.EarlyStopping("loss", min_delta=99)
+    for strength in (1, 9):
+        trainer.fit(**options(strength), epochs=2, callbacks=[stopping])
+    assert stopping.best_epoch == (1 if change == "none" else 3)
+
+
+def test_a_plateau_schedule_forgets_the_best_of_other_data(make_trainer):
+    trainer = make_trainer()
+    trainer.schedule = optim.ReduceLROnPlateau(trainer.optimizer, patience=0, monitor="loss")
+    trainer.fit(X, Y, epochs=2, batch_size=ROWS)
+    history = trainer.fit(50 * X, Y, epochs=5, batch_size=ROWS)
+    assert history["loss"][-1] > history["loss"][1]
+    assert trainer.optimizer.lr == history["lr"][0]
+
+
+def test_class_weights_inside_ones_own_loss_resume(make_trainer, bits, tmp_path, replayed):
+    def loss(output, target):
+        return nn.cross_entropy(output, target, class_weight=[1, 9, 3])
+
+    unbroken, broken = make_trainer(loss), make_trainer(loss)
+    with replayed():
+        unbroken.fit(X, Y, batch_size=BATCH, max_steps=14)
+    assert "host" not in unbroken.explain()
+    broken.fit(X, Y, batch_size=BATCH, max_steps=4)
+    tm.save(broken, tmp_path / "run")
+    broken = tm.load(tmp_path / "run", loss=loss)
+    broken.fit(X, Y, batch_size=BATCH, max_steps=10)
+    assert bits(broken.model) == bits(unbroken.model)
 
 
 def test_a_callback_of_ones_own_can_remember(make_trainer, tmp_path):

@@ -212,3 +212,17 @@ def test_a_model_can_change_its_dtype_between_fits(make_trainer, blobs, replayed
         losses = trainer.fit(*blobs, epochs=2, class_weight="balanced")["loss"]
     assert losses == sorted(losses, reverse=True)
     assert tm.predict(trainer.model, blobs[0][:1]).dtype == np.float64
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_mlp.EagerWarning")
+def test_a_penalty_sees_what_forward_kept_of_its_own_batch():
+    class Keeping(nn.Linear):
+        def forward(self, x):
+            self.activity = super().forward(x)
+            return 0 * self.activity
+
+    model, X = Keeping(1, 1, init=np.ones), np.arange(4.0)[:, None]
+    trainer = tm.Trainer(model, "mse", optim.SGD(model.parameters(), 0))
+    options = {"batch_size": 2, "shuffle": False, "validate_every": 1}
+    history = trainer.fit(X, 0 * X, penalty=lambda model, _: model.activity.mean(), **options)
+    assert history["loss"] == [0.5, 2.5]

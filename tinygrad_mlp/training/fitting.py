@@ -210,10 +210,11 @@ class Fitting:
 
     def _take_steps(self, block: Block, may_pair: bool = True) -> Array:
         run = self.run
+        inner = run.memory.inner_weights if run.objective.has_own_loss else None
         try:
             return self.tally.add(
-                block, self.penalty, self.mean_weights.tensors, None, run.left_out, run.optimizer,
-                run.schedule, run.clip_norm, run.clip_value, run._average, run.ema,
+                block, self.penalty, self.mean_weights.tensors, inner, None, run.left_out,
+                run.optimizer, run.schedule, run.clip_norm, run.clip_value, run._average, run.ema,
             )  # fmt: skip
         except UntrainedError:
             if self.tally.last_rows or not may_pair:
@@ -264,7 +265,7 @@ class Fitting:
         if tally.figures.loss_parts.keys() & {*tally.scalars.whole, *tally.scalars.summed}:
             data = replace(data, batch_size=data.rows)  # it is no mean of the batches' losses
         whole_set, unmoved = (data.rows, data.total_weight()), optimizer.parameters + run.left_out
-        extra = self.penalty, MeanWeights(run, data).tensors, whole_set, unmoved, *[None] * 6
+        extra = self.penalty, MeanWeights(run, data).tensors, None, whole_set, unmoved, *[None] * 6
         earlier, loss = tally.pieces, math.nan
 
         def loss_with_gradient() -> float:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
-from ..data import Stream
+from ..data import Block, Stream
 from ..optim import LBFGS, ReduceLROnPlateau
 from ..pickling import stable_name
 from .callbacks import Callback
-from .memory import checksum_of
+from .heads import name_of
+from .memory import checksum, checksum_of
 from .run import Run
+from .scalars import spread_rows, trial_batch
+from .steps import penalty_of
 from .tally import Tally
 
 
@@ -32,15 +37,27 @@ class Logbook:
         self.every, self.callbacks = every, callbacks
         self._begun: list[Callback] = []
         # Telling data apart takes time, so a fit does it only if there is something to remember.
-        remembers = isinstance(tally.data, Stream) or isinstance(run.optimizer, LBFGS)
-        if remembers or callbacks or run.memory.of_callbacks or run.memory.unlogged:
-            checksum = self._checksum()
-            if isinstance(run.optimizer, LBFGS) and run.memory.data_checksum not in (
-                None,
-                checksum,
-            ):
-                run.optimizer.forget()  # the curvature that it knows is that of other data
-            run.memory.open(run.model, checksum)
+        memory, sets = run.memory, (tally.data, getattr(validation, "data", None))
+        streams = [data for data in sets if isinstance(data, Stream)]
+        remembers = (
+            streams
+            or callbacks
+            or memory.of_callbacks
+            or memory.unlogged
+            or run.objective.has_own_loss
+        )
+        if (
+            remembers
+            or isinstance(run.optimizer, LBFGS)
+            or isinstance(run.schedule, ReduceLROnPlateau)
+        ):
+            before, memory.data_checksum = memory.data_checksum, self._checksum()
+            if before not in (None, memory.data_checksum):
+                run._begin_new_run()
+            opaque = [x.batches for x in streams if not isinstance(x.batches, list | tuple)]
+            if memory.are_others(opaque):
+                run._forget_best()
+            memory.open(self._model_checksum)
         self.lr: float | None = run.memory.unlogged.get("lr")  # the rate at the start of this entry
 
     def begin(self) -> None:
@@ -68,7 +85,7 @@ class Logbook:
                 with run.streams.for_callbacks(run.steps_done):
                     callback.on_train_end(run)
         finally:
-            run.memory.close(run.model)
+            run.memory.close(self._model_checksum)
 
     def is_due(self, ends_epoch: bool) -> bool:
         return ends_epoch if self.every is None else self.run.steps_done % self.every == 0
@@ -140,7 +157,19 @@ class Logbook:
         tally.report(run.memory.unlogged["figures"], summaries)
 
     def _checksum(self) -> int:
-        return checksum_of(self.tally.data, getattr(self.validation, "data", None))
+        name = "" if self.tally.penalty is None else name_of(self.tally.penalty)
+        return checksum_of(name, self.tally.data, getattr(self.validation, "data", None))
+
+    def _model_checksum(self) -> int:
+        """Of the weights, and of a few rows' loss, which shows a new setting inside a function."""
+        run, data, loss = self.run, self.tally.data, 0.0
+        if isinstance(data, Block) and (self.tally.penalty or run.objective.has_own_loss):
+            with suppress(Exception), run.streams.for_trial():  # the step reports any failure
+                output, target = trial_batch(run.model, data, spread_rows(data, 8))
+                extra = penalty_of(self.tally.penalty, run.model, 8)
+                loss = run.objective.measure(output, target, None, extra)[0].item()
+        # Rounded, since another CPU may give other last bits.
+        return checksum([float(f"{loss:.4g}"), *(t.raw for _, t in run.model.named_tensors())])
 
 
 def _parts(run: Run) -> tuple[object, ...]:

@@ -62,7 +62,8 @@ class Objective:
         ]
         self.task = self.heads[0].task if keys == [None] else Task.UNKNOWN
         self.is_class_weighted = any(head.class_weight is not None for head in self.heads)
-        self.has_own_functions = any(head.own_metrics or not head.has_terms for head in self.heads)
+        self.has_own_loss = not all(head.has_terms for head in self.heads)
+        self.has_own_functions = self.has_own_loss or any(head.own_metrics for head in self.heads)
         self.names = ["loss"]  # of the figures, in the order of the logs
         for head in self.heads:
             for name in [head.loss_name] * (head.key is not None) + head.names:

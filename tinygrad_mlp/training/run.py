@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from types import MappingProxyType
@@ -9,7 +10,7 @@ from typing import Any
 
 from ..arguments import check_choice, check_count, check_number
 from ..nn import Module, Parameter
-from ..optim import LBFGS, OPTIMIZERS, Optimizer, Schedule
+from ..optim import LBFGS, OPTIMIZERS, Optimizer, ReduceLROnPlateau, Schedule
 from ..pickling import Picklable
 from ..tensor import Tensor, check_seed, random
 from .averaging import Average
@@ -102,9 +103,20 @@ class Run(Picklable):
     def _aim_at(self, loss: Any, metrics: Any, weights: Any) -> None:
         self.objective, self.steps.vetted = Objective(loss, metrics, weights), {}
         self._loss, self._metrics, self._loss_weights = loss, metrics, weights
+        self._begin_new_run()
+
+    def _begin_new_run(self) -> None:
+        """Forget what was learned of the last loss, as opposed to what the model learned."""
         self.memory.forget()
+        self._forget_best()
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.forget()
+
+    def _forget_best(self) -> None:
+        self.memory.of_callbacks = {}
+        if isinstance(schedule := self.schedule, ReduceLROnPlateau):
+            schedule.best[...] = math.inf if schedule.mode == "min" else -math.inf
+            schedule.stalled[...] = 0.0
 
     @property
     def seed(self) -> int:
@@ -161,6 +173,7 @@ class Run(Picklable):
         if optimizer is self._made and own != held:
             optimizer.set_parameters([parameter for _, parameter in named])
             held, is_new = own, True
+            self._forget_best()
         unheld = {name: p for name, p in named if id(p) not in held}
         if len(unheld) == len(named):
             raise ValueError(
@@ -182,9 +195,10 @@ class Run(Picklable):
         self.left_out[:] = [t for _, t in tensors if t.requires_grad and id(t) not in held]
         self._average = None if self.ema is None else self._average or Average()
         if self._average is not None:
-            self._average.follow(
-                {name: p for name, p in named if p.requires_grad and id(p) in held}
-            )
+            # BatchNorm's statistics belong to the weights, so they are averaged with them.
+            statistics = {n: t for n, t in tensors if n.endswith(("running_mean", "running_var"))}
+            learning = {name: p for name, p in named if p.requires_grad and id(p) in held}
+            self._average.follow(learning | statistics)
 
     def memory_of(self, callback: Any) -> dict[str, Any]:
         """A dict for plain values and arrays, which is saved with the run and outlasts a fit.

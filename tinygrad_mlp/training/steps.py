@@ -3,14 +3,15 @@
 They take what they use as arguments, never the Trainer, whose history changes all the time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..compiler import Jitted, jit
 from ..data import Layout
 from ..nn import Module, Parameter
+from ..nn.losses import expected_total
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
-from ..tensor import Tensor, history, no_grad
+from ..tensor import Tensor, history, no_grad, setting
 from .averaging import Average
 from .metrics import Rows
 from .objective import Objective, Penalty, Scalars, flatten
@@ -28,6 +29,7 @@ def train_step(
     layout: Layout,
     penalty: Penalty | None,
     mean_weights: Sequence[Tensor] | None,
+    inner_weights: Tensor | None,
     whole_set: tuple[int, float] | None,
     left_out: list[Tensor],
     optimizer: Optimizer | None,
@@ -46,9 +48,10 @@ def train_step(
     inputs, target, weights = layout.unpack(batch)
     count = len(flatten(target)[0])
     total_rows, weight = whole_set or (count, count if weights is None else weights.sum())
-    extra = penalty_of(penalty, model, weight)
     output = forward_rows(model, inputs)
-    loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
+    extra = penalty_of(penalty, model, weight)
+    with setting(expected_total, None if inner_weights is None else _running_totals(inner_weights)):
+        loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
     known = {*map(id, left_out), *map(id, () if optimizer is None else optimizer.parameters)}
     for node in history(loss):
         if isinstance(node, Parameter) and id(node) not in known:
@@ -96,6 +99,24 @@ class Steps:
         self.train = _TRAIN.sibling("fit", warned)
         self.evaluate = _EVALUATE.sibling("evaluate", warned)
         self.vetted: dict[Jitted, object] = {}  # the program of each step when it was last vetted
+
+
+def _running_totals(seen: Tensor) -> Callable[[Tensor, int], Tensor]:
+    """For the weighted means that a loss of the user's own takes, whose weights only it knows.
+
+    Each in turn has a row of `seen`, with the sum of all its weights so far, and their number.
+    """
+    rows = iter(range(len(seen)))
+
+    def expected(total: Tensor, count: int) -> Tensor:
+        if total.requires_grad or (row := next(rows, None)) is None:
+            return total
+        with no_grad():
+            seen[row, 0] += total.astype(seen.dtype)
+            seen[row, 1] += count
+            return (seen[row, 0] / seen[row, 1] * count).astype(total.dtype)
+
+    return expected
 
 
 def penalty_of(penalty: Penalty | None, model: Module, weight: Tensor | float) -> Tensor | None:

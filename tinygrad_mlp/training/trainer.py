@@ -170,6 +170,7 @@ class Trainer(Run):
         return self.steps.train.explain()
 
 
+Run.__init__.__qualname__ = "Trainer.__init__"  # a TypeError about its arguments gives this name
 _UNREAD = {*_MISPLACED, *(Trainer.fit.__kwdefaults__ or ())}
 
 
