@@ -145,3 +145,10 @@ def test_restarts_keep_the_best_and_pass_over_divergence(blobs):
     assert len({trainer.seed for trainer in made}) == 1
     with pytest.raises(tm.DivergenceError):
         tm.best_of_restarts(make, *blobs, restarts=1, epochs=5)
+
+
+def test_the_direction_follows_a_monitor_that_is_set_later(passthrough):
+    trainer, stopping = passthrough("mae"), tm.EarlyStopping("val_accuracy")
+    stopping.monitor = "val_loss"
+    scripted(trainer, [5, 2, 3], stopping)
+    assert stopping.best == 2

@@ -205,3 +205,9 @@ def test_early_stopping_can_watch_one_of_scikit_learns(make_trainer, blobs):
 def test_a_scorer_is_no_metric(passthrough):
     with pytest.raises(ValueError, match=r"sklearn\.metrics\.f1_score"):
         passthrough("mse", [metrics.get_scorer("r2")])
+
+
+def test_scikit_learn_is_told_of_a_class_that_no_row_has(passthrough):
+    y = LABELS % 3
+    logs = passthrough("cross_entropy", [metrics.log_loss]).evaluate(NOISY, y)
+    assert logs["log_loss"] == pytest.approx(logs["loss"])

@@ -1,3 +1,4 @@
+import copy
 import gc
 import pickle
 import weakref
@@ -147,3 +148,17 @@ def test_repeated_predictions_are_compiled(make_trainer, replayed, rows):
         with replayed():
             for _ in range(WARM):
                 predict(X)
+
+
+@pytest.mark.parametrize("y", [[[1, 1, 0], [0, 1, 0]], [[1, 0, 0], [0, 1, 0]]])
+def test_under_ones_own_loss_the_targets_tell_what_the_logits_mean(tmp_path, y):
+    def loss(output, target):
+        return nn.binary_cross_entropy_with_logits(output, target)
+
+    trainer = tm.Trainer(nn.Linear(3, 3), loss)
+    trainer.fit(LOGITS, y)
+    tm.save(trainer, tmp_path / "run")
+    logits = tm.predict(trainer.model, LOGITS)
+    expected = scipy.special.expit(logits) if y[0][1] else scipy.special.softmax(logits, axis=1)
+    for each in (trainer, tm.load(tmp_path / "run", loss=loss), copy.deepcopy(trainer)):
+        assert each.predict_proba(LOGITS) == pytest.approx(expected, rel=1e-5)

@@ -212,7 +212,9 @@ def test_early_stopping_survives_a_kill(make_trainer, bits, tmp_path, order, epo
     assert bits(resumed.model) == bits(unbroken.model)
 
 
-@pytest.mark.parametrize("change", ["data", "weights", "optimizer", "loss", "it had stopped"])
+@pytest.mark.parametrize(
+    "change", ["data", "weights", "activation", "optimizer", "loss", "it had stopped"]
+)
 def test_a_new_run_starts_with_no_memory(make_trainer, change):
     trainer, stopping, data = make_trainer(), tm.EarlyStopping("loss", min_delta=9), (X, Y)
     trainer.fit(*data, epochs=50 if change == "it had stopped" else 3, callbacks=[stopping])
@@ -221,6 +223,8 @@ def test_a_new_run_starts_with_no_memory(make_trainer, change):
         data = 10 * X, Y
     elif change == "weights":
         trainer.model[0].weight.data[...] *= 3
+    elif change == "activation":
+        trainer.model[1] = nn.Sigmoid()
     elif change == "optimizer":
         trainer.optimizer = "sgd"
     elif change == "loss":

@@ -53,12 +53,13 @@ class EarlyStopping(Callback):
         mode: str | None = None,
         restore_best_weights: bool = True,
     ) -> None:
-        self.monitor, self._sign = monitor, sign_of(monitor, mode)
+        self.monitor, self.mode, self._sign = monitor, mode, sign_of(monitor, mode)
         self.patience = check_count("patience", patience, 0)
         self.min_delta = check_number("min_delta", min_delta)
         self.restore_best_weights = restore_best_weights
 
     def on_train_begin(self, trainer: Run) -> None:
+        self._sign = sign_of(self.monitor, self.mode)  # either may have been set since
         memory = self._memory(trainer)
         if last := memory.pop("last", None):  # the run goes on from where it was cut
             _put_back(trainer, last)

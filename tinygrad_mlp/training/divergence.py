@@ -63,7 +63,7 @@ class LossWatch:
 
         In a few rows one outlier is a tenth, so a part of an epoch counts as at least 1,000.
         """
-        if self.over >= 0.1 * (epoch_rows or max(self.run.place.rows, 1000)):
+        if self.over >= 0.1 * (epoch_rows or max(self.run.position.rows, 1000)):
             raise self.error(*self.first)
         if epoch_rows:
             self.over = 0

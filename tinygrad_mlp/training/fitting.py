@@ -12,12 +12,13 @@ from ..data import Block, Stream
 from ..kernels.storage import Array
 from ..nn import LAYERS, MLP, Sequential
 from ..optim import LBFGS, ReduceLROnPlateau
+from ..state import is_built_in
 from .callbacks import Callback
 from .divergence import LossWatch, check_weights
 from .interrupts import HeldInterrupt
-from .logbook import Logbook, is_built_in
+from .logbook import Logbook
 from .objective import Penalty
-from .place import RowOrder
+from .position import RowOrder
 from .progress import ProgressBar
 from .run import Run, numbers_in
 from .steps import UntrainedError
@@ -96,7 +97,7 @@ class Fitting:
     def _train_to_the_end(self, undisturbed: bool) -> None:
         run, logbook = self.run, self.logbook
         if run.memory.unlogged.get("is_due"):  # the last fit was interrupted
-            logbook.write(self.epoch - (run.place.rows == 0))
+            logbook.write(self.epoch - (run.position.rows == 0))
         data, blocks = self.data, [self.data, self.validation or self.data]
         is_repetitive = (
             undisturbed
@@ -105,7 +106,7 @@ class Fitting:
                 or self.callbacks
                 or run.schedule
                 or run._average
-                or run.place.rows
+                or run.position.rows
             )
             and not any(isinstance(block, Stream) or block.is_deferred for block in blocks)
         )
@@ -130,14 +131,14 @@ class Fitting:
         return self.run.stop_training or self.run.steps_done >= self.last_step
 
     def _run_epoch(self) -> None:
-        run, place, logbook = self.run, self.run.place, self.logbook
+        run, position, logbook = self.run, self.run.position, self.logbook
         self.epoch = run.epochs_done + 1
         if isinstance(run.optimizer, LBFGS):
             self._search(run.optimizer)
         else:
             for block in self._rest_of_epoch():
                 self._train(block)
-                if place.is_at_end():
+                if position.is_at_end():
                     continue  # the entry that is due must find the epoch closed
                 if logbook.is_due(ends_epoch=False):
                     self.watch.judge()
@@ -145,10 +146,10 @@ class Fitting:
                 if self._stopped():
                     return
             if self.watch.over:
-                self.watch.judge(place.rows)
-            if place.kind == "iterator":
+                self.watch.judge(position.rows)
+            if position.kind == "iterator":
                 run.memory.weights_seen = []
-            place.start_afresh()
+            position.start_afresh()
         run.epochs_done += 1
         schedule = run.schedule
         if (
@@ -163,8 +164,8 @@ class Fitting:
     def _rest_of_epoch(self) -> Iterable[Block]:
         run, data = self.run, self.data
         if isinstance(data, Stream):
-            return run.place.rest_of_batches(data, run.steps_done, run.streams)
-        blocks = run.place.rest_of_rows(
+            return run.position.rest_of_batches(data, run.steps_done, run.streams)
+        blocks = run.position.rest_of_rows(
             data, self.epoch, run.seed if self.shuffle else None, self.row_order
         )
         return self._cut(blocks) if self.max_steps or self.validate_every else blocks
@@ -200,8 +201,8 @@ class Fitting:
             rows, self.block_start = tally.last_rows, None
             run.steps_done = start - (-rows // block.batch_size)
             if rows:
-                run.place.rows += rows
-                run.place.batches += 1
+                run.position.rows += rows
+                run.position.batches += 1
                 run.memory.weights_seen = seen
         if not abs(tally.last_sum) < self.watch.limit:
             self.watch.see(losses, block, start)
@@ -295,7 +296,7 @@ class Fitting:
         run, data, steps = self.run, self.data, self.max_steps
         if self.epochs and isinstance(data, Block):
             each = 1 if isinstance(run.optimizer, LBFGS) else data.steps
-            resumed = run.place.rows if run.place.length == data.rows else 0
+            resumed = run.position.rows if run.position.length == data.rows else 0
             in_all = self.epochs * each - resumed // data.batch_size
             steps = min(steps or in_all, in_all)
         last_epoch = self.epochs and run.epochs_done + self.epochs

@@ -29,6 +29,8 @@ _TASKS = {
 class Head:
     """`key` picks this output and its target from several. `weight` is its loss's share."""
 
+    is_multi_label = False  # whether the user's own loss was last trained on such targets
+
     def __init__(
         self,
         loss: str | Function,
@@ -125,11 +127,16 @@ class Head:
                 "gives no probabilities: use tm.predict"
             )
         binary = self.task is Task.BINARY_LOGITS or output.shape[1:] in ((), (1,))
-        return output.sigmoid() if binary else output.softmax()
+        return output.sigmoid() if binary or self.is_multi_label else output.softmax()
+
+    def note_targets(self, target: Array, dtype: np.dtype) -> None:
+        """Under the user's own loss, only the targets tell a sigmoid's logits from a softmax's."""
+        are_rows = self.reads_both_ways(target.shape, dtype)
+        self.is_multi_label = are_rows and bool((abs(target.sum(axis=-1) - 1) > 0.02).any())
 
     def check_logits(self, output: Tensor) -> None:
         """Refuse rows that would go through a softmax, but are plainly probabilities already."""
-        if output.shape[1:] in ((), (1,)) or behind(output)[0]:
+        if output.shape[1:] in ((), (1,)) or self.is_multi_label or behind(output)[0]:
             return
         if self.assumes_logits:
             class_logits(output)

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..data import Block, Stream
 from ..optim import LBFGS, ReduceLROnPlateau
-from ..pickling import stable_name
+from ..state import is_built_in
 from .callbacks import Callback
 from .heads import name_of
-from .memory import checksum, checksum_of
+from .memory import checksum, data_checksum
 from .run import Run
 from .scalars import spread_rows, trial_batch
 from .steps import penalty_of
@@ -147,7 +147,7 @@ class Logbook:
         with run.streams.without_trace():
             summaries = tally.figures.summaries(tally.pieces, earlier, skip)
         tally.pieces, run.memory.data_checksum = [], self._checksum()
-        is_due = self.is_due(run.place.rows == 0)
+        is_due = self.is_due(run.position.rows == 0)
         run.memory.unlogged = {
             "summaries": summaries,
             "figures": {},
@@ -158,24 +158,20 @@ class Logbook:
 
     def _checksum(self) -> int:
         name = "" if self.tally.penalty is None else name_of(self.tally.penalty)
-        return checksum_of(name, self.tally.data, getattr(self.validation, "data", None))
+        return data_checksum(name, self.tally.data, getattr(self.validation, "data", None))
 
     def _model_checksum(self) -> int:
-        """Of the weights, and of a few rows' loss, which shows a new setting inside a function."""
+        """Of the model, and of a few rows' loss, which shows a new setting inside a function."""
         run, data, loss = self.run, self.tally.data, 0.0
-        if isinstance(data, Block) and (self.tally.penalty or run.objective.has_own_loss):
+        if isinstance(data, Block):
             with suppress(Exception), run.streams.for_trial():  # the step reports any failure
                 output, target = trial_batch(run.model, data, spread_rows(data, 8))
                 extra = penalty_of(self.tally.penalty, run.model, 8)
                 loss = run.objective.measure(output, target, None, extra)[0].item()
-        # Rounded, since another CPU may give other last bits.
-        return checksum([float(f"{loss:.4g}"), *(t.raw for _, t in run.model.named_tensors())])
+        # The loss is rounded, since another CPU may give other last bits.
+        text = f"{loss:.4g} {[type(module).__name__ for module in run.model.modules()]}"
+        return checksum([[*text.encode()], *(t.raw for _, t in run.model.named_tensors())])
 
 
 def _parts(run: Run) -> tuple[object, ...]:
     return run.model, run.optimizer, run.schedule, run.clip_norm, run.clip_value, run.ema
-
-
-def is_built_in(part: object) -> bool:
-    """A built-in callback may set weights, but replaces no part of the model or the run."""
-    return stable_name(type(part)) is not None

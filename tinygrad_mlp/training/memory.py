@@ -100,7 +100,7 @@ def _reference(thing: Any) -> Callable[[], Any]:
         return lambda: thing
 
 
-def checksum_of(penalty_name: str, *sets: Block | Stream | None) -> int:
+def data_checksum(penalty_name: str, *sets: Block | Stream | None) -> int:
     """A number that tells other data from these, by a sample of their rows.
 
     An iterable that is not a list can be read only once for each epoch, so just its length counts.

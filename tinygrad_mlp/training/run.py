@@ -18,7 +18,7 @@ from .heads import Function
 from .history import History
 from .memory import Memory
 from .objective import Objective, listed
-from .place import Place
+from .position import Position
 from .prediction import check_is_module, dtype_of
 from .steps import Steps
 from .streams import Streams
@@ -35,7 +35,7 @@ class Run(Picklable):
     epochs_done: int
     steps_done: int
     history: History
-    place: Place
+    position: Position
     streams: Streams
     memory: Memory
     left_out: list[Tensor]  # what gets a gradient, and is meant not to learn
@@ -68,11 +68,13 @@ class Run(Picklable):
         self._check_settings()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("objective", "steps")}
+        state = {name: x for name, x in vars(self).items() if name not in ("objective", "steps")}
+        return state | {"multi_label": self.objective.heads[0].is_multi_label}
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
         self.objective = Objective(self._loss, self._metrics, self._loss_weights)
+        self.objective.heads[0].is_multi_label = vars(self).pop("multi_label", False)
         self.steps = Steps()
 
     @property
@@ -90,7 +92,9 @@ class Run(Picklable):
 
     @metrics.setter
     def metrics(self, metrics: Any) -> None:
+        is_multi_label = self.objective.heads[0].is_multi_label
         self._aim_at(self._loss, listed(metrics), self._loss_weights)
+        self.objective.heads[0].is_multi_label = is_multi_label
 
     @property
     def loss_weights(self) -> Any:
@@ -149,9 +153,6 @@ class Run(Picklable):
             if isinstance(self.optimizer, LBFGS):
                 raise ValueError("L-BFGS takes no noisy steps for ema to average")
         self._pair()
-
-    def check_settings(self) -> None:
-        self._check_settings()
 
     def _pair(self) -> None:
         """See to it that the optimizer holds each of the model's parameters that should learn.
@@ -227,10 +228,11 @@ class Run(Picklable):
             **{name: getattr(self, name) for name in _COUNTERS},
             **self.history.as_arrays(),
             "logs": numbers_in(self.logs),
-            **self.place.as_plain(),
+            **self.position.as_plain(),
             "draws": self.streams.training.get_state()[1],
             "made_optimizer": self.optimizer is self._made,
             "average": self._average and self._average.as_plain(),
+            "multi_label": self.objective.heads[0].is_multi_label,
             "memory": self.memory.as_plain(),
         }
 
@@ -243,13 +245,14 @@ class Run(Picklable):
         state |= {
             "history": History.from_arrays(progress),
             "logs": {str(name): float(value) for name, value in dict(progress["logs"]).items()},
-            "place": Place.from_plain(progress),
+            "position": Position.from_plain(progress),
             "_made": self.optimizer if progress.get("made_optimizer") is True else None,
             "memory": Memory.from_plain(progress.get("memory", {})),
             "_average": Average.from_plain(saved) if (saved := progress.get("average")) else None,
         }
         state["streams"] = Streams(self.seed, progress.get("draws", 0))
         vars(self).update(state)
+        self.objective.heads[0].is_multi_label = progress.get("multi_label") is True
 
 
 def blank_state(seed: int) -> dict[str, Any]:
@@ -260,7 +263,7 @@ def blank_state(seed: int) -> dict[str, Any]:
         "logs": {},
         "epochs_done": 0,
         "steps_done": 0,
-        "place": Place(),
+        "position": Position(),
         "memory": Memory(),
         "left_out": [],
     }

@@ -16,7 +16,7 @@ from ..compiler import take_batch
 from ..data import Block
 from ..kernels.storage import Array
 from ..nn import Module
-from ..tensor import Tensor, enable_grad, evaluating, history, no_grad, setting
+from ..tensor import Tensor, ancestry, enable_grad, evaluating, no_grad, setting
 from .heads import Function, Head, behind
 from .objective import Objective, Scalars, are_rows, flatten, mapped
 from .prediction import forward_rows
@@ -90,7 +90,7 @@ def _way(
     if not _agree(_number(call, mapped(_detached, arguments)), value.item()):
         return "mean"
     # A loss over all pairs of rows, such as a contrastive one, would not fit in memory.
-    shapes = [node.shape for node in history(value) if isinstance(node, Tensor)]
+    shapes = [node.shape for node in ancestry(value) if isinstance(node, Tensor)]
     if rows**2 > _AFFORDABLE_VALUES and any(shape.count(len(sample)) > 1 for shape in shapes):
         return "mean"
     is_affordable = rows * sum(part.size // len(part) for part in parts) <= _AFFORDABLE_VALUES

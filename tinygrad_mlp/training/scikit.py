@@ -25,7 +25,9 @@ class ScikitMetric:
     def __init__(self, metric: Callable[..., Any], task: Task, are_probabilities: bool) -> None:
         self.metric, self.task, self.are_probabilities = metric, task, are_probabilities
         function = metric.func if isinstance(metric, partial) else metric
-        first, second, *_ = [*inspect.signature(function).parameters, "", ""]
+        names = inspect.signature(function).parameters
+        self.needs_labels = "labels" in names and "labels" not in getattr(metric, "keywords", {})
+        first, second, *_ = [*names, "", ""]
         if first not in ("y_true", "labels_true", "y1"):
             raise ValueError(
                 f"{metric!r} is no function of y_true and a prediction: pass one such as "
@@ -60,6 +62,10 @@ class ScikitMetric:
         if has_classes or actual.size == len(actual):
             actual, predicted = actual.reshape(-1), predicted.reshape(actual.size, -1)
             predicted = predicted[:, 0] if predicted.shape[1] == 1 else predicted
+        if self.needs_labels and self.wants != "labels" and actual.ndim == 1:
+            # A rare class may be missing from these rows, but it still has its probability.
+            classes = values.shape[-1] if has_classes else 2
+            return float(self.metric(actual, predicted, labels=np.arange(classes)))
         return float(self.metric(actual, predicted))
 
     def _scores(self, output: Tensor, values: Array, has_classes: bool) -> tuple[Array, Array]:

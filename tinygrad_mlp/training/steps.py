@@ -11,7 +11,7 @@ from ..data import Layout
 from ..nn import Module, Parameter
 from ..nn.losses import expected_total
 from ..optim import Optimizer, Schedule, clip_grad_norm_, clip_grad_value_
-from ..tensor import Tensor, history, no_grad, setting
+from ..tensor import Tensor, ancestry, no_grad, setting
 from .averaging import Average
 from .metrics import Rows
 from .objective import Objective, Penalty, Scalars, flatten
@@ -53,7 +53,7 @@ def train_step(
     with setting(expected_total, None if inner_weights is None else _running_totals(inner_weights)):
         loss, rows = objective.measure(output, target, weights, extra, mean_weights, scalars)
     known = {*map(id, left_out), *map(id, () if optimizer is None else optimizer.parameters)}
-    for node in history(loss):
+    for node in ancestry(loss):
         if isinstance(node, Parameter) and id(node) not in known:
             raise UntrainedError(
                 f"the loss depends on a Parameter of shape {node.shape} that the optimizer does "

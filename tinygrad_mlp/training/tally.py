@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..compiler import BatchLoop, Jitted
-from ..data import Block, Stream
+from ..data import Block, Stream, Task
 from ..kernels.door import total
 from ..kernels.storage import Array
 from .figures import Figures, Piece, Summaries
 from .objective import AVERAGED, Objective, Penalty
 from .run import Run
-from .scalars import scalars_of
+from .scalars import scalars_of, spread_rows
 from .vetting import vet
 
+_NOTED_ROWS = 256
 _UNKNOWN_ROWS = 2**16  # a guess, for an iterable that has no length
 
 
@@ -62,6 +63,9 @@ class Tally:
         if run.objective.has_own_functions:
             with run.streams.for_trial():
                 self.scalars = scalars_of(run.model, run.objective, sample, rows, trains)
+        if trains and run.objective.task is Task.UNKNOWN and sample.layout.targets is None:
+            target = sample.targets[0][spread_rows(sample, _NOTED_ROWS)]
+            run.objective.heads[0].note_targets(target, sample.layout.unpack(sample.dtypes)[1])
         self.figures = Figures(run.objective, self.scalars, block, self.penalty is not None)
         self.objective, self.pieces = run.objective, []
         self._names = [(self.prefix + name, name) for name in run.objective.names]

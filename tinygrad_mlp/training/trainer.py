@@ -15,7 +15,7 @@ from .divergence import DivergenceError
 from .fitting import Fitting
 from .history import History
 from .objective import Penalty
-from .place import RowOrder
+from .position import RowOrder
 from .prediction import BATCH_SIZE, input_dtype, outputs
 from .run import Run
 from .tally import Tally

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..arguments import check_choice
 from ..data import Block
-from ..tensor import Tensor, history
+from ..tensor import Tensor, ancestry
 from .callbacks import Callback
 from .objective import Penalty, flatten
 from .run import Run
@@ -59,7 +59,7 @@ def _check_nothing_is_left_untrained(run: Run, block: Block, penalty: Penalty | 
         for head in run.objective.heads:
             with suppress(Exception):  # it may need train mode or a whole batch: the step will tell
                 roots.append(head.terms(head.pick(output), head.pick(target), rows)[0])
-        nodes: list[Any] = [x for root in roots if root is not None for x in history(root)]
+        nodes: list[Any] = [x for root in roots if root is not None for x in ancestry(root)]
         return {id(x): x for x in nodes if x.op is None and x.tracked and id(x) not in known}
 
     known = {*map(id, run.optimizer.parameters), *map(id, run.left_out)}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...pickling import upgrades
-from ...training.place import Place
+from ...training.position import Position
 from ...training.run import blank_state
 
 _DROPPED = ("_dtype", "_compiled", "_checked_optimizer", "objective")
@@ -13,10 +13,15 @@ _DROPPED = ("_dtype", "_compiled", "_checked_optimizer", "objective")
 def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     state = {name: value for name, value in state.items() if name not in _DROPPED}
     state = blank_state(state.pop("seed")) | state
-    state["place"] = Place("rows", state.pop("epoch_rows"), state.pop("rows_done"))
+    state["position"] = Position("rows", state.pop("epoch_rows"), state.pop("rows_done"))
     state["left_out"] = [tensor for tensor in state.pop("_bystanders") if tensor.requires_grad]
     return state | {
         "_paired": (state["model"], state["optimizer"]),
         "_loss_weights": None,
         "ema": None,
     }
+
+
+@upgrades("EarlyStopping")
+def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
+    return state | {"mode": "min" if state["_sign"] > 0 else "max"}

@@ -23,7 +23,7 @@ _END = object()
 
 
 @dataclass(eq=False)
-class Place(Picklable):
+class Position(Picklable):
     """A later fit carries on from here if its data is of the same `kind` and `length`."""
 
     kind: str = "rows"  # "rows", "batches" or "iterator"
@@ -47,7 +47,7 @@ class Place(Picklable):
         }
 
     @classmethod
-    def from_plain(cls, saved: dict[str, Any]) -> Place:
+    def from_plain(cls, saved: dict[str, Any]) -> Position:
         names = "epoch_rows", "rows_done", "batches_done"
         length, rows, batches = (check_count(name, saved.get(name, 0), 0) for name in names)
         order = None if saved.get("row_order") is None else np.asarray(saved["row_order"])
