@@ -251,10 +251,7 @@ def check_shapes(expected: Mapping[str, Any], given: Mapping[str, Any], complain
 
 def deep_copy(original: S, memo: dict[Any, Any]) -> S:
     """What `copy.deepcopy` does for an object that has no `__deepcopy__`."""
-    make, arguments, state, *_ = original.__reduce_ex__(4)
-    twin = memo[id(original)] = make(*arguments)
-    twin.__setstate__(copy.deepcopy(state, memo))
-    return twin
+    return copy._reconstruct(original, memo, *original.__reduce_ex__(4))  # type: ignore[attr-defined]
 
 
 def reseed_copy(memo: dict[Any, Any], stream: Tensor, new_state: ArrayLike) -> None:

@@ -124,7 +124,7 @@ def test_a_copied_run_draws_the_same_masks(clone, run, order):
 
 
 def test_a_frozen_layer_stays_in_eval_mode_while_the_rest_trains():
-    model = nn.MLP([2, 3, 3, 1], norm="batch").eval()
+    model = nn.MLP([2, 3, 3, 1], "softplus", norm="batch").eval()
     model[1].requires_grad_(False)
     with training_mode(model):
         model(np.arange(8.0).reshape(4, 2))
@@ -198,3 +198,30 @@ def test_a_built_in_model_takes_further_parameters():
     model = nn.MLP([2, 2])
     model.alpha = nn.Parameter(1.0)
     assert list(model.state_dict()) == ["0.weight", "0.bias", "alpha"]
+
+
+def test_a_copy_has_its_own_weights_inside_closures_too():
+    class Net(nn.Module):
+        def __init__(self):
+            self.layer, slope, unit = nn.Linear(2, 2), nn.Parameter([2.0]), np
+            inner = lambda x, last=nn.Linear(2, 2): last(x) * slope  # noqa: B008, E731
+            self.f = lambda x: inner(self.layer(x)) + unit.pi
+
+        def forward(self, x):
+            return self.f(x)
+
+    model, x = nn.Sequential(Net()), tm.ones(1, 2)
+    twin = copy.deepcopy(model)
+    assert list(twin.state_dict()) == list(model.state_dict())
+    assert twin(x).tolist() == model(x).tolist()
+    twin(x).sum().backward()
+    assert [p.grad is not None for p in twin.parameters()] == [True] * 5
+    assert all(p.grad is None for p in model.parameters())
+
+
+@pytest.mark.parametrize("hide", [lambda x: x, lambda x: {"a": (x,)}, lambda x: np.array([x])])
+def test_a_layer_is_found_in_a_long_list_of_data(hide):
+    rows = [(np.zeros(4), {"reward": 1.0}) for _ in range(200)]
+    assert Holder(rows=rows).parameters() == []
+    assert len(Holder(rows=[*rows, hide(nn.Linear(1, 1))]).parameters()) == 2
+    assert len(named_arrays(Holder(rows=rows))) == 200

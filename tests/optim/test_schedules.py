@@ -138,7 +138,14 @@ def test_state_loads_in_either_order(schedule_first):
 
 @pytest.mark.parametrize(
     ("monitor", "rate"),
-    [("val_r2", 0.5), ("roc_auc_score", 0.5), ("val_price_mae", 0.005), ("loss", 0.005)],
+    [
+        ("val_r2", 0.5),
+        ("val_d2_log_loss_score", 0.5),
+        ("matthews_corrcoef", 0.5),
+        ("roc_auc_score", 0.5),
+        ("val_price_mae", 0.005),
+        ("loss", 0.005),
+    ],
 )
 def test_the_monitor_tells_a_plateau_its_direction(monitor, rate):
     schedule = optim.ReduceLROnPlateau(sgd(), patience=1, monitor=monitor)
@@ -147,7 +154,9 @@ def test_the_monitor_tells_a_plateau_its_direction(monitor, rate):
     assert schedule.optimizer.lr == pytest.approx(rate)
 
 
-@pytest.mark.parametrize("monitor", ["val_mine", "brier_score", "neg_mean_squared_error"])
+@pytest.mark.parametrize(
+    "monitor", ["val_mine", "brier_score", "error_score", "neg_mean_squared_error"]
+)
 def test_a_direction_is_never_guessed(monitor):
     with pytest.raises(ValueError, match='pass mode="min" or mode="max"'):
         optim.ReduceLROnPlateau(sgd(), monitor=monitor)

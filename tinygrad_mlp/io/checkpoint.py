@@ -23,12 +23,16 @@ class Checkpoint(Callback):
     def __init__(
         self, path: FilePath, *, monitor: str | None = None, mode: str | None = None
     ) -> None:
-        self.path, self.monitor = path, monitor
-        self._sign = 1 if monitor is None else sign_of(monitor, mode)
+        self.path, self.monitor, self.mode = path, monitor, mode
+        self._choose_direction()
+
+    def _choose_direction(self) -> None:
+        self._sign = 1 if self.monitor is None else sign_of(self.monitor, self.mode)
 
     def on_train_begin(self, trainer: Trainer) -> None:
         if not os.path.isdir(folder := os.path.dirname(os.path.abspath(self.path))):
             raise FileNotFoundError(f"the checkpoint's folder, {folder}, does not exist")
+        self._choose_direction()  # again, since `monitor` may have been set
         self._best = self._figure_in_file()
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..arguments import check_count, check_float_dtype, check_number
 from ..kernels.sparse import SparseRows, is_sparse
-from ..state import Dial, buffer, checked, deep_copy, is_loading, reseed_copy
+from ..state import Dial, buffer, checked, is_loading, reseed_copy
 from ..tensor import (
     Generator,
     Tensor,
@@ -127,7 +127,7 @@ class Dropout(Module):
         return x * where(chance < p, 0.0, 1 / (1 - p))
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Dropout:
-        twin = deep_copy(self, memo)
+        twin = super().__deepcopy__(memo)
         _copies[self] = number = _copies.get(self, 0) + 1
         seeds = np.random.default_rng([*Generator.on(self.random_state).get_state(), number])
         reseed_copy(memo, twin.random_state, _new_stream(int(seeds.integers(2**53))))

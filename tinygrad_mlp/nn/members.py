@@ -1,19 +1,29 @@
 """The search for what a Module holds: layers, Tensors and arrays, in whatever keeps them."""
 
+import copy
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..state import Dial, Stateful
+from ..state import Dial, Stateful, deep_copy
 from ..tensor import Generator, Tensor
 
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, str, bytes, np.float32, np.float64, np.int64, Dial}
 _PLAIN |= {type(np.dtype(np.float32)), type(np.dtype(np.float64))}
+_DATA = _PLAIN - {Dial} | {np.ndarray, np.bool_, tuple, list, dict}
 _CODE = (partial, MethodType, FunctionType)
 _DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
 _SEQUENCES: Any = (list, tuple, deque, type({}.values()))
@@ -41,6 +51,7 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
     found, seen = [], {}  # `seen` keeps each value alive, so that no id is used twice
     pending: list[tuple[Any, ...]] = [("", model, None, None, True)]
     nameless: list[tuple[Any, ...]] = []  # searched last, in case a path leads to them too
+    skips_data = not issubclass(np.ndarray, wanted)
     while pending or nameless:
         path, value, _, _, is_own = member = (pending or nameless).pop()
         # An array is listed at each of its places, since loading replaces it and does not fill it.
@@ -49,7 +60,7 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
         seen[id(value)] = value
         if isinstance(value, wanted):
             found.append(Member._make(member))
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) or (skips_data and _is_long_list_of_data(value)):
             continue
         if not isinstance(value, Stateful):
             parts = _parts(value, model)
@@ -64,6 +75,20 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
             else:
                 pending.append((f"{path}.{key}" if path else str(key), part, value, key, is_own))
     return found
+
+
+def _is_long_list_of_data(value: Any) -> bool:
+    """Whether it is something like a replay buffer, which need not be searched item by item."""
+    if type(value) not in (list, deque) or len(value) < 100:
+        return False
+    level = list(value)
+    for _ in range(4):  # deeper data is rare, and may hold itself
+        if not _DATA.issuperset(map(type, level)):
+            return False
+        if any(x.dtype.hasobject for x in level if type(x) is np.ndarray):
+            return False
+        level = gc.get_referents(*level)  # the items of all the containers, at the speed of C
+    return not level
 
 
 def _is_code_or_data(value: Any) -> bool:
@@ -104,7 +129,7 @@ def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
         except ValueError:  # the variable has no value yet
             continue
     yield "defaults", function.__defaults__
-    yield "keywords", function.__kwdefaults__
+    yield "kwdefaults", function.__kwdefaults__
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -137,3 +162,33 @@ def by_path(members: Iterable[Member]) -> list[tuple[str, Any]]:
                 "saved: give them keys that differ as text"
             )
     return list(found.items())
+
+
+def copy_with_closures(model: Any, memo: dict[Any, Any]) -> Any:
+    """A deep copy in which each function that has closed over layers or Tensors has the new ones.
+
+    Python would share such a function, so the copy would use, and train, the original's weights.
+    """
+    unfilled = []
+    for _, old, *_ in search(model, FunctionType, descend=False):
+        held = {name: value for name, value in _captured(old) if _has_state(value)}
+        if held and id(old) not in memo:
+            cells = zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
+            closure = {name: CellType() if name in held else cell for name, cell in cells}
+            new = FunctionType(old.__code__, old.__globals__, None, None, (*closure.values(),))
+            new.__defaults__, new.__kwdefaults__ = old.__defaults__, old.__kwdefaults__
+            memo[id(old)] = new
+            unfilled.append((new, closure, held))
+    twin = deep_copy(model, memo)  # first, since a function may hold the model itself
+    for new, closure, held in unfilled:
+        for name, value in held.items():
+            if name in closure:
+                closure[name].cell_contents = copy.deepcopy(value, memo)
+            else:
+                setattr(new, f"__{name}__", copy.deepcopy(value, memo))
+    return twin
+
+
+def _has_state(value: Any) -> bool:
+    found = search(value, Tensor | Stateful, descend=False)
+    return any(isinstance(x.value, Tensor) or hasattr(x.value, "_members") for x in found)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ..arguments import check_float_dtype
 from ..state import Stateful, arguments_of, is_built_in, is_checked, is_used_by
 from ..tensor import Tensor, current_watcher, evaluating, retype
-from .members import attributes_of, by_path, search
+from .members import attributes_of, by_path, copy_with_closures, search
 from .summary import summarise
 
 M = TypeVar("M", bound="Module")
@@ -165,6 +165,8 @@ class Module(Stateful):
         Give the shape of one row of each input. Without any, the first layer's width is used.
         """
         return summarise(self, input_shapes)
+
+    __deepcopy__ = copy_with_closures
 
     @recursive_repr()
     def __repr__(self) -> str:

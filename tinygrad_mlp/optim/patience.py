@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from ..arguments import check_choice, check_text
 from ..pickling import Picklable
 
-_LOWER_IS_BETTER = ("loss", "mae", "mse", "rmse", "error", "deviance")
-_HIGHER_IS_BETTER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
+_LOWER_IS_BETTER = {"loss", "mae", "mse", "rmse", "error", "deviance"}
+_HIGHER_IS_BETTER = {"accuracy", "precision", "recall", "f1", "fbeta", "auc", "r2"}
+_HIGHER_IS_BETTER |= {"corrcoef", "kappa", "jaccard"}
 _REVERSALS = {"neg", "negative", "minus", "inverse"}  # as in "neg_mean_squared_error"
 
 
@@ -19,9 +20,12 @@ def sign_of(monitor: str, mode: str | None = None) -> int:
     words = check_text("monitor", monitor).removesuffix("_score").split("_")
     if mode is not None:
         return 1 if check_choice("mode", mode, ("min", "max")) == "min" else -1
-    if words[-1] not in _LOWER_IS_BETTER + _HIGHER_IS_BETTER or _REVERSALS & {*words}:
-        raise ValueError(f'{monitor!r} is not a built-in figure, so pass mode="min" or mode="max"')
-    return 1 if words[-1] in _LOWER_IS_BETTER else -1
+    if not _REVERSALS & {*words}:
+        if words[-1] in _HIGHER_IS_BETTER or "d2" in words:  # the share of a loss that is explained
+            return -1
+        if words[-1] in _LOWER_IS_BETTER and not monitor.endswith("_score"):
+            return 1
+    raise ValueError(f'{monitor!r} is not a built-in figure, so pass mode="min" or mode="max"')
 
 
 @dataclass

@@ -22,6 +22,8 @@ def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+@upgrades("Checkpoint")
 @upgrades("EarlyStopping")
-def _(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
+def _monitoring(blank: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """They kept the direction, and not the `mode` that gives it."""
     return state | {"mode": "min" if state["_sign"] > 0 else "max"}
