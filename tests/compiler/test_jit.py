@@ -439,7 +439,7 @@ def test_an_array_argument_may_have_any_dtype(dtype):
         arrays = [abs(x * 3).astype(dtype) for x, _ in batches()[:3]]
         return [f(x) for x in arrays + arrays]
 
-    as_eager(scenario, eager_because="Python objects" if dtype is object else None)
+    as_eager(scenario, eager_because="of type ndarray" if dtype is object else None)
 
 
 def test_the_columns_of_one_table_are_inputs():

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import door
+from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array, owner
 from ..tensor import Tensor
 from .fallback import author_of
@@ -98,6 +99,9 @@ class ArrayArgument(np.lib.mixins.NDArrayOperatorsMixin):
         return self._compute(
             "a mask" if is_masked else "getitem", operator.getitem, (self, key), {}
         )
+
+    def belongs_to(self, tape: Any) -> bool:
+        return self._tape() is tape
 
     def is_recorded(self) -> bool:
         tape = self._tape()
@@ -216,6 +220,8 @@ def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def _replaced(value: Any, change: Callable[[Any], Any], seen: set[int], depth: int = 0) -> Any:
     """Apply `change` to each array. A mutable container stays the same, as the callee may write."""
+    if isinstance(value, Tensor | SparseRows):
+        seen.add(id(value))
     if _is_array(value):
         return change(value)
     items: Any
@@ -241,7 +247,10 @@ def _replaced(value: Any, change: Callable[[Any], Any], seen: set[int], depth: i
 
 
 def with_stand_ins(arguments: Any, tape: Any) -> Any:
-    """`arguments` with a stand-in for each array, until `restored` is given the result."""
+    """`arguments` with a stand-in for each array, until `restored` is given the result.
+
+    The Tensors among them, and their containers, are noted in `tape.passed`.
+    """
     made: dict[int, ArrayArgument] = {}
 
     def stand_in(x: Array) -> Any:
@@ -249,7 +258,7 @@ def with_stand_ins(arguments: Any, tape: Any) -> Any:
             return x
         return made.setdefault(id(x), ArrayArgument(x, tape))
 
-    return _replaced(arguments, stand_in, set())
+    return _replaced(arguments, stand_in, tape.passed)
 
 
 def restored(value: Any) -> Any:

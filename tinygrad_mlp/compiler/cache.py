@@ -17,7 +17,6 @@ from ..tensor import Tensor, evaluating, layer_watcher, observer, recording
 from .arrays import is_record
 from .backend.program import Runner
 from .fallback import EagerError, EagerWarning, Refusal, author_of
-from .purity import located
 from .replay import Operands, Replay, capture
 
 # A signature is the shapes of a call's arguments, and the modes. Its models are the other objects.
@@ -166,11 +165,11 @@ def _why_not(last: Replay | Refusal | None, *call: Any) -> Refusal:
     if isinstance(last, Refusal):
         return last
     if last is None:
-        return located(Refusal("the shapes of its arguments change too often"), {})
+        return Refusal("the shapes of its arguments change too often").located({})
     if type(path := last.guard(*call)) is not str:
-        return located(Refusal("the shapes or the layout of its Tensors change too often"), {})
+        return Refusal("the shapes or the layout of its Tensors change too often").located({})
     advice = "a number that changes at each call should be passed as a Tensor, or kept in one"
-    return located(Refusal(f"{path} changes too often; {advice}", path), last.lines)
+    return Refusal(f"{path} changes too often; {advice}", path).located(last.lines)
 
 
 def _signature(purpose: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:

@@ -16,6 +16,7 @@ from ..kernels.sparse import SparseRows
 from ..kernels.storage import Array, has_layout, owner
 from ..tensor import Tensor
 from .arrays import ArrayArgument
+from .fallback import Refusal
 from .purity import Found, Variable
 from .tape import Tape
 
@@ -35,12 +36,7 @@ def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
     for found in check.found.values():
         if isinstance(found.value, Tensor):
             sharing[id(owner(found.value.raw))].append(found)
-    copied = {
-        found
-        for group in sharing.values()
-        if _may_be_copied(tape, group) and not batch
-        for found in group
-    }
+    copied = {found for group in sharing.values() if _may_be_copied(tape, group) for found in group}
 
     inputs: Arrays = {}
     state: Arrays = {}
@@ -48,6 +44,8 @@ def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
     for found in check.found.values():
         value, variable, path = found.value, found.variable, found.path
         if type(value) is ArrayArgument:
+            if not value.belongs_to(tape):
+                raise Refusal(f"it keeps the array argument {path} of an earlier call", path)
             guards.require(guards.compute("type", variable), type(value.array), path)
             _require_layout(tape, variable, value.array, False, path)
             if tape.depends_on_strides:
@@ -55,7 +53,7 @@ def guard_data(tape: Tape, batch: Collection[int]) -> tuple[Arrays, Arrays]:
                 guards.require(strides, value.array.strides, path)
             if value.recorded is not None:
                 inputs[variable] = value.recorded
-        elif type(value) is SparseRows and found.is_passed and (id(value) in batch or not batch):
+        elif type(value) is SparseRows and (id(value) in batch or id(value) in tape.passed):
             guards.require(guards.compute("attribute", variable, "shape"), value.shape, path)
             inputs[variable] = value.rows
         elif type(value) is SparseRows:
@@ -89,7 +87,7 @@ def _may_be_copied(tape: Tape, group: list[Found]) -> bool:
     """Whether copies would do for these Tensors, which share a storage."""
     arrays = [found.value.raw for found in group]
     return (
-        all(found.is_passed and not found.value.long_lived for found in group)
+        all(id(found.value) in tape.passed and not found.value.long_lived for found in group)
         and all(array.flags.c_contiguous for array in arrays)  # the order of a sum depends on it
         and not tape.wrote(arrays[0])
         and len(group) <= _MOST_VIEWS

@@ -21,7 +21,7 @@ from .fallback import Refusal
 from .inputs import guard_data
 from .ir.capture import CaptureError
 from .purity import PURPOSE
-from .results import Outputs, Recipe, as_tensors
+from .results import Builder, Outputs, as_tensors
 from .tape import Tape
 
 # What becomes of a call's result. A loop over batches collects its rows, or discards it.
@@ -85,15 +85,15 @@ class Replay:
             self.build = outputs.for_caller(result, tape)
         else:
             kept = result if purpose == COLLECT else None
-            self.build = outputs.recipe(kept, lambda tensor: outputs.add(tensor.raw))
+            self.build = outputs.builder(kept, lambda tensor: outputs.add(tensor.raw))
         self.results = len(outputs.arrays)  # how many of the outputs are for the caller
         self._logits = outputs.logits
 
         changed = tape.changed_fields()
-        self._effects: list[tuple[str, Recipe]] = [
+        self._effects: list[tuple[str, Builder]] = [
             (
                 field,
-                outputs.recipe(getattr(found.value, field), lambda g: _add_grad(outputs, tape, g)),
+                outputs.builder(getattr(found.value, field), lambda g: _add_grad(outputs, tape, g)),
             )
             for found, field in changed
         ]
@@ -153,8 +153,8 @@ class Replay:
         if self._is_one_tensor:  # as for a prediction, where each Python call counts
             return wrap(arrays[0])
         made = as_tensors(arrays, self._logits)
-        for tensor, (field, recipe) in zip(operands[2], self._effects):  # noqa: B905 (`strict` is slow)
-            setattr(tensor, field, recipe(made))
+        for tensor, (field, builder) in zip(operands[2], self._effects):  # noqa: B905 (`strict` is slow)
+            setattr(tensor, field, builder(made))
         return self.build(made)
 
     def _runner_to_lend_from(self, runner: Runner, operands: Operands) -> Runner:

@@ -1,4 +1,4 @@
-"""What a call leaves behind, as the outputs of a program and a recipe for rebuilding it."""
+"""What a call leaves behind, as the outputs of a program and a builder for rebuilding it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .purity import is_value
 from .tape import Tape
 
 # It makes a value from the list that has one item for each output.
-Recipe = Callable[[Sequence[Any]], Any]
+Builder = Callable[[Sequence[Any]], Any]
 
 
 class Outputs:
@@ -27,7 +27,7 @@ class Outputs:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def recipe(self, value: Any, on_tensor: Callable[[Tensor], int]) -> Recipe:
+    def builder(self, value: Any, on_tensor: Callable[[Tensor], int]) -> Builder:
         """How to rebuild `value`. `on_tensor` says which output holds each Tensor in it."""
         cls = type(value)
         if isinstance(value, Tensor):
@@ -35,20 +35,20 @@ class Outputs:
         if is_value(value):
             return lambda _: value
         if cls is dict and all(map(is_value, value)):
-            named = {key: self.recipe(item, on_tensor) for key, item in value.items()}
+            named = {key: self.builder(item, on_tensor) for key, item in value.items()}
             return lambda made: {key: part(made) for key, part in named.items()}
         if cls in (list, tuple) or (isinstance(value, tuple) and hasattr(cls, "_make")):
-            parts = [self.recipe(item, on_tensor) for item in value]
+            parts = [self.builder(item, on_tensor) for item in value]
             build = getattr(cls, "_make", cls)
             return lambda made: build([part(made) for part in parts])
         if is_record(value) and hasattr(value, "__dict__"):
-            return partial(_record_from, cls, self.recipe(vars(value), on_tensor))
+            return partial(_record_from, cls, self.builder(vars(value), on_tensor))
         raise Refusal(
             f"it returns a {value.__class__.__name__}, and a replay can only make Tensors"
         )
 
-    def for_caller(self, result: Any, tape: Tape) -> Recipe:
-        """The recipe for a result that the caller may go on computing with."""
+    def for_caller(self, result: Any, tape: Tape) -> Builder:
+        """The builder for a result that the caller may go on computing with."""
         places: dict[int, int] = {}
 
         def on_tensor(tensor: Tensor) -> int:
@@ -62,7 +62,7 @@ class Outputs:
                 self._add_logits(tensor, tape)
             return places[id(tensor)]
 
-        return self.recipe(result, on_tensor)
+        return self.builder(result, on_tensor)
 
     def _add_logits(self, tensor: Tensor, tape: Tape) -> None:
         tape.on_read(tensor, "logits")
@@ -72,7 +72,7 @@ class Outputs:
         self.logits.append((len(self.arrays) - 1, kind, self.add(logits.raw)))
 
 
-def _record_from(cls: Any, attributes: Recipe, made: Sequence[Any]) -> Any:
+def _record_from(cls: Any, attributes: Builder, made: Sequence[Any]) -> Any:
     record = cls.__new__(cls)
     vars(record).update(attributes(made))
     return record

@@ -25,7 +25,8 @@ _NEVER_RAISE = {"constant", "elementwise", "matmul", "reduce", "softmax", "unifo
 class Tape(Capture, Listener):
     def __init__(self) -> None:
         super().__init__()
-        self.check = PurityCheck()
+        self.passed: set[int] = set()  # the ids of the arguments, and of what is in a batch
+        self.check = PurityCheck(self.passed)
         self.finished: set[int] = (
             set()
         )  # the serials of the results that a backward pass is through with

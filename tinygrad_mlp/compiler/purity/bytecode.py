@@ -9,10 +9,10 @@ from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
-Kind = Literal["global", "variable", "attribute", "method", "import", "exception", "unknown"]
+UseKind = Literal["global", "variable", "attribute", "method", "import", "exception", "unknown"]
 
 _LOAD_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, UseKind] = {
     **dict.fromkeys(("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"), "global"),
     **dict.fromkeys(("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF"), "variable"),
     **dict.fromkeys((*_LOAD_ATTRIBUTE, "STORE_ATTR", "DELETE_ATTR"), "attribute"),
@@ -23,9 +23,9 @@ _KINDS: dict[str, Kind] = {
 class Use(NamedTuple):
     """A variable is one of a closure. A method is an attribute that is only called."""
 
-    kind: Kind
+    kind: UseKind
     name: str
-    then: str | None  # the attribute that the next instruction takes from it: "sqrt" in `np.sqrt`
+    then: str | None = None  # the attribute that is taken from it next: "sqrt" in `np.sqrt`
     is_write: bool = False
 
 
@@ -45,9 +45,9 @@ def uses_of(code: CodeType) -> dict[int, Use]:
             kind = "method" if _loads_method(this) else _KINDS[this.opname]
             use = Use(kind, this.argval, then, not this.opname.startswith("LOAD"))
         elif this.opname == "MATCH_CLASS":  # it reads attributes that no instruction names
-            use = Use("attribute", "__dict__", None)
+            use = Use("attribute", "__dict__")
         elif this.opcode in dis.hasname:
-            use = Use("unknown", this.opname, None)
+            use = Use("unknown", this.opname)
         else:
             continue
         uses.update(dict.fromkeys(places, use))
@@ -56,7 +56,7 @@ def uses_of(code: CodeType) -> dict[int, Use]:
 
 def _loads_method(instruction: dis.Instruction) -> bool:
     if sys.version_info >= (3, 12):
-        return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
+        return instruction.opname in _LOAD_ATTRIBUTE and bool((instruction.arg or 0) & 1)
     return instruction.opname == "LOAD_METHOD"
 
 

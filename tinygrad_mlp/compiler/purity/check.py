@@ -11,9 +11,8 @@ The values in Tensors are no concern here. They pass the door, so the program se
 from __future__ import annotations
 
 import builtins
-import re
-from collections.abc import Callable
-from types import CodeType, FrameType, MethodType, ModuleType
+from collections.abc import Callable, Collection
+from types import CodeType, FrameType, MethodType
 from typing import Any
 
 from ..fallback import LIBRARY, Line, Refusal, author_of
@@ -21,8 +20,8 @@ from . import known
 from .bytecode import Use, handles_exceptions
 from .guards import ARGS, FUNCTION, KWARGS, MISSING, Variable
 from .objects import UNKNOWN, Part, entry
-from .reach import Reach
-from .tracer import Tracer, users_line, works_here
+from .reach import REFLECTION, Reach
+from .tracer import Tracer, works_here
 
 _HANDLES = "it handles exceptions, which a replay could not"
 _ENGINES_FIELDS = {"raw", "raw_grad", "remembered"}  # they lead past the door and the events
@@ -31,12 +30,13 @@ _ENGINES_FIELDS = {"raw", "raw_grad", "remembered"}  # they lead past the door a
 class PurityCheck:
     """Runs one call. Afterwards it has a `refusal`, or else `guards` for all that is `found`."""
 
-    def __init__(self) -> None:
-        self._reach = Reach()
+    def __init__(self, passed: Collection[int]) -> None:
+        self._reach, self._passed = Reach(), passed  # the ids of what is new at each call
         self.guards, self.found = self._reach.guards, self._reach.found
         self.refusal: Refusal | None = None
         self.lines: dict[str, Line] = {}  # where the user's code wrote, or first read, each name
         self._tracer = Tracer(self._on_code, self._on_use)
+        self._has_users_code = False
         self._calls_back = False  # whether the program will call Python, as for a custom op
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -52,17 +52,15 @@ class PurityCheck:
         self.attempt(self._finish)
         return result
 
-    def guard(self, value: object, variable: Variable, path: str, is_passed: bool = False) -> None:
+    def guard(self, value: object, variable: Variable, path: str) -> None:
         """Guard something that the call uses, and that the guard has in `variable`."""
-        self._reach.guard(part := Part(None, "item", None, path, lambda: value, lambda: variable))
-        if part.found is not None and part.found.path == path:
-            part.found.is_passed |= is_passed
-        self._reach.hear_of(())
+        self._reach.guard(Part("item", None, path, lambda: value, lambda: variable))
 
     def refuse(self, refusal: Refusal) -> None:
         """The first reason stands. The call goes on unwatched."""
         if self.refusal is None:
-            self.refusal = located(refusal, self.lines)
+            running = [(frame.f_code.co_filename, frame.f_lineno) for frame in self._tracer.frames]
+            self.refusal = refusal.located(self.lines, running)
             self._tracer.stop()
 
     def attempt(self, step: Callable[..., Any], *args: Any) -> None:
@@ -83,8 +81,7 @@ class PurityCheck:
 
     def close(self) -> None:
         """Let go of everything now. The cycles among these objects would keep a model alive."""
-        owners = {part.owner for part in self._reach.guarded if part.owner}
-        for each in [*owners, *self.found.values(), self._reach, self]:
+        for each in [*self._reach.classes.values(), *self.found.values(), self._reach, self]:
             vars(each).clear()
 
     def _start(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -96,9 +93,9 @@ class PurityCheck:
         names = code.co_varnames[type(function) is MethodType : code.co_argcount] if code else ()
         for index, value in enumerate(args):
             path = names[index] if index < len(names) else f"args[{index}]"
-            self.guard(value, compute("item", ARGS, index), path, True)
+            self.guard(value, compute("item", ARGS, index), path)
         for name, value in kwargs.items():
-            self.guard(value, compute("item", KWARGS, name), name, True)
+            self.guard(value, compute("item", KWARGS, name), name)
         self.guard(function, FUNCTION, getattr(function, "__name__", "self"))
 
     def _on_code(self, frame: FrameType) -> bool:
@@ -114,21 +111,19 @@ class PurityCheck:
             raise Refusal("it has a context manager, which may handle exceptions")
         if author == "python" or module.startswith(f"{LIBRARY}.compiler"):
             return  # the user's code cannot get hold of any that is not known to be pure
-        if author == "user" and code not in reach.ran and code not in reach.functions:
-            self._refuse_the_unknown()  # the likely cause
+        if author == "user" and code not in reach.codes:
             raise Refusal(f"{code.co_name} ran, but not from any object that jit can guard")
         # Of the library's outer parts the user may only read properties: `trainer.optimizer`.
-        is_outer = author == "library" and not module.startswith(known.REPLAYABLE)
+        is_outer = author == "library" and not known.is_replayable(module)
         getters = (x.value.fget for x in self.found.values() if type(x.value) is property)
         if is_outer and caller == "user" and all(get.__code__ is not code for get in getters):  # type: ignore[union-attr]
             raise Refusal(f"it calls {code.co_name} of {module}, which cannot be replayed")
-        reach.ran.update([code, *[each for each in code.co_consts if type(each) is CodeType]])
-        spelled = (*code.co_names, *code.co_consts) if author == "library" else ()
-        names = [name for name in spelled if type(name) is str and name[:2] != "__"]
-        starts_search = "vars" in names and "vars" not in reach.library_names
-        for name in names:
-            reach.library_names.setdefault(name, []).append(code)
-        reach.hear_of(None if starts_search else [*names, code.co_name])
+        self._has_users_code |= author == "user"
+        reach.codes.update(each for each in code.co_consts if type(each) is CodeType)
+        reach.hear(code)
+        for name in (*code.co_names, *code.co_consts) if author == "library" else ():
+            if type(name) is str:
+                reach.hear(("library", name))
 
     def _on_use(self, use: Use, frame: FrameType) -> None:
         if use.is_write or use.name not in self.lines:
@@ -137,10 +132,9 @@ class PurityCheck:
 
     def _use(self, use: Use, scope: dict[str, Any]) -> None:
         reach, (kind, name, then, _) = self._reach, use
-        reach.named[kind].add(name)
-        reach.taken[name].add(then)
+        is_special = name[:2] == name[-2:] == "__" and name not in known.HARMLESS_NAMES
         if kind == "global":
-            reach.guard(entry(None, "global", name, scope, scope, self.guards))
+            reach.guard(entry(None, "attribute", name, scope, scope, self.guards))
             if name not in scope:
                 if not known.is_constant(builtin := getattr(builtins, name, MISSING)):
                     raise Refusal(f"it uses {name}, {UNKNOWN}")
@@ -150,46 +144,33 @@ class PurityCheck:
                 raise Refusal(_HANDLES)
         elif kind == "import":
             raise Refusal(f"it imports {name}")
-        elif kind == "unknown" or name in known.BACK_DOORS:
+        elif name in known.REFLECTIVE_NAMES or (is_special and kind == "method"):
+            reach.hear(REFLECTION)
+        elif kind == "unknown" or (is_special and kind == "attribute"):
             raise Refusal(f"it uses {name}, which jit cannot follow")
-        elif name in known.REFLECTIVE_ATTRIBUTES:
-            reach.reflect()
-        reach.hear_of([name])
+        reach.hear((kind, name))
+        if then is None or then[0] == "_":
+            reach.hear(("whole", name))
+        else:
+            reach.take(name, then)
 
     def _finish(self) -> None:
-        reach = self._reach
-        self._refuse_the_unknown()
-        for name in (_ENGINES_FIELDS & reach.named["attribute"]) - {x.name for x in reach.guarded}:
-            raise Refusal(f"it uses .{name}, which is the engine's own", name)
-        for found in self.found.values():
+        reach, owners = self._reach, [*self.found.values(), *self._reach.classes.values()]
+        for name in _ENGINES_FIELDS - {part.name for part in reach.guarded}:
+            if ("attribute", name) in reach.cues:
+                raise Refusal(f"it uses .{name}, which is the engine's own", name)
+        for found in owners:
             if found.items is not None:
                 found.items[:] = known.items_of(found.value)
         for part in reach.guarded:
             old, new = part.value, part.read()
             if old is not new and not (known.is_value(old) and known.same_value(old, new)):
-                raise _change_of(part)
+                path = part.path
+                if part.name == "__dict__" and new > old:  # a new attribute, which comes last
+                    holder = next(x.value for x in owners if part in x.parts)
+                    name = [*vars(holder)][-1]
+                    path, old = f"{path}.{name}", getattr(type(holder), name, None)
+                raise Refusal(f"it changes {path}", path, may_pass=old is None or old is False)
         reach.guard_the_rest()
-        if self._tracer.has_reported:
-            reach.guard_identities(pins=self._calls_back)
-
-    def _refuse_the_unknown(self) -> None:
-        if unknown := [found for found in self._reach.in_users_hands() if found.complaint]:
-            found = min(unknown, key=lambda each: type(each.value) is ModuleType)
-            raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
-
-
-def _change_of(part: Part) -> Refusal:
-    """An attribute that was missing, None or False may just have been set up."""
-    path, old, holder = part.path, part.value, part.owner and part.owner.value
-    if part.owner is not None and part.name == "__dict__":
-        for name in {*getattr(holder, "__dict__", ())} - {x.name for x in part.owner.parts}:
-            path, old = f"{path}.{name}", getattr(type(holder), name, None)
-    return Refusal(f"it changes {path}", path, may_pass=old is None or old is False)
-
-
-def located(refusal: Refusal, lines: dict[str, Line]) -> Refusal:
-    """A copy that points at the use of the last name in its path, or else at the running line."""
-    copy = Refusal(refusal.reason, refusal.path, refusal.may_pass)  # a traceback would hold frames
-    uses = map(lines.get, reversed(re.findall(r"\w+", refusal.path)))
-    copy.line = next(filter(None, uses), None) or users_line()
-    return copy
+        if self._has_users_code:
+            reach.guard_identities(self._calls_back, self._passed)

@@ -10,7 +10,6 @@ import functools
 import itertools
 import math
 import operator
-import struct
 import types
 import typing
 from typing import Any
@@ -21,9 +20,8 @@ from ...kernels import door
 from ..fallback import LIBRARY, author_of
 
 # The parts of the library that reach tensor data through the door alone, and do nothing else.
-REPLAYABLE = tuple(
-    f"{LIBRARY}.{part}"
-    for part in ("autograd", "tensor", "compiler", "kernels.sparse", "nn", "optim", "state")
+_REPLAYABLE = tuple(
+    f"{LIBRARY}.{part}" for part in ("autograd", "tensor", "kernels.sparse", "nn", "optim", "state")
 )
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
@@ -37,18 +35,11 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 
-# With one of these names, code can get at an attribute that it does not spell.
-REFLECTIVE_ATTRIBUTES = {
-    "__delattr__", "__dict__", "__getattr__", "__getstate__", "__reduce__", "__reduce_ex__",
-    "__setattr__", "format", "format_map",
-}  # fmt: skip
+# With one of these, code can get at an attribute that it does not name.
 REFLECTIVE = getattr, hasattr, setattr, vars, operator.attrgetter, operator.methodcaller
-# And with one of these, at memory or objects that no guard watches.
-BACK_DOORS = {
-    "__array_interface__", "__base__", "__bases__", "__builtins__", "__closure__", "__code__",
-    "__defaults__", "__getattribute__", "__globals__", "__kwdefaults__", "__mro__",
-    "__subclasses__", "ctypes", "gi_frame", "mro", "tb_frame",
-}  # fmt: skip
+REFLECTIVE_NAMES = {"__dict__", "format", "format_map"}
+# Any other special attribute may lead where no guard looks, unless it is a method that is called.
+HARMLESS_NAMES = {"__call__", "__class__", "__init__", "__name__"}
 
 _VALUES = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
 _NUMPY_VALUES = np.number, np.bool_, np.str_, np.dtype
@@ -135,30 +126,50 @@ def is_constant(value: Any) -> bool:
     return is_c_method and value.__objclass__ in CONTAINERS  # as in `__getattr__ = dict.get`
 
 
-def is_operator(name: str, member: Any) -> bool:
-    """Whether Python calls this method unnamed. Those that Python generated have no effects."""
+def is_operator(member: Any) -> bool:
+    """Whether Python may call this special member unnamed. Those that it generated are pure."""
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     if type(function) is types.FunctionType:
-        return name[:2] == "__" and author_of_function(function) != "python"
-    return name[:2] == "__" and (callable(member) or type(member) in WRAPPERS)
+        return author_of_function(function) != "python"
+    return callable(member) or type(member) in WRAPPERS
+
+
+def is_replayable(module: object) -> bool:
+    return str(module).startswith(_REPLAYABLE)
+
+
+def is_declared(cls: type, name: str) -> bool:
+    """Whether one of the library's own among the bases of `cls` defines or names this attribute."""
+    return any(author_of(x.__module__) == "library" and name in _names_in(x) for x in cls.__mro__)
+
+
+@functools.cache
+def _names_in(cls: Any) -> set[str]:
+    codes = [getattr(getattr(x, "fget", x), "__code__", None) for x in vars(cls).values()]
+    return set(vars(cls)).union(*[code.co_names for code in codes if code])
 
 
 _PLAIN_BASES = {*CONTAINERS, *_members(collections, "OrderedDict defaultdict"), object}
 _PLAIN_BASES |= {typing.Generic, typing.Protocol, abc.ABC}
+_HEAP_TYPE = 1 << 9  # among the flags of a class, unless it is a static one in C
 
 
 def is_namespace(cls: type) -> bool:
-    """Whether `cls` is one of Python's bags of attributes, which Python may read whole."""
-    return issubclass(cls, types.SimpleNamespace | enum.Enum) or any(
-        (base.__module__, base.__name__) == ("argparse", "Namespace") for base in cls.__mro__
+    """Whether `cls` is one of Python's bags of attributes."""
+    return (
+        cls is types.SimpleNamespace or f"{cls.__module__}.{cls.__name__}" == "argparse.Namespace"
     )
+
+
+def is_read_whole(cls: type) -> bool:
+    return issubclass(cls, enum.Enum) or any(map(is_namespace, cls.__mro__))
 
 
 def is_plain(cls: type) -> bool:
     """Whether all the state of an instance of `cls` is in its attributes and its items."""
     hooks = ["__getattribute__", *["__iter__", "values"] * issubclass(cls, CONTAINERS)]
     return all(
-        base in _PLAIN_BASES or is_namespace(cls)
+        base in _PLAIN_BASES or is_read_whole(cls)
         if author_of(base.__module__) == "python"
         else _is_written_in_python(base) and vars(base).keys().isdisjoint(hooks)
         for base in cls.__mro__
@@ -168,11 +179,7 @@ def is_plain(cls: type) -> bool:
 def _is_written_in_python(cls: Any) -> bool:
     """A class statement adds a pointer for each slot, a dict and weak references, and no more."""
     added = cls.__basicsize__ - cls.__base__.__basicsize__
-    return added <= (len(slots_of(cls)) + 2) * struct.calcsize("P") and not any(
-        isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType)
-        and member.__objclass__ is cls
-        for member in vars(cls).values()
-    )
+    return bool(cls.__flags__ & _HEAP_TYPE) and added <= (len(slots_of(cls)) + 2) * 8
 
 
 def slots_of(cls: type) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...kernels.sparse import SparseRows
 from ...tensor import Tensor
-from ..arrays import PLAIN_ARRAYS
+from ..arrays import PLAIN_ARRAYS, ArrayArgument
 from ..fallback import Refusal, author_of
 from . import known
 from .guards import MISSING, GuardWriter, Variable
@@ -25,9 +25,10 @@ MAX_ARRAY_BYTES = 1 << 20  # an outside NumPy array is compared with a copy at e
 UNKNOWN = "which is not known to be pure"
 _TOO_LARGE = "a NumPy array too large to check at every call: make it a Tensor"
 
-# How code gets at a part. An item needs no name. A variable is one of a closure. A built-in is a
-# member of one of the library's own modules or classes.
-Access = Literal["item", "global", "attribute", "variable", "built-in"]
+# How code gets at a part. An item needs no name. A variable is one that the user's function has
+# closed over, and a closure is all else that a function brings to a call. A built-in is a member of
+# one of the library's own modules or classes.
+Access = Literal["item", "attribute", "variable", "closure", "built-in"]
 
 
 @dataclass(eq=False)
@@ -37,10 +38,9 @@ class Found:
     value: Any
     variable: Any  # in which the guard has it
     path: str  # what the user calls it
-    is_passed: bool = False  # it is an argument, or is in one: each call may bring another
-    is_searched: bool = False  # whether `parameters()` or its like would look through it
-    complaint: str | None = None  # why the user's code must not get hold of it
-    names: set[str | None] = field(default_factory=set)  # None if code needs no name to get it
+    is_searched: bool = False  # whether `parameters()` or its like has looked through it
+    complaint: str | None = None  # why no code may get hold of it
+    names: set[str | None] = field(default_factory=set)  # under which code has got hold of it
     parts: list[Part] = field(default_factory=list)
     items: list[Any] | None = None  # of a container, as its parts read them
 
@@ -49,14 +49,12 @@ class Found:
 class Part:
     """Something that an object holds. `read` gives it now, and `fetch` makes the guard get it."""
 
-    owner: Found | None
     access: Access
     name: Any
     path: str
     read: Callable[[], Any]
     fetch: Callable[[], Variable]
     is_guarded: bool = False
-    found: Found | None = None  # unless it is plain data
 
     def __post_init__(self) -> None:
         self.value = self.read()
@@ -68,6 +66,8 @@ def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
     is_array = cls in PLAIN_ARRAYS and not value.dtype.hasobject
     is_class = issubclass(cls, type) and author_of(value.__module__) != "python"
     is_function = cls is FunctionType and known.author_of_function(value) != "python"
+    if cls is ArrayArgument:
+        return
     if known.is_constant(value) or is_class or cls is ModuleType:
         guards.require(variable, value, path)
         if isinstance(value, enum.EnumMeta) and author_of(value.__module__) == "user":
@@ -77,12 +77,13 @@ def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
     elif is_array and value.nbytes <= MAX_ARRAY_BYTES:
         guards.require(variable, value, path)
         fetch = partial(guards.compute, "call", np.ndarray.tobytes, variable)
-        yield Part(found, "item", None, path, value.tobytes, fetch)
+        yield Part("item", None, path, value.tobytes, fetch)
         yield from _fields(found, "item", ["shape", "dtype"], guards)
     elif (names := _fields_of_wrapper(value)) or is_function or known.is_plain(cls):
         guards.require(guards.compute("type", variable), cls, path)
         if is_function:
             guards.require(guards.field(variable, cls, "__code__"), value.__code__, path)
+            yield from _closure(found, guards)
         if isinstance(value, known.CONTAINERS):
             yield from _items(found, guards)
         # The engine's events say which of a Tensor's own fields matter.
@@ -90,15 +91,14 @@ def parts_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
         slots = [slot for base in bases for slot in known.slots_of(base)]
         yield from _fields(found, "item", names, guards)
         yield from _fields(found, "attribute", slots, guards)
-        if cls is partial and _attributes_of(value) is None:
-            fetch = partial(guards.compute, "call", _attributes_of, variable)
-            yield Part(found, "attribute", "", path, partial(_attributes_of, value), fetch)
-        elif cls.__dictoffset__ and cls is not SparseRows:
-            access: Access = "item" if isinstance(value, enum.Enum) else "attribute"
+        if cls.__dictoffset__ and cls is not SparseRows:
+            is_whole = known.is_read_whole(cls) and not known.is_namespace(cls)
+            access: Access = "item" if is_whole else "attribute"
             yield from _entries(found, access, guards.compute("vars", variable), guards)
     else:
         pin(found, guards)
-        found.complaint = _TOO_LARGE if is_array else UNKNOWN
+        kind = "" if callable(value) else f"of type {cls.__name__}, "
+        found.complaint = _TOO_LARGE if is_array else kind + UNKNOWN
     if is_class or is_function or isinstance(value, Tensor):
         names = ("label",) if isinstance(value, Tensor) else ("__name__",)
         yield from _fields(found, "built-in", names, guards)
@@ -117,10 +117,9 @@ def members_of(found: Found, author: str, guards: GuardWriter) -> Iterator[Part]
     return _entries(found, access, vars(found.value), guards)
 
 
-def closure_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
-    """What a function brings to a call. It matters only once the function's code has run."""
+def _closure(found: Found, guards: GuardWriter) -> Iterator[Part]:
     function, get = found.value, partial(guards.field, found.variable, FunctionType)
-    access: Access = "variable" if known.author_of_function(function) == "user" else "item"
+    access: Access = "variable" if known.author_of_function(function) == "user" else "closure"
     guards.require(get("__globals__"), function.__globals__, found.path)
 
     def fetch(index: int) -> Variable:
@@ -129,10 +128,10 @@ def closure_of(found: Found, guards: GuardWriter) -> Iterator[Part]:
 
     for index, name in enumerate(function.__code__.co_freevars):
         read = partial(_read, function.__closure__[index], "cell_contents")
-        yield Part(found, access, name, name, read, partial(fetch, index))
+        yield Part(access, name, name, read, partial(fetch, index))
     for name in ("__defaults__", "__kwdefaults__"):
         path = f"a default of {function.__name__}"
-        yield Part(found, "item", name, path, partial(_read, function, name), partial(get, name))
+        yield Part("closure", name, path, partial(_read, function, name), partial(get, name))
 
 
 def entry(
@@ -140,14 +139,14 @@ def entry(
 ) -> Part:
     """One name in a mapping, which the guard has `at` a variable or as a constant."""
     path, read = key if owner is None else f"{owner.path}.{key}", partial(live.get, key, MISSING)
-    return Part(owner, access, key, path, read, partial(guards.compute, "item", at, key))
+    return Part(access, key, path, read, partial(guards.compute, "item", at, key))
 
 
 def _entries(found: Found, access: Access, at: Any, guards: GuardWriter) -> Iterator[Part]:
     live = vars(found.value)
     if access != "built-in":
         fetch = partial(guards.compute, "len", at)
-        yield Part(found, "item", "__dict__", found.path, partial(len, live), fetch)
+        yield Part("item", "__dict__", found.path, partial(len, live), fetch)
     yield from (entry(found, access, key, live, at, guards) for key in live)
 
 
@@ -155,14 +154,14 @@ def _fields(found: Found, access: Access, names: Iterable[str], guards: Any) -> 
     for name in names:
         path = found.path if access == "item" else f"{found.path}.{name}"
         fetch = partial(guards.field, found.variable, type(found.value), name)
-        yield Part(found, access, name, path, partial(_read, found.value, name), fetch)
+        yield Part(access, name, path, partial(_read, found.value, name), fetch)
 
 
 def _items(found: Found, guards: GuardWriter) -> Iterator[Part]:
     value, at, path = found.value, found.variable, found.path
     if len(value) > MAX_ITEMS:
         raise Refusal(f"it can reach {path}, which has too many items to guard", path)
-    yield Part(found, "item", None, path, partial(len, value), partial(guards.compute, "len", at))
+    yield Part("item", None, path, partial(len, value), partial(guards.compute, "len", at))
     items = found.items = known.items_of(value)
     if items and type(value) not in (list, tuple):
         at = guards.compute("items", at)
@@ -170,12 +169,7 @@ def _items(found: Found, guards: GuardWriter) -> Iterator[Part]:
     for index in range(len(items)):
         place = f"[{keys[index]!r}]" if index < len(keys) and known.is_value(keys[index]) else ""
         fetch = partial(guards.compute, "item", at, index)
-        yield Part(found, "item", None, path + place, partial(items.__getitem__, index), fetch)
-
-
-def _attributes_of(function: partial[Any]) -> Any:
-    """To ask a partial for its `__dict__` would give it one, which changes how it nests."""
-    return function.__reduce__()[2][3]
+        yield Part("item", None, path + place, partial(items.__getitem__, index), fetch)
 
 
 def _read(owner: object, name: str) -> Any:

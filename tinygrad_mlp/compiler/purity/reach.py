@@ -1,109 +1,91 @@
 """Which of the objects that a call can reach get a guard.
 
-Containers are guarded whole. So is a namespace, unless it is only ever used as `name.attribute`.
-Any other object shows its attributes only to code that names them, so the search follows the
-names that it has been told of, and goes further each time that it hears of more.
+A container is guarded whole. Each part of any other object waits for a cue: a sign that some code
+may read it. A cue is a name that code uses, a piece of code that runs, or REFLECTION.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ...tensor import Tensor
-from ..arrays import ArrayArgument, is_record
 from ..fallback import Refusal, author_of
 from . import known
-from .bytecode import uses_of
 from .guards import MISSING, GuardWriter
-from .objects import UNKNOWN, Found, Part, closure_of, entry, members_of, parts_of, pin
+from .objects import UNKNOWN, Found, Part, entry, members_of, parts_of, pin
 
 MAX_GUARD_STEPS = 200_000
+
+REFLECTION = "reflection"  # the user's code can get at an attribute without naming it
+SEARCH = "library", "vars"  # `parameters()` or its like goes through all of a Module's attributes
 
 
 class Reach:
     def __init__(self) -> None:
         self.guards = GuardWriter()
         self.found: dict[int, Found] = {}
+        self.classes: dict[type, Found] = {}
         self.guarded: list[Part] = []
-        self.waiting: dict[Any, list[Part]] = defaultdict(list)  # the rest, by name
-        self.functions: dict[CodeType, list[Found]] = defaultdict(list)  # that have not run yet
-        self.ran: set[CodeType] = set()  # and the code that such code defines
-        # What the user's code has named, by kind of use, and what it took from each name next.
-        self.named: dict[str, set[str]] = defaultdict(set)
-        self.taken: dict[str | None, set[str | None]] = defaultdict(set, {None: {None}})
-        self.reflects = False
-        self.library_names: dict[str, list[CodeType]] = {}  # with the code that has each
-        self._namespaces: list[Found] = []  # and Python's modules, while not guarded whole
-        self._classes: set[type] = set()
-        self._unexplored: deque[Found] = deque()
+        self.codes: set[CodeType] = set()  # of the functions found, and those defined inside code
+        self.cues: set[Any] = set()
+        self._waiting: dict[Any, list[Callable[[], None]]] = defaultdict(list)
+        self._taken: dict[Any, set[str]] = defaultdict(set)  # "np" gives {"sqrt"} after `np.sqrt`
+        self._modules: dict[Any, list[Found]] = defaultdict(list)  # Python's own, by their names
 
-    def guard(self, part: Part) -> None:
-        if part.is_guarded:
-            return
-        part.is_guarded, value, owner = True, part.value, part.owner
-        self.guarded.append(part)
-        if known.is_value(value):
-            return self.guards.require(part.fetch(), value, part.path)
-        if (found := self.found.get(id(value))) is not None:
-            self.guards.require(part.fetch(), found.variable, part.path)
-        else:
-            found = self.found[id(value)] = Found(value, part.fetch(), part.path)
-            self._unexplored.append(found)
-            if owner is not None and owner.is_passed:
-                found.is_passed = isinstance(owner.value, known.CONTAINERS) or is_record(
-                    owner.value
-                )
-        part.found = found
-        found.names.add(None if part.access == "item" else part.name)
-        self._pass_on_search(part)
+    def hear(self, cue: Any) -> None:
+        self.cues.add(cue)
+        for action in self._waiting.pop(cue, ()):
+            action()
 
-    def hear_of(self, names: Iterable[str] | None) -> None:
-        """Guard these names, or any name, wherever they are now wanted, and all they lead to."""
-        for name in [*self.waiting] if names is None else names:
-            self._offer(self.waiting.pop(name, ()))
-        while True:
-            self._namespaces = [*filter(self._guard_what_is_taken, self._namespaces)]
-            for code in self.ran.intersection(self.functions):
-                for found in self.functions.pop(code):
-                    self._add(found, closure_of(found, self.guards))
-            if not self._unexplored:
-                return
-            while self._unexplored:
-                self._explore(self._unexplored.popleft())
+    def take(self, name: str, member: str) -> None:
+        """The user's code has `name.member`. That is the only way to use a module of Python's."""
+        self._taken[name].add(member)
+        for module in self._modules[name]:
+            members = vars(module.value)
+            self.guard(part := entry(module, "built-in", member, members, members, self.guards))
+            if member not in members:
+                raise Refusal(f"it uses {part.path}, {UNKNOWN}", part.path)
 
-    def reflect(self) -> None:
-        """The user's code can get at an attribute without naming it."""
-        if not self.reflects:
-            self.reflects = True
-            self.hear_of(None)
+    def guard(self, part: Part, is_used: bool = True) -> None:
+        """Guard a part and all that it leads to. One that is merely passed over may be unknown."""
+        if not part.is_guarded:
+            part.is_guarded = True
+            self.guarded.append(part)
+            if known.is_value(part.value):
+                return self.guards.require(part.fetch(), part.value, part.path)
+            if (found := self.found.get(id(part.value))) is not None:
+                self.guards.require(part.fetch(), found.variable, part.path)
+            else:
+                self._explore(Found(part.value, part.fetch(), part.path))
+        if is_used and (found := self.found.get(id(part.value))) is not None:
+            self._use(found, None if part.access == "item" else part.name)
 
     def guard_the_rest(self) -> None:
         """Of an attribute that no code has used, all that matters is that it stays so."""
-        for part in chain.from_iterable(self.waiting.values()):
-            cls = type(part.owner and part.owner.value)
-            is_own = not issubclass(cls, (type, ModuleType, *known.WRAPPERS))
-            if not (part.access == "attribute" and is_own) or part.is_guarded:
-                continue
-            if self._is_searched(part.owner) and not _is_declared(cls, part.name):
-                self.guards.require_that(part.path, "call", known.is_inert, part.fetch())
-            elif part.value is not MISSING:  # with the count, this rules out a new attribute
-                self.guards.require_that(part.path, "distinct", part.fetch(), MISSING)
+        for found in self.found.values():
+            for part in () if isinstance(found.value, ModuleType) else found.parts:
+                if part.is_guarded or part.access != "attribute" or part.value is MISSING:
+                    continue
+                is_ours = part.value is not None and known.is_declared(type(found.value), part.name)
+                if found.is_searched and not is_ours:
+                    self.guards.require_that(part.path, "call", known.is_inert, part.fetch())
+                else:  # with the count of attributes, this rules out a new one
+                    self.guards.require_that(part.path, "distinct", part.fetch(), MISSING)
 
-    def guard_identities(self, pins: bool) -> None:
+    def guard_identities(self, pins: bool, passed: Collection[int]) -> None:
         """The user's code may compare objects with `is`, so those that differ must stay different.
 
         A program that calls back into that code keeps its objects, and then `pins` them.
         """
         alike, exempt = defaultdict(list), (*known.CONTAINERS, *known.WRAPPERS, type, Tensor)
-        for found in self.found.values():
-            value, cls = found.value, type(found.value)
-            if found.parts and not (isinstance(value, exempt) or known.is_constant(value)):
-                is_batch = found.is_passed and is_record(value)
-                if pins and not is_batch and author_of(cls.__module__) != "library":
+        for key, found in self.found.items():
+            cls = type(found.value)
+            if found.parts and not issubclass(cls, exempt):
+                if pins and key not in passed and author_of(cls.__module__) != "library":
                     pin(found, self.guards)
                 elif cls not in (FunctionType, ModuleType):
                     alike[cls.__name__].append(found.variable)
@@ -111,135 +93,94 @@ class Reach:
             if len(variables) > 1:
                 self.guards.require_that(f"which {name} is which", "distinct", *variables)
 
-    def in_users_hands(self) -> Iterator[Found]:
-        """What the user's code could get hold of. The library merely passes over the rest."""
-        parts, opened = [x for x in self.guarded if x.access != "item" or not x.owner], set()
-        for part in parts:
-            is_named = self._is_named_by_user(part) or part.name[:2] == "__"
-            if (found := part.found) and (is_named or part.name in self.library_names):
-                if is_named or callable(found.value):
-                    yield found
-                if found not in opened:
-                    opened.add(found)
-                    parts += [each for each in found.parts if each.access == "item"]
-
-    def _is_searched(self, found: Found | None) -> bool:
-        return found is not None and found.is_searched and "vars" in self.library_names
+    def _when(self, cues: Iterable[Any], action: Callable[[], None]) -> None:
+        for cue in cues:
+            if cue is None or cue in self.cues:
+                return action()
+            self._waiting[cue].append(action)
 
     def _explore(self, found: Found) -> None:
         value, cls = found.value, type(found.value)
         if len(self.guards.steps) > MAX_GUARD_STEPS:
             raise Refusal("it can reach too many objects to guard them all")
-        if cls is ArrayArgument:
-            if not (found.is_passed and value.is_recorded()):
-                raise Refusal(f"it keeps the array argument {found.path}", found.path)
-            return
-        if not isinstance(value, (Tensor, *known.WRAPPERS)):
-            found.is_searched |= any(
-                str(x.__module__).startswith(known.REPLAYABLE) for x in cls.__mro__
-            )
+        self.found[id(value)] = found
+        if cls is FunctionType:
+            self.codes.add(value.__code__)
         self._add(found, parts_of(found, self.guards))
-        if known.is_constant(value):
-            if any(value is each for each in known.REFLECTIVE):
-                self.reflect()
-        elif cls is FunctionType:
-            self.functions[value.__code__].append(found)
-        elif cls not in known.WRAPPERS and not found.complaint:
-            self._add_classes(value if issubclass(cls, type) else cls)
-            if known.is_namespace(cls) or (
-                cls is ModuleType and author_of(value.__name__) == "python"
-            ):
-                self._namespaces.append(found)
-
-    def _add_classes(self, cls: type) -> None:
-        for base in (*cls.__mro__, *type(cls).__mro__):
+        own = value if issubclass(cls, type) else cls
+        for base in (*own.__mro__, *type(own).__mro__) if found.parts else ():
             author = author_of(base.__module__)
-            if not (author == "python" or base in self._classes or base in Tensor.__mro__):
-                self._classes.add(base)
-                found = Found(base, base, base.__name__)
-                self._add(found, members_of(found, author, self.guards))
+            if not (author == "python" or base in self.classes or base in Tensor.__mro__):
+                self.classes[base] = Found(base, base, base.__name__)
+                self._add(self.classes[base], members_of(self.classes[base], author, self.guards))
+        if any(known.is_replayable(base.__module__) for base in cls.__mro__):
+            self._when([SEARCH], partial(self._search, found))
 
     def _add(self, found: Found, parts: Iterable[Part]) -> None:
-        for part in parts:
-            found.parts.append(part)
-            self._offer([part])
-
-    def _offer(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            if self._is_wanted(part):
-                self.guard(part)
+        found.parts = [*parts]
+        for part in found.parts:
+            if part.access == "item":
+                self.guard(part, is_used=False)
             else:
-                self.waiting[part.name].append(part)
+                self._when(_cues_for(part, found.value), partial(self.guard, part))
 
-    def _is_named_by_user(self, part: Part) -> bool:
-        if part.access in ("item", "global", "variable"):
-            return part.access == "item" or part.name in self.named[part.access]
-        is_any = self.reflects and part.access == "attribute" and part.name[:2] != "__"
-        return is_any or part.name in self.named["attribute"] or part.name in self.named["method"]
-
-    def _is_wanted(self, part: Part) -> bool:
-        name, value, holder = part.name, part.value, part.owner and part.owner.value
-        is_named, readers = self._is_named_by_user(part), self.library_names.get(name, ())
-        if (
-            self._is_searched(part.owner)
-            and part.access != "built-in"
-            and not known.is_inert(value)
-        ):
-            return True
-        if part.access == "built-in":  # the library needs these only if it ran them, or a patch
-            is_method = type(value) is FunctionType and isinstance(holder, type)
-            is_patch = is_method and readers and author_of(value.__module__) == "user"
-            return bool(is_named or is_patch or (is_method and value.__code__ in self.ran))
-        if part.access != "attribute":
-            return is_named
-        if isinstance(holder, type):
-            return bool(is_named or readers or known.is_operator(name, value))
-        if callable(value) or self.reflects or author_of(type(holder).__module__) == "library":
-            return bool(is_named or readers)
-        # A closer look, so that `optimizer.step()` does not count as a use of `self.step`.
-        return name in self.named["attribute"] or any(_reads(code, name) for code in readers)
-
-    def _guard_what_is_taken(self, found: Found) -> bool:
-        """Return whether code has so far used this module or namespace only as `name.attribute`."""
-        members, taken = vars(found.value), set().union(*[self.taken[x] for x in found.names])
-        if type(found.value) is not ModuleType:
-            if taken <= members.keys() and found.names.isdisjoint(self.library_names):
-                return True
-            for part in found.parts:
-                self.guard(part)
-            return False
-        for name in sorted(taken - {part.name for part in found.parts}, key=str):
-            if name is None or name not in members:
-                found.complaint = (
-                    UNKNOWN if name is None else f"whose {name} is not known to be pure"
-                )
-            else:
-                found.parts.append(entry(found, "built-in", name, members, members, self.guards))
-                self.guard(found.parts[-1])
-        return True
-
-    def _pass_on_search(self, part: Part) -> None:
-        """A Module's search goes into what it holds, but not into its owner or a Trainer."""
-        owner, found, value = part.owner, part.found, part.value
-        if not (owner and owner.is_searched and found) or found.is_searched:
+    def _use(self, found: Found, name: str | None) -> None:
+        """Code gets hold of an object, under a name or under none."""
+        value, is_new = found.value, not found.names
+        if name in found.names:
             return
-        attributes = {} if callable(value) else getattr(value, "__dict__", {})
-        is_owner = any(each is owner.value for each in attributes.values())
-        is_ours = author_of(type(value).__module__) == "library"
-        found.is_searched = not (
-            is_owner or is_ours or isinstance(value, type | ModuleType | Tensor)
-        )
-        for inner in found.parts if found.is_searched else ():
-            if self._is_wanted(inner):
-                self.guard(inner)
-            self._pass_on_search(inner)
+        found.names.add(name)
+        if found.complaint is not None:
+            raise Refusal(f"it uses {found.path}, {found.complaint}", found.path)
+        if any(value is each for each in known.REFLECTIVE):
+            self.hear(REFLECTION)
+        for part in found.parts if is_new else ():
+            if part.access == "item":
+                self.guard(part)
+        # Python may read a namespace whole, unless it is only ever used as `name.attribute`.
+        as_a_whole = [None] if name is None else [("whole", name), ("library", name)]
+        if known.is_namespace(type(value)):
+            for part in found.parts:
+                self._when(as_a_whole, partial(self.guard, part, False))
+        elif type(value) is ModuleType and author_of(value.__name__) == "python":
+            self._modules[name].append(found)
+            for member in sorted(self._taken[name]):
+                self.take(str(name), member)
+            self._when(as_a_whole[:1], partial(_refuse, found))
+
+    def _search(self, found: Found) -> None:
+        """As a Module's search does, go into what it holds, but not into its owner or a Trainer."""
+        if found.is_searched or isinstance(found.value, (type, ModuleType, Tensor)):
+            return
+        found.is_searched = True
+        for part in [part for part in found.parts if not known.is_inert(part.value)]:
+            self.guard(part, is_used=False)
+            inner, author = self.found[id(part.value)], author_of(type(part.value).__module__)
+            if author != "library" and all(x.value is not found.value for x in inner.parts):
+                self._search(inner)
 
 
-def _is_declared(cls: type, name: str) -> bool:
-    """Whether one of the library's classes has this attribute, and so keeps no layer in it."""
-    return any(name in vars(x) and author_of(x.__module__) == "library" for x in cls.__mro__)
+def _cues_for(part: Part, holder: Any) -> list[Any]:
+    name, value = part.name, part.value
+    if part.access == "variable":
+        return [("variable", name)]
+    if part.access == "closure":
+        return [holder.__code__]
+    if part.access == "built-in":  # the library needs one of these only if it ran it, or a patch
+        cues: list[Any] = [("attribute", name), ("method", name)]
+        if type(value) is FunctionType and isinstance(holder, type):
+            is_patch = known.author_of_function(value) == "user"
+            cues.append(("library", name) if is_patch else value.__code__)
+        return cues
+    if name[:2] == "__":
+        return [None if known.is_operator(value) else ("attribute", name)]
+    # `optimizer.step()` is no use of a counter `self.step`, nor `x.log()` of a logger `self.log`.
+    may_be_called = callable(value) or hasattr(type(value), "__get__")
+    cls = holder if isinstance(holder, type) else type(holder)
+    cues = [("attribute", name), REFLECTION, *[("method", name)] * may_be_called]
+    is_ours = author_of(cls.__module__) == "library" or known.is_declared(cls, name)
+    return cues + [("library", name)] * (may_be_called or is_ours)
 
 
-def _reads(code: CodeType, name: str) -> bool:
-    uses = uses_of(code).values()
-    return name in code.co_consts or any(use[:2] == ("attribute", name) for use in uses)
+def _refuse(found: Found) -> None:
+    raise Refusal(f"it uses {found.path}, {UNKNOWN}", found.path)

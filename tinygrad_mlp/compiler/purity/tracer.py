@@ -11,7 +11,6 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ..fallback import Line, author_of
 from .bytecode import Use, uses_of
 
 
@@ -40,10 +39,6 @@ class Tracer:
             self.is_complete &= sys.gettrace() is self._hook and not self.frames
             self.stop()
             del self._hook, self._on_code, self._on_use  # cycles, which would keep a model alive
-
-    @property
-    def has_reported(self) -> bool:
-        return bool(self._unreported)
 
     def stop(self) -> None:
         if self._is_on and sys.gettrace() is self._hook:
@@ -79,7 +74,7 @@ class Tracer:
             if self._is_on and event == "opcode" and (use := uses.pop(frame.f_lasti, None)):
                 self._on_use(use, frame)
             elif self._is_on and event == "exception":
-                self._on_use(Use("exception", arg[0].__name__, None), frame)
+                self._on_use(Use("exception", arg[0].__name__), frame)
             elif event == "return" and self.frames[-1:] == [frame] and frame.f_trace_opcodes:
                 self.frames.pop()
             if theirs is not None and (event != "opcode" or they_want_opcodes):
@@ -105,24 +100,12 @@ def _is_housekeeping(frame: FrameType | None) -> bool:
     return False
 
 
-def users_line() -> Line | None:
-    """The innermost line of the user's code that is running."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and author_of(frame.f_globals.get("__name__")) != "user":
-        frame = frame.f_back
-    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
-
-
 _PROBE = """
 def probe(x):
     if not x: return skipped
     return [taken.imag + x for _ in "a"][0].conjugate()
 """
-_EXPECTED = {
-    ("global", "taken", "imag"),
-    ("attribute", "imag", None),
-    ("method", "conjugate", None),
-}
+_EXPECTED = {Use("global", "taken", "imag"), Use("attribute", "imag"), Use("method", "conjugate")}
 _is_tested = False
 
 
@@ -135,5 +118,5 @@ def works_here() -> bool:
         seen: set[Use] = set()
         tracer = Tracer(lambda frame: frame.f_globals is scope, lambda use, _: seen.add(use))
         tracer.run(scope["probe"], (1,), {})
-        _is_tested = tracer.is_complete and {u[:3] for u in seen if u.name != "x"} == _EXPECTED
+        _is_tested = tracer.is_complete and {use for use in seen if use.name != "x"} == _EXPECTED
     return _is_tested
