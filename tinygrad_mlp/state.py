@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -34,7 +34,7 @@ _allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 def unfilled(max_bytes: int) -> Iterator[None]:
     """Build layers and optimizers whose values a file will supply.
 
-    No initial value is drawn, and a file that claims more than `max_bytes` is refused in time.
+    No initial value is drawn. A file that asks for over `max_bytes` is refused before it gets them.
     """
     token = _allowance.set(max_bytes)
     try:
@@ -85,7 +85,7 @@ def arguments_of(instance: object) -> dict[str, Any]:
     return arguments
 
 
-class _Setting:
+class _CheckedAttribute:
     """It has no `__get__`, so Python reads the value straight from the instance."""
 
     def __init__(self, check: Callable[..., Any], limits: tuple[Any, ...], is_fixed: bool) -> None:
@@ -104,23 +104,23 @@ class _Setting:
 
 def checked(check: Callable[..., Any], *limits: Any, fixed: bool = False) -> Any:
     """Declare an attribute whose every new value goes through `check(name, value, *limits)`."""
-    return _Setting(check, limits, fixed)
+    return _CheckedAttribute(check, limits, fixed)
 
 
 def is_checked(instance: object, name: str) -> bool:
-    return isinstance(getattr(type(instance), name, None), _Setting)
+    return isinstance(getattr(type(instance), name, None), _CheckedAttribute)
 
 
 class Dial(Picklable):
     """A setting that steps read from a Tensor, so that it can change with no new compilation.
 
-    It has a value for each of several groups. `value` is the first that is not zero, and setting it
-    scales them all. `tensors[group][dtype]` spares a step the product and the cast.
+    Each parameter group has its own value, which is `value * shares[group]`, so setting `value`
+    scales them all. A step reads that product, in its own dtype, from `tensors[group][dtype]`.
     """
 
     def __init__(self, name: str, values: Sequence[float], below: float = math.inf) -> None:
         self.name, self.below = name, below
-        self.is_unused = False  # its owner may set this while it is 0; any other value clears it
+        self.is_unused = False  # True lets steps skip a setting of 0. Any other value clears it.
         self.value, self.shares = buffer((), np.float64), buffer((len(values),), np.float64)
         self.tensors = [{dtype: buffer((), dtype) for dtype in _FLOATS} for _ in values]
         self.set_each(values)
@@ -164,6 +164,12 @@ def is_built_in(instance: object) -> bool:
     return type(instance).__module__.startswith(_MODULE_PREFIX)
 
 
+@singledispatch
+def upgraded_state(owner: Any, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`state` with the entries that `owner` has today. io/migrations registers what has changed."""
+    return state
+
+
 class LeftOut(NamedTuple):
     """The names that `load_state_dict` did not load."""
 
@@ -182,16 +188,12 @@ class Stateful(Picklable):
         """A copy of the state, as NumPy arrays by name."""
         return {name: tensor.numpy() for name, tensor in self.named_tensors()}
 
-    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A state that an earlier release saved, with the entries that it has today."""
-        return state
-
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
         """Write `state` into the existing Tensors. If any of it does not fit, nothing changes.
 
         Without `strict`, only the names that both sides have are loaded. Returns the others.
         """
-        tensors, state = dict(self.named_tensors()), self.upgraded(state)
+        tensors, state = dict(self.named_tensors()), upgraded_state(self, state)
         left_out = LeftOut(
             [name for name in tensors if name not in state],
             [name for name in state if name not in tensors],

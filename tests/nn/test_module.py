@@ -185,3 +185,10 @@ def test_a_run_goes_on_in_another_dtype(dtypes, tmp_path):
         each.fit(X, y, epochs=3, verbose=False)
     np.testing.assert_equal(loaded.model.state_dict(), model.state_dict())
     assert (model[0].weight.numpy() != before["0.weight"].astype(dtypes[1])).all()
+
+
+def test_pytorchs_names_give_ours():
+    with pytest.raises(AttributeError, match=r"use nn\.cross_entropy"):
+        nn.CrossEntropyLoss()
+    with pytest.raises(AttributeError, match=r"optim\.StepLR"):
+        tm.optim.lr_scheduler.StepLR()

@@ -1,5 +1,6 @@
 """Layers, models and losses."""
 
+from ..tensor import spelling
 from . import init
 from .activations import (
     ACTIVATIONS,
@@ -42,6 +43,8 @@ LAYERS: dict[str, type[Module]] = {
         *(Embedding, PeriodicEmbedding, Scale, Blend, *ACTIVATIONS.values()),
     )
 }
+
+__getattr__ = spelling.refusal_in("nn")
 
 __all__ = [
     "ELU",

@@ -134,7 +134,7 @@ class Dropout(Module):
         return twin
 
 
-# How often each Dropout has been copied. It tells their seeds apart, with no draw from any stream.
+# How often each Dropout has been copied. This gives each copy its own seed, with no random draw.
 _copies: WeakKeyDictionary[Dropout, int] = WeakKeyDictionary()
 
 

@@ -14,7 +14,7 @@ from ..tensor import Tensor, evaluating, layer_watcher, no_grad, setting
 Module = Any  # its file imports this one
 
 
-class _Table(str):
+class _BareText(str):
     """Text that a prompt or a notebook shows as it is, without quotes and escapes."""
 
     __repr__ = str.__str__
@@ -68,7 +68,7 @@ def summarise(model: Module, input_shapes: Sequence[Sequence[int]]) -> str:
     footer = f"{total:,} parameters: {total - frozen:,} trainable, {frozen:,} frozen"
     if not shapes:
         footer += "\nFor output shapes, give the shape of one row of each input: summary((28, 28))"
-    return _Table("\n".join([header, rule, *lines, rule, footer]))
+    return _BareText("\n".join([header, rule, *lines, rule, footer]))
 
 
 def _output_shapes(model: Module, input_shapes: Sequence[Sequence[int]]) -> dict[int, str]:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
+from ..tensor import spelling
 from .clipping import clip_grad_norm_, clip_grad_value_
 from .lbfgs import LBFGS
 from .methods import SGD, Adam, AdamW, RMSprop, zeros_for
 from .optimizer import Optimizer
-from .progress import OneCycleLR, ProgressSchedule
 from .schedules import (
     CosineAnnealingLR,
     ExponentialLR,
     InverseTimeLR,
+    OneCycleLR,
+    ProgressSchedule,
     ReduceLROnPlateau,
     Schedule,
     StepLR,
@@ -31,6 +33,8 @@ SCHEDULES: dict[str, type[Schedule]] = {
         *(OneCycleLR, ProgressSchedule),
     )
 }
+
+__getattr__ = spelling.refusal_in("optim")
 
 __all__ = [
     "LBFGS",

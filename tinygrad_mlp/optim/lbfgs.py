@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,11 @@ from ..kernels.storage import Array
 from ..pickling import Picklable
 from ..state import buffer, checked
 from ..tensor import Tensor, no_grad
-from .line_search import Trial, line_search
+from .line_search import LinePoint, line_search
 from .optimizer import ParameterHolder, checked_parameters
 
 Closure = Callable[[], Tensor | float]
-Memory = deque[tuple[Array, Array]]  # each move, and the change of gradient that it made
+Moves = deque[tuple[Array, Array]]  # each move, and the change of gradient that it made
 
 
 @dataclass
@@ -70,10 +70,6 @@ class LBFGS(ParameterHolder):
         """Empty the memory, for a new problem."""
         self.set_parameters(self.parameters)
 
-    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The first release kept no memory."""
-        return state or {name: np.zeros(tensor.shape) for name, tensor in self.named_tensors()}
-
     def step(self, closure: Closure, callback: Callable[[float], Any] | None = None) -> float:
         """Minimise the loss, and return its last value.
 
@@ -96,13 +92,13 @@ class LBFGS(ParameterHolder):
             self._remember(search.memory, columns)
         return result.fun
 
-    def _recall(self, columns: Array) -> Memory:
+    def _recall(self, columns: Array) -> Moves:
         """The memory for the parameters that are not frozen. Its unused rows are zero."""
         pairs = zip(self.moves.numpy(), self.changes.numpy(), strict=True)
         chosen = ((move[columns], change[columns]) for move, change in pairs)
         return deque((pair for pair in chosen if pair[0] @ pair[1] > 0), self.history_size)
 
-    def _remember(self, memory: Memory, columns: Array) -> None:
+    def _remember(self, memory: Moves, columns: Array) -> None:
         for side, tensor in enumerate((self.moves, self.changes)):
             rows = np.zeros(tensor.shape)
             for row, pair in zip(rows, memory, strict=False):
@@ -113,7 +109,7 @@ class LBFGS(ParameterHolder):
 class _Search:
     """One `LBFGS.step`. `point` is the parameters of the last finished iteration, as one vector."""
 
-    def __init__(self, limits: LBFGS, moving: list[Tensor], closure: Closure, memory: Memory):
+    def __init__(self, limits: LBFGS, moving: list[Tensor], closure: Closure, memory: Moves):
         self.limits, self.moving, self.closure, self.memory = limits, moving, closure, memory
         self.point, self.result = _flatten(moving), SearchResult()
 
@@ -145,16 +141,16 @@ class _Search:
     def iterate(self, gradient: Array) -> Array | None:
         """Make one move, and return the gradient after it, or None if no move was good enough."""
         direction = -_newton_step(gradient, self.memory)
-        start = Trial(0.0, self.result.fun, float(gradient @ direction))
+        start = LinePoint(0.0, self.result.fun, float(gradient @ direction))
         if not (math.isfinite(start.loss) and -math.inf < start.slope < 0):
             return None
         last: Any = None
 
-        def try_step(step: float) -> Trial:
+        def try_step(step: float) -> LinePoint:
             nonlocal last
             move = step * direction
             last = move, *self.evaluate(self.point + move)
-            return Trial(step, last[1], float(last[2] @ direction))
+            return LinePoint(step, last[1], float(last[2] @ direction))
 
         if not line_search(try_step, start, 1.0 if self.memory else (-start.slope) ** -0.5):
             return None
@@ -175,7 +171,7 @@ class _Search:
         return float(loss.item() if isinstance(loss, Tensor) else loss), gradient
 
 
-def _newton_step(gradient: Array, memory: Memory) -> Array:
+def _newton_step(gradient: Array, memory: Moves) -> Array:
     """The gradient times the inverse Hessian that the memory implies: the two-loop recursion."""
     step, terms = gradient.copy(), []
     for move, change in reversed(memory):

@@ -10,18 +10,18 @@ _NARROWEST = 0.1  # a bracket this narrow, as a share of the step, is not worth 
 _MOST_TRIALS = 20
 
 
-class Trial(NamedTuple):
+class LinePoint(NamedTuple):
     """The loss at a step along the direction, and its derivative along it."""
 
     step: float
     loss: float
     slope: float
 
-    def tilted(self, slope: float) -> "Trial":
-        return Trial(self.step, self.loss - self.step * slope, self.slope - slope)
+    def tilted(self, slope: float) -> "LinePoint":
+        return LinePoint(self.step, self.loss - self.step * slope, self.slope - slope)
 
 
-def line_search(try_step: Callable[[float], Trial], start: Trial, step: float) -> bool:
+def line_search(try_step: Callable[[float], LinePoint], start: LinePoint, step: float) -> bool:
     """Try steps, from `step` on, and say whether the last is a good one."""
     promise = _ENOUGH_GAIN * start.slope
     best = other = start  # once `is_bracketed`, a minimum lies between these two
@@ -60,7 +60,9 @@ def line_search(try_step: Callable[[float], Trial], start: Trial, step: float) -
     return False
 
 
-def _next_step(best: Trial, trial: Trial, other: Trial | None, low: float, high: float) -> float:
+def _next_step(
+    best: LinePoint, trial: LinePoint, other: LinePoint | None, low: float, high: float
+) -> float:
     """Choose between the minima of the cubic and the parabola that fit two trials."""
     span = trial.step - best.step
     limit = high if span > 0 else low
@@ -87,7 +89,7 @@ def _next_step(best: Trial, trial: Trial, other: Trial | None, low: float, high:
     return min(parabola, cubic, trial.step + 0.66 * (other.step - trial.step), key=distance)
 
 
-def _cubic_minimum(a: Trial, b: Trial) -> float:
+def _cubic_minimum(a: LinePoint, b: LinePoint) -> float:
     """Where the cubic with the losses and slopes of `a` and `b` has its minimum, or NaN."""
     span = b.step - a.step
     theta = 3 * (a.loss - b.loss) / span + a.slope + b.slope

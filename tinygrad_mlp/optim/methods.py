@@ -1,6 +1,6 @@
 """SGD, Adam, AdamW and RMSprop, with PyTorch's formulas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class _Decaying(Optimizer):
     def __init__(self, params: Params, lr: float, weight_decay: float) -> None:
         super().__init__(params, lr, weight_decay=weight_decay)
         self._decay = self.dials["weight_decay"]
-        self._decay.is_unused = self.weight_decay == 0  # so steps leave it out
+        self._decay.is_unused = self.weight_decay == 0  # steps then leave the decay out
 
     @property
     def weight_decay(self) -> float:
@@ -49,9 +49,6 @@ class _Decaying(Optimizer):
         if self._decay.is_unused:
             return g
         return self._setting_for(w, "weight_decay") * w + g
-
-    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"weight_decay": np.array(self.weight_decay), **state}
 
 
 class _WithMomentum(_Decaying):
@@ -139,15 +136,6 @@ class Adam(_Decaying):
         c2[...] = beta2 * c2 + (1 - beta2)
         root = c2.sqrt()
         return root / c1, self.eps * root
-
-    def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The first release kept one pair of powers, beta^t, for all parameters."""
-        state = dict(super().upgraded(state))
-        for beta in (1, 2):
-            if (power := state.pop(f"beta{beta}_power", None)) is not None:
-                for index, parameter in enumerate(self.parameters):
-                    state[f"{index}.correction{beta}"] = np.array(1 - power, parameter.dtype)
-        return state
 
 
 class AdamW(Adam):

@@ -126,8 +126,8 @@ class Optimizer(ParameterHolder):
         return self.dials["lr"].value.broadcast_to(())
 
     @property
-    def param_groups(self) -> tuple[Group, ...]:
-        return tuple(Group(self, index) for index in range(len(self.dials["lr"].tensors)))
+    def param_groups(self) -> tuple[ParameterGroup, ...]:
+        return tuple(ParameterGroup(self, index) for index in range(len(self.dials["lr"].tensors)))
 
     def set_parameters(self, params: Iterable[Tensor]) -> None:
         """Move these from now on. Those that stay keep their state, and new ones join group 0."""
@@ -164,10 +164,10 @@ class Optimizer(ParameterHolder):
 
 
 def replayed(function: Callable[..., Any]) -> Jitted:
-    """Operator by operator, an update makes a temporary for each product. Replayed, it is one pass.
+    """`function`, compiled after 50 calls, which is about what compiling a small update costs.
 
-    Compiling costs about as much as 50 small updates do, so those come first. Code that cannot be
-    replayed just runs.
+    Run op by op, an update makes a temporary for each product. Replayed, it is one pass over the
+    weights. Code that cannot be replayed runs eagerly, with no warning.
     """
     return Jitted(function, warn=False, patience=50)
 
@@ -175,7 +175,7 @@ def replayed(function: Callable[..., Any]) -> Jitted:
 _replayed_updates = replayed(Optimizer._update_all)
 
 
-class Group(Mapping[str, Any]):
+class ParameterGroup(Mapping[str, Any]):
     """One of `optimizer.param_groups`: its "params", and the settings that it has to itself."""
 
     def __init__(self, optimizer: Optimizer, index: int) -> None:

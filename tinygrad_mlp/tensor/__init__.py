@@ -13,9 +13,8 @@ from ..autograd.node import Node
 from ..autograd.ops import Local, Op, Pullback, Rule
 from ..autograd.value import Value
 from ..autograd.walk import ancestry
-from ..autograd.walk import ancestry as history
 from ..autograd.watching import walk
-from . import indexing, random
+from . import indexing, random, spelling
 from .anomaly import detect_anomaly
 from .checking import gradcheck
 from .compound import huber, standardize

@@ -43,18 +43,18 @@ def gradcheck(
         for x in variables.values():
             stack.enter_context(_as_float64_leaf(x))
         output = f(*given)
-        values, elements = _values_of(output), _elements_of(output)
+        values, elements = _in_float64(output), _elements_of(output)
         by_rules = [walk(y, None, {*variables.values()}) if y.tracked else {} for y in elements]
-        if not np.array_equal(values, _values_of(f(*given)), equal_nan=True):
+        if not np.array_equal(values, _in_float64(f(*given)), equal_nan=True):
             raise ValueError(
                 "gradcheck needs a function that gives the same result at each call: put a model "
                 "with Dropout in eval mode, or call tm.manual_seed inside the function"
             )
         for place, x in variables.items():
             shape = values.shape + np.shape(x.raw)
-            slopes = [_values_of(found.get(x, np.zeros_like(x.raw))) for found in by_rules]
+            slopes = [_in_float64(found.get(x, np.zeros_like(x.raw))) for found in by_rules]
             claimed = np.reshape(slopes, shape)
-            measured = _central_differences(lambda: _values_of(f(*given)), x, shape, eps)
+            measured = _central_differences(lambda: _in_float64(f(*given)), x, shape, eps)
             for wrong in np.argwhere(~np.isclose(claimed, measured, rtol, atol)).tolist():
                 raise AssertionError(
                     f"d output{wrong[: values.ndim]} / d input {place}{wrong[values.ndim :]} is "
@@ -73,16 +73,16 @@ def _as_float64_leaf(x: Any) -> Iterator[None]:
     try:
         x.op, x.inputs, x.serial, x.tracked = None, (), 0, True
         if isinstance(x, Tensor):
-            x.raw, x.raw_grad = _values_of(x), None
+            x.raw, x.raw_grad = _in_float64(x), None
         yield
     finally:
         for field, value in saved.items():
             setattr(x, field, value)
 
 
-def _values_of(x: Any) -> Array:
+def _in_float64(x: Any) -> Array:
     if isinstance(x, (list, tuple)):
-        return np.concatenate([_values_of(item).ravel() for item in x])
+        return np.concatenate([_in_float64(item).ravel() for item in x])
     return door.read(np.array(x.raw if isinstance(x, Node) else x, FLOAT64), "it calls gradcheck")
 
 

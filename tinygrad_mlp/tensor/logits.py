@@ -24,15 +24,15 @@ from ..kernels.storage import Array, clock, owner, written_since
 from . import compound
 from .conversion import as_float, as_tensor
 
-Kind = Literal["softmax", "sigmoid"]
+ProbabilityOp = Literal["softmax", "sigmoid"]
 
 
-def remember_logits(probabilities: TensorCore, kind: Kind, logits: TensorCore) -> None:
+def remember_logits(probabilities: TensorCore, kind: ProbabilityOp, logits: TensorCore) -> None:
     """`logits` must be outside the graph, or detached probabilities would keep it alive."""
     probabilities.remembered = kind, logits, clock.now
 
 
-def remembered_logits(probabilities: T) -> tuple[Kind, T] | None:
+def remembered_logits(probabilities: T) -> tuple[ProbabilityOp, T] | None:
     """What `remember_logits` was told, if it still holds."""
     if probabilities.remembered is None:
         return None
@@ -42,7 +42,7 @@ def remembered_logits(probabilities: T) -> tuple[Kind, T] | None:
     return kind, logits
 
 
-def logits_of(probabilities: T, kind: Kind) -> T | None:
+def logits_of(probabilities: T, kind: ProbabilityOp) -> T | None:
     """The input of the softmax over the last axis, or sigmoid, that gave this tensor, or None."""
     if (listener := current_listener()) is not None:
         listener.on_read(probabilities, "logits")
@@ -65,7 +65,7 @@ def apply_move(op: Op, x: T, *settings: Any) -> T:
     out = apply(op, x, *settings)
     if x.remembered is not None and owner(out.raw) is owner(x.raw):
         kind, logits, time = x.remembered
-        # A softmax's rows must stay whole, and each output of a sigmoid has a logit of its own.
+        # A sigmoid's outputs may move freely, but the rows of a softmax must stay whole.
         if kind == "sigmoid" or (op is array_ops.reshape and out.shape[-1:] == x.shape[-1:]):
             out.remembered = kind, wrap(op.on_arrays(logits.raw, *settings)), time
     return out
@@ -146,7 +146,7 @@ _cross_entropy = _with_two_ways(
 _log_softmax = _with_two_ways(array_ops.log_softmax, Local("1 / p", lambda out, z, p: 1.0 / _p(p)))
 
 
-def _apply(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
+def _apply_loss(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
     if via is None or via.op is None:
         return apply(op, as_float(logits), *rest)
     source = _path(via)[-1]
@@ -159,15 +159,15 @@ def _apply(op: Op, two_ways: Op, logits: T, via: T | None, *rest: Any) -> T:
 
 def cross_entropy_rows(logits: T, labels: Any, via: T | None = None) -> T:
     """-log(softmax(logits))[label] for each row: (..., classes) and integer (...) give (...)."""
-    return _apply(array_ops.cross_entropy, _cross_entropy, logits, via, as_tensor(labels))
+    return _apply_loss(array_ops.cross_entropy, _cross_entropy, logits, via, as_tensor(labels))
 
 
 def binary_cross_entropy_rows(logits: T, targets: Any, via: T | None = None) -> T:
     """-t log(p) - (1 - t) log(1 - p) for each element, where p = sigmoid(logits)."""
     targets = as_float(as_tensor(targets, [logits]))
-    return _apply(compound.binary_cross_entropy, _binary_cross_entropy, logits, via, targets)
+    return _apply_loss(compound.binary_cross_entropy, _binary_cross_entropy, logits, via, targets)
 
 
 def log_softmax_rows(logits: T, via: T | None = None) -> T:
     """log(softmax(logits)) along the last axis."""
-    return _apply(array_ops.log_softmax, _log_softmax, logits, via)
+    return _apply_loss(array_ops.log_softmax, _log_softmax, logits, via)

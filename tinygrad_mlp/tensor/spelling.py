@@ -1,5 +1,6 @@
 """Our spelling of PyTorch's names, for the errors that those names get."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -76,6 +77,23 @@ _FUNCTIONS = {
 }
 
 
+_IN_PACKAGES = {
+    "nn.ModuleList": "a plain list",
+    "nn.ParameterList": "a plain list",
+    "nn.ModuleDict": "a plain dict",
+    "nn.BatchNorm1d": "nn.BatchNorm",
+    "nn.CrossEntropyLoss": "nn.cross_entropy(logits, labels)",
+    "nn.BCELoss": "nn.binary_cross_entropy(probabilities, target)",
+    "nn.BCEWithLogitsLoss": "nn.binary_cross_entropy_with_logits(logits, target)",
+    "nn.MSELoss": "nn.mse(output, target)",
+    "nn.L1Loss": "nn.mae(output, target)",
+    "nn.HuberLoss": "nn.huber(output, target)",
+    "nn.functional": "a method, as in x.relu(), or a loss, as in nn.cross_entropy",
+    "nn.utils": "optim.clip_grad_norm_",
+    "optim.lr_scheduler": "optim itself, as in optim.StepLR",
+}
+
+
 class _Foreign:
     """Stands under one of PyTorch's names. A `__getattr__` would slow every attribute of Tensor."""
 
@@ -106,6 +124,17 @@ def refuse_function(cls: type, name: str) -> NoReturn:
         ours = f"the method, x.{name}()"
     advice = f". In place of torch.{name}, use {ours}" if ours else ""
     raise AttributeError(f"module 'tinygrad_mlp' has no attribute {name!r}{advice}")
+
+
+def refusal_in(package: str) -> Callable[[str], NoReturn]:
+    """The `__getattr__` of `nn` or `optim`."""
+
+    def refuse(name: str) -> NoReturn:
+        ours = _IN_PACKAGES.get(f"{package}.{name}")
+        advice = f". In place of torch.{package}.{name}, use {ours}" if ours else ""
+        raise AttributeError(f"module 'tinygrad_mlp.{package}' has no attribute {name!r}{advice}")
+
+    return refuse
 
 
 class TensorPackage(ModuleType):

@@ -1,11 +1,5 @@
-"""Opens the pickles of version 1: `paths` finds their classes, and the rest upgrade their state.
+"""Opens what version 1 saved. `paths` finds a pickle's classes, and the rest upgrade its state."""
 
-An upgrade gets the blank object and its old state, and returns what today's `__getstate__` would.
-Those of the base classes run first, and the objects inside the state are already upgraded.
-"""
-
-from . import data, estimators, nn, paths, tensor, training
-
-__all__ = ["data", "estimators", "nn", "paths", "tensor", "training"]
+from . import files, paths, pickles  # noqa: F401
 
 paths.install()

@@ -1,14 +1,14 @@
-"""Turns what a safetensors file of version 1 holds into what one of today's would."""
+"""Turns a safetensors file or a `state_dict` of version 1 into today's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ...kernels.storage import Array
 from ...nn import Module
-from ...optim import SGD, RMSprop
-from ...state import Stateful
+from ...optim import LBFGS, SGD, Adam, RMSprop, Schedule
+from ...state import Stateful, upgraded_state
 from ...tensor import Tensor
 from ..file import Description, part_of
 from ..models import describe_model
@@ -36,14 +36,39 @@ def upgrade_file(description: Description, arrays: dict[str, Array], model: Modu
                 saved["trainable"] += [path] * tensor.requires_grad
 
 
-def upgrade_state(state: dict[str, Array], part: Stateful) -> dict[str, Array]:
-    """The stored state of a model, an optimizer or a schedule."""
-    if isinstance(part, SGD | RMSprop):  # the velocities did not follow a change of momentum
+def upgrade_stored_state(state: dict[str, Array], part: Stateful) -> dict[str, Array]:
+    """As `upgraded_state`. In a file, the velocities also did not follow a change of momentum."""
+    if isinstance(part, SGD | RMSprop):
         stored = {name: state.pop(name) for name in list(state) if name.endswith(".velocity")}
         for name, tensor in part.named_tensors():
             if name.endswith(".velocity"):
                 state[name] = stored.get(name, np.zeros(tensor.shape, tensor.dtype))
-    return dict(part.upgraded(state))
+    return dict(upgraded_state(part, state))
+
+
+@upgraded_state.register(SGD)
+@upgraded_state.register(RMSprop)
+@upgraded_state.register(Adam)
+def _method(optimizer: Any, old: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The weight decay was not state, and Adam kept one pair of powers for all parameters."""
+    state = {"weight_decay": np.array(optimizer.weight_decay), **old}
+    for beta in (1, 2) if isinstance(optimizer, Adam) else ():
+        if (power := state.pop(f"beta{beta}_power", None)) is not None:
+            for index, parameter in enumerate(optimizer.parameters):
+                state[f"{index}.correction{beta}"] = np.array(1 - power, parameter.dtype)
+    return state
+
+
+@upgraded_state.register
+def _lbfgs(optimizer: LBFGS, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """It kept no memory."""
+    return state or {name: np.zeros(tensor.shape) for name, tensor in optimizer.named_tensors()}
+
+
+@upgraded_state.register
+def _schedule(schedule: Schedule, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Only its optimizer kept the rate. Its own Tensor stands in, so either may be loaded first."""
+    return {"optimizer.rate": schedule.optimizer.dials["lr"].value, **state}
 
 
 def _entries(node: dict[str, Any]) -> Iterator[tuple[str, Description]]:

@@ -44,8 +44,8 @@ _INTERNAL = {
 # The rest. An unbound method, such as `Tensor.relu`, named the base class that defined it.
 _RENAMED = {
     **dict.fromkeys(("Arithmetic", "ArrayMethods", "Exportable"), "tinygrad_mlp:Tensor"),
-    "_restore": "tinygrad_mlp.io.migrations.tensor:restore_tensor",
-    "Jitted": "tinygrad_mlp.io.migrations.tensor:restore_jitted",
+    "_restore": "tinygrad_mlp.io.migrations.pickles:restore_tensor",
+    "Jitted": "tinygrad_mlp.io.migrations.pickles:restore_jitted",
 }
 _FILES = [f"{folder}.{file}" for folder, files in _FOLDERS.items() for file in files.split()]
 _MODULES = {_PREFIX + module for module in ("archive", *_INTERNAL, *_FILES)}

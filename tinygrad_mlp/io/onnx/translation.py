@@ -15,7 +15,7 @@ from ...compiler.passes.simplify import drop_dead_code
 from ...tensor import Tensor, top_of_rows
 from .formulas import elementwise
 from .nodes import Builder, Symbol, where
-from .views import NOT_THE_SAME, ROW_COUNTS, Buffers, Captured, Views, refuse, table
+from .views import NOT_THE_SAME, ROW_COUNTS, Buffers, Captured, Views, per_capture, refuse
 
 OPSET = 18
 _IR_VERSION = 8  # the one that came with this opset, so that older runtimes accept the file
@@ -151,7 +151,7 @@ def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
 
 
 def _statement(buffers: Buffers, statements: Sequence[Statement], dtype: Any) -> Symbol:
-    op, shapes = statements[0].op, table([one.out for one in statements], "shape")
+    op, shapes = statements[0].op, per_capture([one.out for one in statements], "shape")
     values, reached = [], np.ones_like(shapes)
     for place, operands in enumerate(zip(*(one.operands for one in statements), strict=True)):
         is_flag = op in ("and", "or") or (op == "where" and place == 0)

@@ -41,7 +41,7 @@ class Buffers:
 
     def read(self, views: Views, dtype: DTypeLike | None = None) -> Symbol:
         value, shapes = self.read_distinct(views, views[0].dtype if dtype is None else dtype)
-        return self.expand(value, shapes, table(views, "shape"))
+        return self.expand(value, shapes, per_capture(views, "shape"))
 
     def read_distinct(self, operands: Sequence[Any], dtype: DTypeLike) -> tuple[Symbol, Array]:
         """An operand and its shapes, with size 1 along the axes on which it only repeats itself."""
@@ -49,15 +49,15 @@ class Buffers:
             refuse(NOT_THE_SAME)
         if not isinstance(operands[0], View):
             return self.numbers(np.array(operands), dtype), np.ones((len(operands), 1), np.int64)
-        strides = table(operands, "strides")
-        shapes = np.where(strides.any(axis=0), table(operands, "shape"), 1)
+        strides = per_capture(operands, "strides")
+        shapes = np.where(strides.any(axis=0), per_capture(operands, "shape"), 1)
         if operands[0].buffer.role in ("state", "constant"):
             return self._constant(operands, shapes, dtype)
         return self._computed(operands, shapes, strides).astype(dtype), shapes
 
     def write(self, views: Views, value: Symbol) -> None:
         """ONNX values never change, so a write to a part makes a new version of the buffer."""
-        key, shapes = tuple(view.buffer for view in views), table(views, "shape")
+        key, shapes = tuple(view.buffer for view in views), per_capture(views, "shape")
         value = value.astype(views[0].dtype)
         if not all(view.is_whole() for view in views):
             old, whole = self._value(views)
@@ -106,8 +106,10 @@ class Buffers:
     def _positions(self, views: Views, shapes: Array) -> Symbol:
         """For each element of a view, its position in the flattened buffer."""
         itemsize = views[0].dtype.itemsize
-        positions = self.numbers(table(views, "offset") // itemsize)
-        for sizes, strides in zip(shapes.T, table(views, "strides").T // itemsize, strict=True):
+        positions = self.numbers(per_capture(views, "offset") // itemsize)
+        for sizes, strides in zip(
+            shapes.T, per_capture(views, "strides").T // itemsize, strict=True
+        ):
             steps = self._count(sizes) * self.numbers(strides)
             positions = positions.apply("Unsqueeze", [-1]) + steps
         return positions
@@ -134,7 +136,8 @@ class Buffers:
         return self._first_input.apply("Shape", gives=np.int64).apply("Gather", 0)
 
 
-def table(views: Views, attribute: str) -> Array:
+def per_capture(views: Views, attribute: str) -> Array:
+    """The shape, strides or offset of a view, with a row for each capture."""
     if len({len(view.shape) for view in views}) > 1:
         refuse(NOT_THE_SAME)
     return np.array([getattr(view, attribute) for view in views], np.int64)
