@@ -123,17 +123,23 @@ def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024 / 1e6
 
 
+def watch_memory() -> Callable[[], float]:
+    """A function that gives the most megabytes that the process has added since this call."""
+    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far
+    before = _megabytes("VmRSS")
+    return lambda: _megabytes("VmHWM") - before
+
+
 def _fit_cost(workload: Workload) -> tuple[float, float]:
     """The seconds of a warm epoch, and the most megabytes held beyond the model and the data."""
     (X, y), model = workload.data(), ours.build_model(workload)
-    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far
-    before = _megabytes("VmRSS")
+    added = watch_memory()
     trainer, seconds = ours.build_trainer(workload, model), []
     for _ in range(4):
         start = time.perf_counter()
         trainer.fit(X, y, epochs=1, batch_size=workload.batch)
         seconds.append(time.perf_counter() - start)
-    return median(seconds[1:]), _megabytes("VmHWM") - before
+    return median(seconds[1:]), added()
 
 
 def _memory_figure(group: str, name: str, workload: Workload, megabytes: float) -> Figure:

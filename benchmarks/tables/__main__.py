@@ -11,6 +11,7 @@ from typing import Any
 from tinygrad_mlp.bench.tables import number, table
 from tinygrad_mlp.bench.worker import Worker
 
+from . import extremes
 from .catalog import DEVELOPMENT, HELD_BACK, LARGE
 from .contenders import CONTENDERS
 from .measure import measure
@@ -86,7 +87,11 @@ def main() -> None:
     add("--seed", type=int, default=0, help="of the split into training and test rows")
     add("--json", type=Path, help="keep each result here, and repeat none that it holds")
     add("--chart", type=Path)
+    add("--extremes", action="store_true", help="instead, time one row and very large tables")
     options = parser.parse_args()
+    if options.extremes:
+        extremes.report()
+        return
 
     is_saved = options.json and options.json.exists()
     results: Results = json.loads(options.json.read_text()) if is_saved else {}
