@@ -114,8 +114,8 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   plan.halvings = halvings_of(instruction.depth, instruction.cols);
   for (int subtrees = part.partials.count; subtrees > 1; subtrees /= 2) --plan.halvings;
   // The tiles go over the depth in passes, none of which has more than one leaf.
-  const Index chunk = clamp((part.subtree.size() >> plan.halvings) + 1, 1, depth);
-  const Index passes = ceil_div(depth, chunk);
+  const Index pass_depth = clamp((part.subtree.size() >> plan.halvings) + 1, 1, depth);
+  const Index passes = ceil_div(depth, pass_depth);
 
   TileChoice tile = choose_tile<T>(m, n, depth, passes);
   const double product_cycles = tile.cycles;
@@ -145,13 +145,13 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   const bool transposes_once = b.col_stride != 1 && m <= 2 * tile.rows;  // keep that in L1
   const Index budget = transposes_once ? caches.l1_bytes / 2 : least(l2_bytes / 2, kMaxBlockBytes);
   const Index widest =
-      most(least(budget / chunk, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
+      most(least(budget / pass_depth, kMaxBlockRowBytes) / sizeof(T) / panel, 1) * panel;
   plan.block_cols = n <= widest ? widest : round_up(ceil_div(n, ceil_div(n, widest)), panel);
 
   const Index strips = ceil_div(m, tile.rows), b_pitch_bytes = b.row_stride * sizeof(T);
   const bool straddles =
       (reinterpret_cast<uintptr_t>(b.data) | b_pitch_bytes) % sizeof(Vec<T>) != 0;
-  const bool shares_sets = b_pitch_bytes % 1024 == 0 && chunk > 16;
+  const bool shares_sets = b_pitch_bytes % 1024 == 0 && pass_depth > 16;
   const bool ragged = plan.swapped || instruction.cols % W != 0;
   plan.pack_b = b.col_stride != 1 || (ragged && !kFastTailLoads) ||
                 (straddles && n > W && strips >= 8) || (shares_sets && strips >= 3);
@@ -169,10 +169,12 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   // The sums that wait for the next pass stay in L2, unless b would be packed again too often.
   const Index slots = plan.halvings + 1;
   const Index stack_row = slots * scratch_pitch<T>(least(n, plan.block_cols)) * Index{sizeof(T)};
-  const bool is_bounded = passes > 1 && (!plan.pack_b || chunk < 4 * kBandRows);
+  const bool is_bounded = passes > 1 && (!plan.pack_b || pass_depth < 4 * kBandRows);
   plan.block_rows = passes == 1 && plan.halvings == 0 ? m : kStackBytes / stack_row;
   if (is_bounded)
     plan.block_rows = least(plan.block_rows, most(l2_bytes / 2 / stack_row, 4 * kBandRows));
+  const bool has_room = slots * kSparseBandRows * (kMaxBlockRowBytes + kCacheLine) <= kStackBytes;
+  plan.sliced_block_cols = has_room ? kMaxBlockRowBytes / sizeof(T) : plan.block_cols;
   if (part.round == Round::kPartial && part.blocks > 1) {
     plan.kept_bytes = slots * m * scratch_pitch<T>(n) * Index{sizeof(T)};
   } else if (can_keep_b && plan.pack_b && !plan.swapped) {
@@ -190,9 +192,10 @@ MatmulPlan plan_matmul(const Instruction& instruction, const Part& part, Caches 
   plan.slice_bytes = least(caches.l1_bytes - (8 << 10), kMaxSliceBytes);
   plan.b_suits_slices = !straddles && !shares_sets;
   price_skipping<T>(plan, a, m, n, depth, passes, product_cycles);
-  plan.is_small = part.round == Round::kOnly && plan.halvings == 0 && m <= kBandRows &&
-                  m * n * Index{sizeof(T)} <= kTileBytes && n <= plan.block_cols && !plan.swapped &&
-                  !plan.pack_a && !plan.may_skip && part.blocks == 1;
+  plan.is_small = part.round == Round::kOnly && plan.halvings <= 1 && m <= kBandRows &&
+                  m * n * Index{sizeof(T)} <= kTileBytes &&
+                  depth * n * Index{sizeof(T)} <= kMaxBlockBytes && n <= plan.block_cols &&
+                  !plan.swapped && !plan.pack_a && !plan.may_skip && part.blocks == 1;
   return plan;
 }
 

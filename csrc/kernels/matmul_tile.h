@@ -23,6 +23,15 @@ struct Prefetcher {
   Index row_bytes = 0, pitch_bytes = 0, rows_left = 0;
   Index lines_per_tile = 0, done_bytes = 0;
 
+  // For the first rows and columns of a matrix that is contiguous along either.
+  static Prefetcher over(const Matrix& m, Index rows, Index cols) {
+    const Index item = m.item_size;
+    if (rows <= 0 || cols <= 0) return {};
+    if (m.col_stride == 1) return {m.data, cols * item, m.row_stride * item, rows};
+    return m.row_stride == 1 ? Prefetcher{m.data, rows * item, m.col_stride * item, cols}
+                             : Prefetcher{};
+  }
+
   void spread_over(Index tiles) {
     lines_per_tile = ceil_div(rows_left * ceil_div(row_bytes, kCacheLine), tiles);
   }

@@ -34,6 +34,9 @@ template <class T>
 struct SparseBand {
   Index strips;
   bool upwards, b_is_finite;
+  Matrix b;                                       // this pass's block, where it lies
+  bool prefetches;                                // each slice, while the one before is in use
+  T* packed;                                      // where each slice is copied to, or null
   T* waiting;                                     // the sums between two slices
   uint64_t nonzero[kMaxSlices][kSparseBandRows];  // for each strip, a bit for each depth
 };
@@ -109,17 +112,26 @@ void run_sparse_tiles(const Strip<T>& s, const SparseBand<T>& band, Index column
                       int last_lanes) {
   using V = Vec<T>;
   constexpr int W = V::lanes;
-  const Index b_pitch = s.b_pitch, step = band.upwards ? -1 : 1, end = column + tiles * C * W;
+  const Index width = (tiles - 1) * C * W + (C - 1) * W + last_lanes;
+  const Index b_pitch = band.packed ? tiles * C * W : s.b_pitch;
+  const Index step = band.upwards ? -1 : 1, end = column + tiles * C * W;
   const auto lanes_at = [&](Index j) { return j + C * W == end ? last_lanes : W; };
   for (Index k = 0; k < s.depth; k += kSliceDepth) {
     const Index depth = least(kSliceDepth, s.depth - k);
-    const T* const slice = s.b + k * b_pitch;
+    const bool is_last = k + depth == s.depth;
+    if (band.packed) copy_block(offset(band.b, k, column), depth, width, band.packed, b_pitch);
+    const T* const slice = band.packed ? band.packed - column : s.b + k * b_pitch;
+    Prefetcher own, *ahead = s.ahead;
+    if (band.prefetches) {
+      own = Prefetcher::over(is_last ? offset(band.b, 0, end) : offset(band.b, k + depth, column),
+                             kSliceDepth, width);
+      (ahead = &own)->spread_over(band.strips * tiles);
+    }
     uint64_t always = 0;
     for (Index j = column; j < end && !band.b_is_finite; j += C * W) {
       if (!slice_is_finite<T, C>(slice + j, b_pitch, depth, lanes_at(j)))
         always = ~uint64_t{0} >> (kSliceDepth - depth);
     }
-    const bool is_last = k + depth == s.depth;
     for (Index left = band.strips, i = band.upwards ? left - 1 : 0; left > 0; --left, i += step) {
       const uint64_t needed = band.nonzero[k / kSliceDepth][i] | always;
       const T* rows[R];
@@ -129,7 +141,7 @@ void run_sparse_tiles(const Strip<T>& s, const SparseBand<T>& band, Index column
         TMLP_KEEP_POINTER(rows[r]);
       }
       for (Index j = column; j < end; j += C * W) {
-        if (s.ahead) s.ahead->advance();
+        if (ahead) ahead->advance();
         if (k == 0) prefetch_streams<T, R, C>(s, (is_last ? i + 4 * step : i) * R, j);
         T* const waiting = band.waiting + (i * R * tiles * C * W + (j - column) * R);
         V sums[R][C];

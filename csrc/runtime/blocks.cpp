@@ -53,7 +53,8 @@ int choose_blocks(const std::vector<OrderedTask>& tasks, const Group& group, Mem
   const auto spilled_share = [&](double size) { return std::clamp(size / l2 - 0.5, 0.0, 1.0); };
   int best = 1;
   double least_cycles = 0;
-  for (int blocks = 1; 2 * blocks <= rows; blocks *= 2) {
+  const Index least_rows = main_axis(first.sharing) == Split::kOuter ? 1 : kLeastBlockRows;
+  for (int blocks = 1; blocks * least_rows <= rows; blocks *= 2) {
     const double carried = bytes.carried / blocks;
     const double spilled = bytes.traffic * spilled_share(carried + std::min(carried, bytes.whole)) +
                            bytes.whole * blocks * spilled_share(carried + bytes.whole) / 2;

@@ -209,6 +209,7 @@ class Chooser {
     const Cut &from = cut_at(flow.write), &to = cut_at(flow.use), &read = cut_at(flow.earlier_read);
     const bool all_have_it = read.parts() >= to.parts() && read.share() == 1 && &read != &from;
     if (stays_on_its_thread(from, to) || stays_on_its_thread(read, to) || all_have_it) return 0;
+    if (from.nearly_matches(to)) return std::min<double>(to.runs(), flow.lines * to.share());
     return flow.lines * to.share() * (from.parts() == 1 ? 1 : 1 - from.share());
   }
 
@@ -314,7 +315,8 @@ std::vector<Task> share_among_blocks(const Code& code) {
       halves.push_back(whole.back());
     }
   }
-  return batch_bytes > std::max<double>(caches().l2_bytes, other_bytes) ? halves : whole;
+  const bool spills = batch_bytes > std::max(3.0 * caches().l2_bytes, other_bytes);
+  return spills && batch >= 2 * kLeastBlockRows ? halves : whole;
 }
 
 }  // namespace tmlp

@@ -24,9 +24,12 @@ class Cut {
 
   // Whether a byte that both reach belongs to the same slice, and so to the same thread, in each.
   bool matches(const Cut& other) const {
+    return nearly_matches(other) && has_usual_edges_ == other.has_usual_edges_;
+  }
+  // The same, but for a few slices at the threads' edges.
+  bool nearly_matches(const Cut& other) const {
     return stride_ > 0 && data_ == other.data_ && stride_ == other.stride_ &&
-           period_ == other.period_ && slices_ == other.slices_ && parts_ == other.parts_ &&
-           has_usual_edges_ == other.has_usual_edges_;
+           period_ == other.period_ && slices_ == other.slices_ && parts_ == other.parts_;
   }
 
  private:

@@ -33,8 +33,8 @@ struct MatmulPlan {
   Finish finish;
   uint8_t out, other, scalar;   // the operands of `finish`
   uint8_t finished_statements;  // how many statements it stands for. The interpreter runs the rest
-  bool is_small;        // one pass of one band, whose set-up would take longer than its tiles
-  bool swapped;         // computed as (b.T @ a.T).T, so that vectors run along the rows
+  bool is_small;  // one band and two leaves at most, whose set-up would take longer than its tiles
+  bool swapped;   // computed as (b.T @ a.T).T, so that vectors run along the rows
   bool pack_a, pack_b;  // copied to scratch memory, where the tiles can read them faster
   bool keeps_a;         // a packed `a` serves every block of columns
   bool prefetch_a, prefetch_b, prefetch_epilogue;
@@ -44,8 +44,9 @@ struct MatmulPlan {
   int tile_rows, tile_vectors;
   int halvings;  // of the part's subtree of the depth, down to its leaves
   Index block_rows, block_cols, slice_bytes;
-  Index kept_bytes;  // of Part::kept
-  double cycles;     // of the product, without the interpreter's statements
+  Index sliced_block_cols;  // for tiles that skip zeros, if they have one band
+  Index kept_bytes;         // of Part::kept
+  double cycles;            // of the product, without the interpreter's statements
 };
 
 // A matmul whose depth is shared takes two rounds of calls. ranges.h describes the tree of sums.

@@ -13,7 +13,7 @@ namespace {
 // No piece of a range that is halved again and again exceeds the mean by more.
 constexpr Index kMostUnevenness = 32;
 
-// Rows start on a cache line, unless the steps that follow can take many as one.
+// Rows start on a cache line, unless the statements that follow can take many as one.
 Index pitch_for_sums(const Instruction& instruction) {
   const Index line = kCacheLine / instruction.operands[0].matrix.item_size, cols = instruction.cols;
   return cols <= line ? cols : round_up(cols, line);

@@ -23,7 +23,7 @@ Split usual_axis(const Instruction& instruction, int parts) {
   bool by_columns = rows < 4 * parts && cols >= 256 * parts;
   if (instruction.kernel == Kernel::kMatmul) {
     // Threads share the smaller operand. In a layer's update `a` is a transposed batch, and the
-    // weights are cut by rows, as the element-wise steps that follow will cut them.
+    // weights are cut by rows, as the statements that follow will cut them.
     const bool is_update = instruction.operands[0].matrix.col_stride != 1 &&
                            rows >= std::max<Index>(16 * parts, instruction.depth);
     by_columns = cols > rows && !is_update && (cols >= 32 * parts || rows < parts);
