@@ -49,7 +49,7 @@ def apply(op: Op, *inputs: Any) -> Any:
 
 
 def wrap(array: Array, out: Any = None) -> Any:
-    """An untracked leaf on `array` itself, with no copy. It fills in `out`, if given one."""
+    """A Tensor that holds `array` itself, and is in no graph. `out` is a blank one to fill in."""
     out = _allocate(TensorCore.result_class) if out is None else out
     out.raw, out.inputs, out.serial = array, (), 0
     out.tracked = out.retains_grad = False
@@ -72,9 +72,8 @@ def _sum_back(gradient: Any, x: TensorCore) -> Any:
     """An element that a broadcast used many times gets the sum of all their gradients."""
     have, want = gradient.raw, x.raw
     if have.shape != want.shape:
-        gradient = apply(
-            array_ops.reduce_sum, gradient, _broadcast_axes(have.ndim, want.shape), False
-        )
+        axes = _broadcast_axes(have.ndim, want.shape)
+        gradient = apply(array_ops.reduce_sum, gradient, axes, False)
         if 1 in want.shape:
             gradient = apply(array_ops.reshape, gradient, want.shape)
     return gradient if have.dtype == want.dtype else apply(array_ops.cast, gradient, want.dtype)

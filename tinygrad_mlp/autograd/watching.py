@@ -71,6 +71,9 @@ def _watched_walk(root: Node, gradients: Gradients, targets: Set[Node]) -> Gradi
     """A walk that goes only where `targets` need it, and shows its steps to the observer."""
     nodes, watcher = ancestry(root), current_observer()
     needless = _not_made_from(targets, nodes) if targets else set()
+    if watcher is None and not needless and all(x.op is None for x in targets):  # nothing to add
+        backpropagate(root, gradients, partial(_rules_after_hooks, gradients, ()))
+        return _after_hooks_of_leaves(gradients)
     wanted = targets if watcher is None else set(nodes)
     kept: Gradients = {}  # for targets that are results, whose gradients the walk drops once used
 

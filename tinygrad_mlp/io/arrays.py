@@ -36,8 +36,8 @@ def arrays_to_save(model: Module) -> dict[str, Any]:
             if np.ndarray in kinds and kinds <= _DATA:
                 wholes[path] = value
     inside = tuple(f"{path}." for path in wholes)
-    others = (x for x in search(model, np.ndarray) if not (x.path or "").startswith(inside))
-    return dict(by_path(member for member in others if member.is_own)) | wholes
+    others = {path: x for path, x in named_arrays(model).items() if not path.startswith(inside)}
+    return others | wholes
 
 
 def set_arrays(model: Module, values: Mapping[str, Any]) -> None:

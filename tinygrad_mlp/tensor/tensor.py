@@ -1,4 +1,4 @@
-"""`Tensor`, with each of its methods. A long one is only named here, and has a file of its own."""
+"""`Tensor`, with each of its methods. A long one is named here, and written in another file."""
 
 from __future__ import annotations
 
