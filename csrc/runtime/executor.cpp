@@ -20,12 +20,11 @@ constexpr double kCyclesPerBurst = 400000;
 constexpr double kMostPacedCycles = 1500000;
 // Each thread must get several times the cost of a meeting between near cores.
 constexpr double kLeastCyclesPerThread = 5000;
-// Code is shared once it has this much work for each instruction, five times the cost of planning.
-constexpr double kCyclesWorthPlanning = 300000;
+// Code is shared once it has this much work for each instruction, to repay the plan and its pages.
+constexpr double kCyclesWorthPlanning = 800000;
 // The OS may move a thread at any time, so the distance between the cores is measured again.
 constexpr auto kTimeBetweenMeasurements = std::chrono::milliseconds(20);
 constexpr int kTripsPerMeasurement = 32;
-constexpr double kSecondsToWake = 100e-6;
 
 constexpr Distance kNoDistance{1};
 
@@ -133,9 +132,8 @@ void Executor::run(Steps steps, Index& done, double seconds, const HostCall& hos
     const int threads = std::min(most_threads, caller.fair_share());
     const bool wants_team = threads > 1 && (!is_paced || pace_.should_share());
     Team team(wants_team ? threads : 1, now);
-    // A step that is over before a worker can wake does not wait for it. It runs alone meanwhile.
-    const bool can_wait = !is_paced || pace_.seconds_alone() > kSecondsToWake;
-    const bool shares = team.is_hired() && (team.wake() || can_wait);
+    // A worker can take a millisecond to wake, so a short step runs alone meanwhile.
+    const bool shares = team.is_hired() && (team.wake() || !is_paced);
     const size_t plans_before = plans_.size();
     if (shares && (threads != shared_threads_ || now > next_measurement_)) {
       shared_ = &stages_for(shared_threads_ = threads, {team.round_trip_ns(kTripsPerMeasurement)});
@@ -145,8 +143,11 @@ void Executor::run(Steps steps, Index& done, double seconds, const HostCall& hos
     const Steps own = next(team.is_hired() && !shares ? burst / 8 + 1 : burst);
     run_burst(shares ? *shared_ : *alone_, own, done, &team, host);
     const Clock::time_point before = std::exchange(now, Clock::now());
-    // A new plan's first burst pays for fresh pages, which says nothing of later ones.
-    if (is_paced && threads > 1 && plans_.size() == plans_before) {
+    // Waking the pool, and the cold caches and fresh pages of its first burst, say nothing of the
+    // later ones.
+    const bool is_waking = team.is_hired() && !shares;
+    const bool was_waking = std::exchange(is_waking_, is_waking);
+    if (is_paced && threads > 1 && !is_waking && !was_waking && plans_.size() == plans_before) {
       const double elapsed = Seconds(now - before).count(), count = static_cast<double>(own.count);
       wants_team ? pace_.record_shared(elapsed, count) : pace_.record_alone(elapsed, count);
     }

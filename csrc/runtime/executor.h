@@ -60,6 +60,7 @@ class Executor {
   Stages *alone_ = nullptr, *shared_ = nullptr;
   int shared_threads_ = 0;
   std::chrono::steady_clock::time_point next_measurement_;
+  bool is_waking_ = false;  // the pool, during the last burst
   Pace pace_;
 };
 

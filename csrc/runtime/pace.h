@@ -15,15 +15,13 @@ class Pace {
  public:
   bool should_share() const { return alone_bursts_ <= 0 && pause_ <= 0; }
 
-  double seconds_alone() const { return alone_step_; }  // of one step
-
   // The times are in seconds, for a burst of `steps`.
   void record_alone(double seconds, double steps) {
     fastest_ = std::min(fastest_, seconds / steps);
     --alone_bursts_, pause_ -= seconds;
     if (!should_share()) return;
     alone_step_ = fastest_, fastest_ = kNever;
-    // The first bursts wake the pool and move the data, so they get a loan.
+    // The first bursts move the data between the caches, so they get a loan.
     savings_ = std::max(savings_, loan_ = std::max(seconds, kLeastLoan));
     until_timing_ = kSharedPerTiming * kTimedBursts * loan_;
   }
@@ -42,7 +40,7 @@ class Pace {
  private:
   static constexpr int kTimedBursts = 3;
   static constexpr double kSharedPerTiming = 200, kLeastPatience = 4, kMostPatience = 256;
-  static constexpr double kLeastLoan = 1e-4, kMostSavings = 0.01, kLongestPause = 1;
+  static constexpr double kLeastLoan = 2e-4, kMostSavings = 0.01, kLongestPause = 1;
   static constexpr double kNever = std::numeric_limits<double>::infinity();
 
   int alone_bursts_ = kTimedBursts;  // that are still to be timed

@@ -39,7 +39,8 @@ struct Scratch {
 
 class Worker {
  public:
-  explicit Worker(int part) : part_(part) {
+  Worker(int part, const std::atomic<bool>& pool_is_taken)
+      : part_(part), pool_is_taken_(pool_is_taken) {
     mail_.callers_core.store(current_core(), std::memory_order_relaxed);
     std::thread([this] { serve(); }).detach();
   }
@@ -55,6 +56,7 @@ class Worker {
   // Returns whether it was awake already.
   bool wake() {
     if (!asleep_.load()) return true;
+    is_wanted_.store(true, std::memory_order_relaxed);
     mail_.callers_core.store(current_core(), std::memory_order_relaxed);
     {
       std::lock_guard lock(mutex_);
@@ -81,6 +83,8 @@ class Worker {
     asleep_.store(false);
     while (true) {
       await_post();
+      if (is_wanted_.load(std::memory_order_relaxed))
+        is_wanted_.store(false, std::memory_order_relaxed);
       mail_.work(mail_.job, part_, scratch_->bytes);
       mail_.state.store(kIdle, std::memory_order_release);
     }
@@ -95,6 +99,10 @@ class Worker {
         since = Clock::now();
       }
       if (spins % kSpinsPerClockRead || Clock::now() - since < kSpinBeforeSleep) continue;
+      if (is_wanted_.load(std::memory_order_relaxed) &&
+          pool_is_taken_.load(std::memory_order_relaxed))
+        continue;  // the caller is finishing a step alone
+      is_wanted_.store(false, std::memory_order_relaxed);
       std::unique_lock lock(mutex_);
       asleep_.store(true);
       // No loop: if the caller has taken the part back, another is likely to follow soon.
@@ -119,8 +127,10 @@ class Worker {
     Work work;
     const void* job;
   } mail_;
-  std::atomic<bool> asleep_{true};  // or not yet started
+  std::atomic<bool> asleep_{true};      // or not yet started
+  std::atomic<bool> is_wanted_{false};  // it was woken, and has had no work yet
   const int part_;
+  const std::atomic<bool>& pool_is_taken_;
   const std::unique_ptr<Scratch> scratch_{new Scratch};
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -157,7 +167,7 @@ struct Pool {
 
   bool hire(int count) {
     try {
-      for (; hired < count; ++hired) workers[hired] = new Worker(hired + 1);
+      for (; hired < count; ++hired) workers[hired] = new Worker(hired + 1, taken);
     } catch (const std::exception&) {  // no memory or no threads left: the result is the same
       return false;
     }
