@@ -37,6 +37,33 @@ def test_it_follows_changes_to_the_model():
     assert tm.predict(model, row).item() == 7
 
 
+def test_a_growing_replay_buffer_is_not_searched_and_the_dtype_is_followed():
+    class Memory(list):
+        items_read = 0
+
+        def __iter__(self):
+            for item in super().__iter__():
+                Memory.items_read += 1
+                yield item
+
+    class Agent(nn.Module):
+        def __init__(self):
+            self.memory, self.weight = Memory([(0, 1.0)] * 100_000), nn.Parameter([[3.0]])
+
+        def forward(self, x):
+            return x @ self.weight
+
+    agent, row = Agent(), np.array([[1 / 3]])
+    for dtype in (np.float32, np.float64):
+        agent.astype(dtype)
+        Memory.items_read = 0
+        for _ in range(3 * WARM):
+            agent.memory.append((1, 2.0))
+            result = tm.predict(agent, row)
+            assert result.dtype == dtype and result == row.astype(dtype) * dtype(3)
+        assert Memory.items_read <= 100 * WARM
+
+
 def test_one_row_is_checked_too():
     model = nn.Linear(2, 1)
     for _ in range(WARM):

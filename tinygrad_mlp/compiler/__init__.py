@@ -4,6 +4,7 @@ from .backend.program import PASSES, Program
 from .fallback import EagerWarning
 from .jit import Jitted, jit
 from .loop import BatchLoop, checked_order, take_batch
+from .purity import unguarded
 
 __all__ = [
     "PASSES",
@@ -14,4 +15,5 @@ __all__ = [
     "checked_order",
     "jit",
     "take_batch",
+    "unguarded",
 ]

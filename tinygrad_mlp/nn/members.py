@@ -5,6 +5,7 @@ import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import chain, islice
 from types import (
     CellType,
     FunctionType,
@@ -26,6 +27,7 @@ _PLAIN |= {type(np.dtype(np.float32)), type(np.dtype(np.float64))}
 _DATA = _PLAIN - {Dial} | {np.ndarray, np.bool_, tuple, list, dict}
 _CODE = (partial, MethodType, FunctionType)
 _DATA_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "scipy", "xarray")
+_LONG = 100  # items in a container
 _SEQUENCES: Any = (list, tuple, deque, type({}.values()))
 
 
@@ -48,10 +50,19 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
 
     Without `descend`, the search does not look inside the Modules that it finds.
     """
-    found, seen = [], {}  # `seen` keeps each value alive, so that no id is used twice
+    return list(_walk(model, wanted, descend, None))
+
+
+def first(model: Any, wanted: Any) -> Any:
+    """The first `wanted` thing or None, after a mere glance at each long container."""
+    return next((member.value for member in _walk(model, wanted, True, _LONG)), None)
+
+
+def _walk(model: Any, wanted: Any, descend: bool, most_items: int | None) -> Iterator[Member]:
+    seen = {}  # it keeps each value alive, so that no id is used twice
     pending: list[tuple[Any, ...]] = [("", model, None, None, True)]
     nameless: list[tuple[Any, ...]] = []  # searched last, in case a path leads to them too
-    skips_data = not issubclass(np.ndarray, wanted)
+    skips_data = most_items is None and not issubclass(np.ndarray, wanted)
     while pending or nameless:
         path, value, _, _, is_own = member = (pending or nameless).pop()
         # An array is listed at each of its places, since loading replaces it and does not fill it.
@@ -59,11 +70,11 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
             continue
         seen[id(value)] = value
         if isinstance(value, wanted):
-            found.append(Member._make(member))
+            yield Member._make(member)
         if isinstance(value, Tensor) or (skips_data and _is_long_list_of_data(value)):
             continue
         if not isinstance(value, Stateful):
-            parts = _parts(value, model)
+            parts: Iterable[tuple[Any, Any]] = islice(_parts(value, model), most_items)
             is_own = is_own and not _is_code_or_data(value)
         elif (descend or value is model) and hasattr(value, "_members"):
             parts = value._members()
@@ -74,12 +85,11 @@ def search(model: Any, wanted: Any = object, descend: bool = True) -> list[Membe
                 nameless.append((None, part, value, key, False))
             else:
                 pending.append((f"{path}.{key}" if path else str(key), part, value, key, is_own))
-    return found
 
 
 def _is_long_list_of_data(value: Any) -> bool:
     """Whether it is something like a replay buffer, which need not be searched item by item."""
-    if type(value) not in (list, deque) or len(value) < 100:
+    if type(value) not in (list, deque) or len(value) < _LONG:
         return False
     level = list(value)
     for _ in range(4):  # deeper data is rare, and may hold itself
@@ -102,7 +112,7 @@ def _parts(value: Any, model: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, np.ndarray):
         return enumerate(value.flat) if value.dtype == object else ()
     if isinstance(value, dict | MappingProxyType):
-        return [*value.items(), *((..., key) for key in value)]
+        return chain(value.items(), ((..., key) for key in value))
     if isinstance(value, set | frozenset):
         return ((..., item) for item in value)
     if isinstance(value, partial):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..arguments import check_count
-from ..compiler import Jitted, take_batch
+from ..compiler import Jitted, take_batch, unguarded
 from ..data import Block, Layout, Reader, exact_dtype, join, surely_finite
 from ..nn import Module, Parameter
+from ..nn.members import first
 from ..tensor import Tensor, evaluating, no_grad, setting
 from .objective import flatten, mapped, plain
 
@@ -65,16 +66,13 @@ def outputs(model: Module, X: Any, batch_size: int, finish: Finish | None) -> An
 def input_dtype(model: Module) -> np.dtype:
     """The dtype that batches are converted to: that of the model's first parameter."""
     check_is_module(model)
-    return dtype_of(model.named_tensors())
+    parameter = first(model, Parameter)
+    return _FLOAT32 if parameter is None else parameter.dtype
 
 
 def check_is_module(model: object) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"model must be an nn.Module, not a {type(model).__name__}")
-
-
-def dtype_of(tensors: list[tuple[str, Tensor]]) -> np.dtype:
-    return next((t.dtype for _, t in tensors if isinstance(t, Parameter)), _FLOAT32)
 
 
 def forward_rows(model: Module, inputs: Sequence[Any]) -> Any:
@@ -102,8 +100,9 @@ def _predict_batch(model: Module, finish: Finish | None, layout: Layout, *batch:
 
 def _predict_array(model: Module, X: Any) -> Any:
     """Integers reach the model as floats unless it refuses those, which is a Reader's rule too."""
+    dtype = unguarded(input_dtype, model)  # the weights that are used have guards on their dtypes
     try:
-        output = evaluate_forward(model, [Tensor(X, dtype=input_dtype(model))])
+        output = evaluate_forward(model, [Tensor(X, dtype=dtype)])
     except (TypeError, IndexError):
         if X.dtype.kind == "f":
             raise

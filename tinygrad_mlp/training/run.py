@@ -19,7 +19,7 @@ from .history import History
 from .memory import Memory
 from .objective import Objective, listed
 from .position import Position
-from .prediction import check_is_module, dtype_of
+from .prediction import check_is_module, input_dtype
 from .steps import Steps
 from .streams import Streams
 
@@ -165,7 +165,7 @@ class Run(Picklable):
         named = [(name, tensor) for name, tensor in tensors if isinstance(tensor, Parameter)]
         if any(type(tensor) is Tensor and tensor.requires_grad for _, tensor in tensors):
             model.parameters()  # it refuses such a Tensor, and says why
-        before, self.dtype = vars(self).get("dtype"), dtype_of(tensors)
+        before, self.dtype = vars(self).get("dtype"), input_dtype(model)
         if before is not None and before != self.dtype:
             optimizer.set_parameters(optimizer.parameters)  # its state follows `model.astype`
         self.streams.of_model = [tensor for name, tensor in tensors if name.endswith(".state")]

@@ -13,6 +13,8 @@ from typing import Any
 
 from .bytecode import Use, uses_of
 
+_HOUSEKEEPERS = ("importlib._bootstrap", "warnings", "_py_warnings")
+
 
 class Tracer:
     """`on_code(frame)` hears of each piece of code once, and says whether to report its uses."""
@@ -91,10 +93,15 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def unguarded(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, unseen by the check. The call's other guards must imply its result."""
+    return function(*args)
+
+
 def _is_housekeeping(frame: FrameType | None) -> bool:
-    """Whether Python runs this frame to import a module or show a warning, in a traced call."""
+    """Whether this frame of a traced call imports a module, shows a warning, or is `unguarded`."""
     while frame is not None and frame.f_code is not _call.__code__:
-        if frame.f_globals.get("__name__") in ("importlib._bootstrap", "warnings", "_py_warnings"):
+        if frame.f_code is unguarded.__code__ or frame.f_globals.get("__name__") in _HOUSEKEEPERS:
             return True
         frame = frame.f_back
     return False
