@@ -250,6 +250,17 @@ def test_early_stopping_never_goes_back_to_another_runs_weights(make_trainer, ch
     assert stopping.best_epoch == (1 if change == "none" else 3)
 
 
+def test_a_plateau_schedule_counts_across_one_iterator_for_each_epoch(make_trainer):
+    trainer = make_trainer()
+    trainer.optimizer.lr = 1e-6
+    trainer.schedule = optim.ReduceLROnPlateau(
+        trainer.optimizer, factor=0.5, patience=0, threshold=0.9, monitor="loss"
+    )
+    for _ in range(3):
+        trainer.fit(batch for batch in [(X, Y)])
+    assert trainer.optimizer.lr == pytest.approx(0.25e-6)
+
+
 def test_a_plateau_schedule_forgets_the_best_of_other_data(make_trainer):
     trainer = make_trainer()
     trainer.schedule = optim.ReduceLROnPlateau(trainer.optimizer, patience=0, monitor="loss")

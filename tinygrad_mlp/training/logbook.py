@@ -56,7 +56,8 @@ class Logbook:
                 run._begin_new_run()
             opaque = [x.batches for x in streams if not isinstance(x.batches, list | tuple)]
             if memory.are_others(opaque):
-                run._forget_best()
+                # Not the schedule's best: a loop over epochs passes a new iterator to each fit.
+                memory.of_callbacks = {}
             memory.open(self._model_checksum)
         self.lr: float | None = run.memory.unlogged.get("lr")  # the rate at the start of this entry
 
