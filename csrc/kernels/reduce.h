@@ -15,17 +15,9 @@ constexpr Index kPairwiseRun = 256;
 // Combines `count` vectors that lie `stride` apart, for N neighbouring vectors at once. Here and
 // below, with `is_dot` each term is the product of an element of x and the one at its place in y.
 template <class T, auto combine, bool is_dot, int N>
-void fold_run(const T* x, const T* y, Index stride, Index count, int last_lanes,
-              Vec<T> (&result)[N]) {
+TMLP_INLINE void fold_short_run(const T* x, const T* y, Index stride, Index count, int last_lanes,
+                                Vec<T> (&result)[N]) {
   using V = Vec<T>;
-  if (count > kPairwiseRun) {
-    V rest[N];
-    fold_run<T, combine, is_dot>(x, y, stride, count / 2, last_lanes, result);
-    fold_run<T, combine, is_dot>(x + count / 2 * stride, y + count / 2 * stride, stride,
-                                 count - count / 2, last_lanes, rest);
-    for (int c = 0; c < N; ++c) result[c] = combine(result[c], rest[c]);
-    return;
-  }
   const auto tail = V::tail(last_lanes);
   const auto load = [&](int c) {
     const auto from = [&](const T* p) {
@@ -43,6 +35,18 @@ void fold_run(const T* x, const T* y, Index stride, Index count, int last_lanes,
   }
   TMLP_UNROLL
   for (int c = 0; c < N; ++c) result[c] = totals[c];
+}
+
+template <class T, auto combine, bool is_dot, int N>
+void fold_run(const T* x, const T* y, Index stride, Index count, int last_lanes,
+              Vec<T> (&result)[N]) {
+  if (count <= kPairwiseRun)
+    return fold_short_run<T, combine, is_dot>(x, y, stride, count, last_lanes, result);
+  Vec<T> rest[N];
+  fold_run<T, combine, is_dot>(x, y, stride, count / 2, last_lanes, result);
+  fold_run<T, combine, is_dot>(x + count / 2 * stride, y + count / 2 * stride, stride,
+                               count - count / 2, last_lanes, rest);
+  for (int c = 0; c < N; ++c) result[c] = combine(result[c], rest[c]);
 }
 
 // out[i] combines x[i], x[i + stride], ..., for i below `size`.
@@ -63,15 +67,21 @@ void fold_columns(const T* x, Index stride, Index count, Index size, T* out) {
 
 // Combines a contiguous row. `neutral` fills the lanes past its end.
 template <class T, auto combine, bool is_dot = false>
-T fold_row(const T* x, Index length, T neutral, const T* y = nullptr) {
+TMLP_INLINE T fold_row(const T* x, Index length, T neutral, const T* y = nullptr) {
   using V = Vec<T>;
   constexpr int W = V::lanes;
   if (!is_dot) y = x;
   V total = V::splat(neutral);
   if (const Index groups = length / (4 * W)) {
-    V sums[4];
-    fold_run<T, combine, is_dot>(x, y, 4 * W, groups, W, sums);
-    total = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
+    if (groups <= kPairwiseRun) {  // with no call, the sums of a short row stay in registers
+      V sums[4];
+      fold_short_run<T, combine, is_dot>(x, y, 4 * W, groups, W, sums);
+      total = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
+    } else {
+      V sums[4];
+      fold_run<T, combine, is_dot>(x, y, 4 * W, groups, W, sums);
+      total = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
+    }
     x += groups * 4 * W, y += groups * 4 * W;
   }
   for_each_vector<T>(length % (4 * W), [&](Index j, auto load, auto) {
