@@ -117,7 +117,7 @@ def test_each_pass_changes_the_listing_and_the_end_is_short():
         **{"matmul": 7, "softmax": 1, "dot": 1},
         **{"assign": 1, "lookup": 1, "scatter_add": 3, "check": 1, "elementwise": 4},
     }
-    stored = {view.buffer for view in program.graph.views()} - program.graph.registers
+    stored = {view.storage for view in program.graph.views()} - program.graph.registers
     assert not any(b.role == "temporary" and b.shape in [(30, 200), (200, 3)] for b in stored)
 
 
@@ -210,7 +210,7 @@ def test_sums_of_slices_gradients_are_assembled_with_the_same_bits(seed):
     program, runner = compiled(function, [], [x + 1])
     assert_same_bits(replayed(runner, [x]), function([], x))
     if seed < 2:
-        stored = {view.buffer for view in program.graph.views()} - program.graph.registers
+        stored = {view.storage for view in program.graph.views()} - program.graph.registers
         assert len(stored) == 2
         assert "copy" not in str(program)
 
@@ -254,7 +254,7 @@ def test_statements_with_more_live_values_than_registers():
     assert_same_bits(replayed(compiled(many, [], [x.copy()])[1], [x]), many([], x))
 
 
-def test_a_finished_buffer_gives_up_its_place():
+def test_a_finished_storage_gives_up_its_place():
     def deep(state, x):
         for _ in range(20):
             x = door.matmul(x, state[0])

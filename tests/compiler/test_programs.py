@@ -238,7 +238,7 @@ def test_a_table_that_is_looked_up_thrice_gets_no_full_gradient(width, changes_v
     values = rng.normal(size=(2000, width)).astype("f")
     ours, eager, codes = (values.copy(),), (values.copy(),), rng.integers(-9, 9, (90, 3)) * 200
     program = captured(function, (values,), codes[:30])
-    stored = {view.buffer for view in program.graph.views()} - program.graph.registers
+    stored = {view.storage for view in program.graph.views()} - program.graph.registers
     full = [x for x in stored if x.role == "temporary" and (x.shape[0], x.dtype) == (2000, "f")]
     assert changes_values or not full
     program.runner(ours).run_batches([codes], None, 0, 3)

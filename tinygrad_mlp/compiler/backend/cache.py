@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 from collections.abc import Hashable
 
-from ..ir.graph import Buffer, Graph, Operand, View
+from ..ir.graph import Graph, Operand, Storage, View
 from .program import Program
 
 _MOST_BYTES = 32 << 20
-_BYTES_PER_INSTRUCTION = 3000  # by tracemalloc, over the graphs of training steps
+_BYTES_PER_INSTRUCTION = 3000  # a rough figure for its objects, in the graph and in the key
 _PLAIN = (str, int, float, bool, tuple, type)
 
 # The least recently used first. Each use of the dict is atomic, so threads need no lock.
@@ -33,8 +33,8 @@ def compile_graph(graph: Graph) -> Program:
     key = _signature(graph)
     if (entry := _programs.pop(key, None)) is None:
         program = Program(graph)
-        constants = {view.buffer for each in (graph, program.graph) for view in each.views()}
-        size = sum(2 * buffer.values.nbytes for buffer in constants if buffer.values is not None)
+        constants = {view.storage for each in (graph, program.graph) for view in each.views()}
+        size = sum(2 * storage.values.nbytes for storage in constants if storage.values is not None)
         entry = program, size + _BYTES_PER_INSTRUCTION * len(graph.code)
         room = _MOST_BYTES - entry[1]
         if room < 0:
@@ -47,13 +47,13 @@ def compile_graph(graph: Graph) -> Program:
 
 
 def _signature(graph: Graph) -> Hashable:
-    """All of a graph as plain values, with its buffers numbered as they appear."""
-    numbers: dict[Buffer, int] = {x: i for i, x in enumerate((*graph.inputs, *graph.state))}
+    """All of a graph as plain values, with its storages numbered as they appear."""
+    numbers: dict[Storage, int] = {x: i for i, x in enumerate((*graph.inputs, *graph.state))}
 
     def plain(x: Operand) -> Hashable:
         if not isinstance(x, View):
             return repr(x)  # since 0.0 == -0.0
-        return numbers.setdefault(x.buffer, len(numbers)), x[1:]
+        return numbers.setdefault(x.storage, len(numbers)), x[1:]
 
     code = [
         (
@@ -67,8 +67,8 @@ def _signature(graph: Graph) -> Hashable:
         for one in graph.code
     ]
     outputs = (*map(plain, graph.outputs),)
-    buffers = [
+    storages = [
         (x.role, x.shape, x.dtype, None if x.values is None else x.values.tobytes())
         for x in numbers
     ]
-    return graph.layout, (*buffers,), (*code,), outputs
+    return graph.layout, (*storages,), (*code,), outputs

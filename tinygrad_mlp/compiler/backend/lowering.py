@@ -29,22 +29,22 @@ class Lowering:
 
     def __init__(self, graph: Graph, workspace: Workspace, state: tuple[Array, ...]) -> None:
         self._graph, self._workspace, self._state = graph, workspace, state
-        self.written = [i for i, buffer in enumerate(graph.state) if buffer in graph.write_counts]
+        self.written = [i for i, storage in enumerate(graph.state) if storage in graph.write_counts]
         self.native = NativeProgram(state, self.written)
         self.native.declare_temporaries(workspace.arena)
         self.origins: list[Instruction | str] = []  # of each native instruction
         self.sparse_inputs: list[tuple[int, int]] = []  # (native instruction, input)
         # (native instruction, b) for each matmul by weights that the program does not change
         self.steady_weights: list[tuple[int, View]] = []
-        for i, buffer in enumerate(graph.inputs):
-            self.native.add_gather(self._array(View.whole(buffer)))
+        for i, storage in enumerate(graph.inputs):
+            self.native.add_gather(self._array(View.whole(storage)))
             self.origins.append(f"x{i} = gather")
         for instruction in graph.entry_checks:
             (x,), options = instruction.reads, instruction.options
             bounds = bounds_for(x.dtype, options["low"], options["high"])
             inspect = partial(_inspect_rows, instruction, math.prod(graph.inputs[0].shape[:1]))
             self.native.add_entry_check(
-                graph.inputs.index(x.buffer), self._array(x), bounds, inspect
+                graph.inputs.index(x.storage), self._array(x), bounds, inspect
             )
         for instruction in graph.code:
             getattr(self, f"_add_{instruction.kernel}", self._add_plain)(instruction)
@@ -77,16 +77,16 @@ class Lowering:
 
     def _add_matmul(self, instruction: Instruction) -> None:
         a, b = instruction.reads[:2]
-        if b.buffer.role == "state" and b.buffer not in self._graph.write_counts:
+        if b.storage.role == "state" and b.storage not in self._graph.write_counts:
             self.steady_weights.append((len(self.origins), b))
         self.native.add_matmul(self._array(a), self._array(b), *self._epilogue(instruction))
 
     def _add_sparse_matmul(self, instruction: Instruction) -> None:
         (rows, b), options = instruction.reads[:2], instruction.options
         matrix = options["matrix"]
-        if rows.buffer.role == "input":
+        if rows.storage.role == "input":
             matrix = SparseRows.stand_in(*matrix).matrix
-            self.sparse_inputs.append((len(self.origins), self._graph.inputs.index(rows.buffer)))
+            self.sparse_inputs.append((len(self.origins), self._graph.inputs.index(rows.storage)))
         factors = matrix, self._array(rows), self._array(b), options["transpose"]
         self._add_sparse_product(instruction, partial(self.native.add_sparse_matmul, *factors))
 
@@ -105,9 +105,9 @@ class Lowering:
     def _epilogue(self, instruction: Instruction) -> tuple[Any, ...]:
         """The array for a product, or None if it needs none, and the statements that follow it."""
         (out,), product = instruction.outputs, None
-        if out.buffer not in self._graph.registers:
+        if out.storage not in self._graph.registers:
             product = self._array(out)
-        elif any(one.out.buffer is out.buffer for one in instruction.statements):
+        elif any(one.out.storage is out.storage for one in instruction.statements):
             product = np.empty(out.shape, out.dtype)  # changed in place, which a tile cannot be
         return product, *self._numbered(instruction, out.shape, product)
 
@@ -131,7 +131,7 @@ class Lowering:
         self, instruction: Instruction, shape: tuple[int, ...], product: Array | None = None
     ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The operands, and the statements with their numbers. Dead values free their registers."""
-        products = [out.buffer for out in instruction.outputs]
+        products = [out.storage for out in instruction.outputs]
         operands: list[Any] = []
         positions: dict[Any, int] = {}
         statements = instruction.statements
@@ -142,14 +142,14 @@ class Lowering:
         def is_register(x: Operand) -> bool:
             return (
                 isinstance(x, View)
-                and x.buffer in self._graph.registers
-                and x.buffer not in products
+                and x.storage in self._graph.registers
+                and x.storage not in products
             )
 
         def value(x: Operand) -> Any:
             if not isinstance(x, View):
                 return x
-            if x.buffer in products:
+            if x.storage in products:
                 return product
             if not is_register(x):
                 return self._array(x).reshape(shape)  # a matmul's shape has its axes of size 1

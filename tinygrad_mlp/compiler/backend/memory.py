@@ -9,103 +9,107 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...kernels.storage import CACHE_LINE, Array, aligned_zeros, row_pitch
-from ..ir.graph import Buffer, Graph, Instruction, View
+from ..ir.graph import Graph, Instruction, Storage, View
 
-# Smaller buffers get their own place: sharing one saves little, and orders their users for nothing.
+# A smaller storage gets its own place: sharing saves little, and orders its users for nothing.
 _REUSE_FROM_BYTES = 1 << 17
 
 
 class MemoryPlan:
-    """Pads rows for the kernels' sake, and lets a buffer take the place of one that is finished."""
+    """Pads rows for the kernels, and lets a storage take the place of one that is finished."""
 
     def __init__(self, graph: Graph) -> None:
-        self.outputs = graph.output_buffers()
-        self.state_positions = {buffer: i for i, buffer in enumerate(graph.state)}
+        self.outputs = graph.output_storages()
+        self.state_positions = {storage: i for i, storage in enumerate(graph.state)}
         checked = [one.reads[0] for one in graph.entry_checks]
-        uses: defaultdict[Buffer, set[View]] = defaultdict(set)
+        uses: defaultdict[Storage, set[View]] = defaultdict(set)
         for view in [*map(View.whole, graph.inputs), *graph.views(), *checked]:
-            if view.buffer.role in ("input", "temporary") and view.buffer not in graph.registers:
-                uses[view.buffer].add(view)
+            if view.storage.role in ("input", "temporary") and view.storage not in graph.registers:
+                uses[view.storage].add(view)
         # NumPy must see the layout that it saw in eager code, and users get plain arrays.
-        hosted = [x.buffer for one in graph.code if one.kernel == "host" for x in one.reads]
+        hosted = [x.storage for one in graph.code if one.kernel == "host" for x in one.reads]
         plain = self.outputs | set(hosted)
         packed = _best_left_packed(graph)
         self.padded: dict[View, View] = {}
-        self._bytes: dict[Buffer, int] = {}
-        for buffer, views in uses.items():
-            self._bytes[buffer] = math.prod(buffer.shape) * buffer.dtype.itemsize
-            is_matrix = len(buffer.shape) > 1 and buffer.shape[0] > 1
-            if is_matrix and buffer not in plain and buffer.shape not in packed:
-                self._pad(buffer, views)
-        self.starts: dict[Buffer, int] = {}
+        self._bytes: dict[Storage, int] = {}
+        for storage, views in uses.items():
+            self._bytes[storage] = math.prod(storage.shape) * storage.dtype.itemsize
+            is_matrix = len(storage.shape) > 1 and storage.shape[0] > 1
+            if is_matrix and storage not in plain and storage.shape not in packed:
+                self._pad(storage, views)
+        self.starts: dict[Storage, int] = {}
         self.workspace_bytes = 0
         self._place(graph)
 
-    def _pad(self, buffer: Buffer, views: set[View]) -> None:
-        item, columns = buffer.dtype.itemsize, math.prod(buffer.shape[1:])
+    def _pad(self, storage: Storage, views: set[View]) -> None:
+        item, columns = storage.dtype.itemsize, math.prod(storage.shape[1:])
         pitch = row_pitch(columns, item)
         if pitch == columns:
             return
         padded = {view: _with_pitch(view, columns * item, pitch * item) for view in views}
         if None not in padded.values():
             self.padded.update({view: new for view, new in padded.items() if new})
-            self._bytes[buffer] = buffer.shape[0] * pitch * item
+            self._bytes[storage] = storage.shape[0] * pitch * item
 
     def _place(self, graph: Graph) -> None:
-        touched = [{v.buffer for v in (*one.reads, *one.writes)} for one in graph.code]
-        last_use = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
+        touched = [{v.storage for v in (*one.reads, *one.writes)} for one in graph.code]
+        last_use = {storage: i for i, storages in enumerate(touched) for storage in storages}
         free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by size
 
-        def place(buffer: Buffer) -> None:
-            if self._needs_place(buffer):
-                size = self._bytes[buffer]
-                self.starts[buffer] = free[size].pop() if free[size] else self._grow(size)
+        def place(storage: Storage) -> None:
+            if self._needs_place(storage):
+                size = self._bytes[storage]
+                self.starts[storage] = free[size].pop() if free[size] else self._grow(size)
 
-        for buffer in graph.inputs:
-            place(buffer)
+        for storage in graph.inputs:
+            place(storage)
         for i, instruction in enumerate(graph.code):
-            finished = {buffer for buffer in touched[i] if last_use[buffer] == i}
+            finished = {storage for storage in touched[i] if last_use[storage] == i}
             finished -= self._overwrite_operands(instruction, finished)
             for view in instruction.writes:
-                place(view.buffer)
-            for buffer in finished:
-                if buffer in self.starts and self._bytes[buffer] >= _REUSE_FROM_BYTES:
-                    free[self._bytes[buffer]].append(self.starts[buffer])
+                place(view.storage)
+            for storage in finished:
+                if storage in self.starts and self._bytes[storage] >= _REUSE_FROM_BYTES:
+                    free[self._bytes[storage]].append(self.starts[storage])
 
-    def _needs_place(self, buffer: Buffer) -> bool:
-        return buffer in self._bytes and buffer not in self.starts and buffer not in self.outputs
+    def _needs_place(self, storage: Storage) -> bool:
+        return storage in self._bytes and storage not in self.starts and storage not in self.outputs
 
-    def _overwrite_operands(self, instruction: Instruction, finished: set[Buffer]) -> set[Buffer]:
+    def _overwrite_operands(self, instruction: Instruction, finished: set[Storage]) -> set[Storage]:
         """Put new results, element for element, over operands that the statements have used up.
 
         Those are in L1 already, where a new place would have to be fetched. Returns the operands.
         """
-        taken: set[Buffer] = set()
-        views = Counter(view.buffer for view in {*instruction.reads, *instruction.writes})
-        others = {x.buffer for x in instruction.inputs if isinstance(x, View)}
-        products = {view.buffer for view in instruction.outputs}
+        taken: set[Storage] = set()
+        views = Counter(view.storage for view in {*instruction.reads, *instruction.writes})
+        others = {x.storage for x in instruction.inputs if isinstance(x, View)}
+        products = {view.storage for view in instruction.outputs}
         statements = [*enumerate(instruction.statements)]
         last_use = {x: i for i, one in statements for x in (*one.operands, one.out)}
         spent = [
             x
             for x in last_use
-            if isinstance(x, View) and x.buffer in finished - others and x.buffer in self.starts
-            if views[x.buffer] == 1 and x.is_whole()
+            if isinstance(x, View) and x.storage in finished - others and x.storage in self.starts
+            if views[x.storage] == 1 and x.is_whole()
         ]
         first_write = {one.out: i for i, one in reversed(statements)}
         for out, i in reversed(first_write.items()):
-            if not self._needs_place(out.buffer) or views[out.buffer] > 1 or out.buffer in products:
+            if (
+                not self._needs_place(out.storage)
+                or views[out.storage] > 1
+                or out.storage in products
+            ):
                 continue
             for old in spent:
                 if last_use[old] <= i and self._layout(old) == self._layout(out):
-                    self.starts[out.buffer] = self.starts[old.buffer]
+                    self.starts[out.storage] = self.starts[old.storage]
                     spent.remove(old)
-                    taken.add(old.buffer)
+                    taken.add(old.storage)
                     break
         return taken
 
     def _layout(self, view: View) -> tuple[object, ...]:
-        return self._bytes[view.buffer], *self.padded.get(view, view)[1:]
+        return self._bytes[view.storage], *self.padded.get(view, view)[1:]
 
     def _grow(self, size: int) -> int:
         start = self.workspace_bytes
@@ -123,15 +127,15 @@ class Workspace:
 
     def array(self, view: View, state: Sequence[Array]) -> Array:
         """Where `view` lies, while the program is bound to `state`."""
-        plan, buffer = self._plan, view.buffer
-        if buffer.role == "state":
-            return view.over(state[plan.state_positions[buffer]])
+        plan, storage = self._plan, view.storage
+        if storage.role == "state":
+            return view.over(state[plan.state_positions[storage]])
         if 0 in view.shape:
             return np.empty(view.shape, view.dtype)
-        if (own := self._outputs.get(buffer, buffer.values)) is not None:
+        if (own := self._outputs.get(storage, storage.values)) is not None:
             return view.over(own)
         _, offset, shape, strides, dtype = plan.padded.get(view, view)
-        return np.ndarray(shape, dtype, self.arena, plan.starts[buffer] + offset, strides)
+        return np.ndarray(shape, dtype, self.arena, plan.starts[storage] + offset, strides)
 
 
 def _best_left_packed(graph: Graph) -> set[tuple[int, ...]]:

@@ -214,7 +214,7 @@ class Runner:
 
     def _converted(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         pairs = zip(arrays, self._graph.inputs, strict=True)
-        return tuple([np.array(array, buffer.dtype, order="C") for array, buffer in pairs])
+        return tuple([np.array(array, storage.dtype, order="C") for array, storage in pairs])
 
     def _run_numpy_batch(
         self,

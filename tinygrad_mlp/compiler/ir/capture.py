@@ -18,13 +18,13 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.storage import Array, address, owner
-from .graph import Buffer, Graph, Instruction, View, elementwise, layout_of
+from .graph import Graph, Instruction, Storage, View, elementwise, layout_of
 
 # A training step makes a few hundred. This bounds the memory that a loop with no end would take.
 MAX_CALLS = 200_000
 
-# Where an array lies in the buffer that was recorded, and the buffer that takes that part over.
-_Move = tuple[View, Buffer]
+# Where an array lies in the storage that was recorded, and the storage that takes that part over.
+_Move = tuple[View, Storage]
 
 
 class CaptureError(Exception):
@@ -41,11 +41,11 @@ class Capture:
     def __init__(self) -> None:
         self.obstacle: str | None = None  # why the recording cannot be replayed
         self._code: list[Instruction] = []
-        # By the id of each storage's owner: its buffer, and the address that offsets count from.
-        self._buffers: dict[int, tuple[Buffer, int]] = {}
-        self._outside: dict[Buffer, Array] = {}  # the first array seen of each storage not made
+        # By the id of each owner of memory: its storage, and the address that offsets count from.
+        self._seen: dict[int, tuple[Storage, int]] = {}
+        self._outside: dict[Storage, Array] = {}  # the first array seen of each storage not made
         self._watches: dict[int, weakref.ref[Array]] = {}
-        self._written: set[Buffer | None] = set()
+        self._written: set[Storage | None] = set()
 
     def __enter__(self) -> Capture:
         self._token = door.recorder.set(self)
@@ -56,15 +56,15 @@ class Capture:
 
     def made(self, array: Array) -> bool:
         """Whether a recorded call created the storage of `array`."""
-        return self.touched(array) and self._buffer(array) not in self._outside
+        return self.touched(array) and self._storage(array) not in self._outside
 
     def touched(self, array: Array) -> bool:
         """Whether a recorded call used the storage of `array`."""
-        return self._buffer(array) is not None
+        return self._storage(array) is not None
 
     def wrote(self, array: Array) -> bool:
         """Whether a recorded call changed the storage of `array` in place."""
-        return self._buffer(array) in self._written
+        return self._storage(array) in self._written
 
     def touch(self, arrays: Sequence[Array]) -> None:
         """Count these as used, as the results of the block are."""
@@ -88,12 +88,12 @@ class Capture:
             self._declare("temporary", output)
         outputs: tuple[View, ...] = () if output is None else (self._view(output),)
         if options.get("in_place"):
-            self._written.add(outputs[0].buffer)
+            self._written.add(outputs[0].storage)
 
         if kernel == "elementwise":
             instruction = elementwise(options["op"], outputs[0], operands, options.get("dtype"))
         elif kernel == "constant":  # the block may write to it later
-            frozen = Buffer.constant(np.array(output, order="C"))
+            frozen = Storage.constant(np.array(output, order="C"))
             instruction = _copy(View.whole(frozen), outputs[0])
         else:
             instruction = Instruction(kernel, operands, outputs, options)
@@ -107,72 +107,70 @@ class Capture:
         The caller names the state that it may want to replace later with arrays of the same layout.
         """
         results = [*map(self._view, outputs)]
-        fed = [Buffer("input", x.shape, x.dtype) for x in inputs]
-        moves: dict[Buffer, list[_Move]] = {}
-        for array, buffer in zip(inputs, fed, strict=True):
+        fed = [Storage("input", x.shape, x.dtype) for x in inputs]
+        moves: dict[Storage, list[_Move]] = {}
+        for array, storage in zip(inputs, fed, strict=True):
             place = self._view(array)
-            moves.setdefault(place.buffer, []).append((place, buffer))
-        taken = {*moves, *map(self._buffer, named)}
-        state = (*named, *[x for buffer, x in self._outside.items() if buffer not in taken])
-        bound = [Buffer("state", x.shape, x.dtype) for x in state]
-        for array, buffer in zip(state, bound, strict=True):
-            if self._buffer(array) in self._outside:
+            moves.setdefault(place.storage, []).append((place, storage))
+        taken = {*moves, *map(self._storage, named)}
+        state = (*named, *[x for storage, x in self._outside.items() if storage not in taken])
+        bound = [Storage("state", x.shape, x.dtype) for x in state]
+        for array, storage in zip(state, bound, strict=True):
+            if self._storage(array) in self._outside:
                 place = self._view(array)
-                moves.setdefault(place.buffer, [(place, buffer)])
+                moves.setdefault(place.storage, [(place, storage)])
 
         def moved(view: View) -> View:
-            return _moved(view, moves[view.buffer]) if view.buffer in moves else view
+            return _moved(view, moves[view.storage]) if view.storage in moves else view
 
         code = [_without_matrix(one.with_views(moved)) for one in self._code]
-        owned: dict[Buffer, View] = {}
+        owned: dict[Storage, View] = {}
         for view in map(moved, results):
-            is_outside = view.buffer.role in ("state", "constant")
-            if is_outside or view.buffer in owned or not view.is_whole():
+            is_outside = view.storage.role in ("state", "constant")
+            if is_outside or view.storage in owned or not view.is_whole():
                 source, view = view, View.temporary(view.shape, view.dtype)
                 code.append(_copy(source, view))
-            owned[view.buffer] = view
+            owned[view.storage] = view
         graph = Graph((*fed,), (*bound,), layout_of(state), (*code,), (*owned.values(),))
         return graph, state
 
-    def _buffer(self, array: Array) -> Buffer | None:
-        return self._buffers.get(id(owner(array)), (None,))[0]
+    def _storage(self, array: Array) -> Storage | None:
+        return self._seen.get(id(owner(array)), (None,))[0]
 
-    def _declare(self, role: Literal["state", "temporary", "constant"], array: Array) -> Buffer:
-        storage, buffer = owner(array), Buffer(role, array.shape, array.dtype)
-        self._buffers[id(storage)] = buffer, address(array)
+    def _declare(self, role: Literal["state", "temporary", "constant"], array: Array) -> Storage:
+        memory, storage = owner(array), Storage(role, array.shape, array.dtype)
+        self._seen[id(memory)] = storage, address(array)
         if role == "state":
-            self._outside[buffer] = array
+            self._outside[storage] = array
         elif not array.flags.c_contiguous:
             self.refuse("it makes an array that is not in C order")
         if role == "temporary":  # once the storage is freed, another may get its id
-            self._watches[id(storage)] = weakref.ref(
-                storage, partial(self._buffers.pop, id(storage))
-            )
-        return buffer
+            self._watches[id(memory)] = weakref.ref(memory, partial(self._seen.pop, id(memory)))
+        return storage
 
     def _view(self, array: Array) -> View:
         key = id(owner(array))
-        if key not in self._buffers:
+        if key not in self._seen:
             self._declare("state", array if array.size else owner(array))
-        buffer, origin = self._buffers[key]
+        storage, origin = self._seen[key]
         shape, strides = array.shape, array.strides
         if 1 in shape or 0 in shape:
             strides = tuple([s * (size > 1) for s, size in zip(strides, shape, strict=True)])
         return View(
-            buffer, address(array) - origin if array.size else 0, shape, strides, array.dtype
+            storage, address(array) - origin if array.size else 0, shape, strides, array.dtype
         )
 
 
 def _moved(view: View, moves: Sequence[_Move]) -> View:
     """`view`, as a view of the input or the state that it lies in."""
-    for place, buffer in moves:
+    for place, storage in moves:
         start = view.offset - place.offset
-        if buffer.role == "state" or 0 in view.shape:
-            return View(buffer, start if 0 not in view.shape else 0, *view[2:])
-        whole = View.whole(buffer)
+        if storage.role == "state" or 0 in view.shape:
+            return View(storage, start if 0 not in view.shape else 0, *view[2:])
+        whole = View.whole(storage)
         if place.strides == whole.strides:
-            if 0 <= start < buffer.dtype.itemsize * math.prod(buffer.shape):
-                return View(buffer, start, *view[2:])
+            if 0 <= start < storage.dtype.itemsize * math.prod(storage.shape):
+                return View(storage, start, *view[2:])
         elif view == place:
             return whole
         elif view == place.spread(place.shape):
@@ -182,7 +180,7 @@ def _moved(view: View, moves: Sequence[_Move]) -> View:
 
 def _without_matrix(instruction: Instruction) -> Instruction:
     """A sparse input brings its own matrix, so only its width and rough density are kept."""
-    if instruction.kernel != "sparse_matmul" or instruction.reads[0].buffer.role != "input":
+    if instruction.kernel != "sparse_matmul" or instruction.reads[0].storage.role != "input":
         return instruction
     matrix = instruction.options["matrix"]
     row_starts, columns, _ = matrix.arrays

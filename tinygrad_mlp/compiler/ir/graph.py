@@ -19,8 +19,8 @@ from ...lazy import lazy
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
-    """One storage.
+class Storage:
+    """The memory that an array and all its views share.
 
     An input is filled before each step, and a temporary by the step itself; both are C-ordered.
     State, such as a weight, lives outside the program, which is bound to it later and uses it
@@ -33,29 +33,29 @@ class Buffer:
     values: Array | None = None  # of a constant
 
     @classmethod
-    def constant(cls, values: Array) -> Buffer:
+    def constant(cls, values: Array) -> Storage:
         return cls("constant", values.shape, values.dtype, values)
 
 
 class View(NamedTuple):
-    """Part of a buffer, in bytes. A transpose or a broadcast is nothing but strides."""
+    """Part of a storage, in bytes. A transpose or a broadcast is nothing but strides."""
 
-    buffer: Buffer
+    storage: Storage
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # 0 along an axis of size 1
     dtype: np.dtype[Any]
 
     @classmethod
-    def whole(cls, buffer: Buffer) -> View:
-        shape, item = buffer.shape, buffer.dtype.itemsize
+    def whole(cls, storage: Storage) -> View:
+        shape, item = storage.shape, storage.dtype.itemsize
         strides = [item * math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape)]
-        return cls(buffer, 0, shape, tuple(strides), buffer.dtype)
+        return cls(storage, 0, shape, tuple(strides), storage.dtype)
 
     @classmethod
     def temporary(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
-        """The whole of a new buffer."""
-        return cls.whole(Buffer("temporary", shape, dtype))
+        """The whole of a new storage."""
+        return cls.whole(Storage("temporary", shape, dtype))
 
     def spread(self, shape: tuple[int, ...]) -> View:
         """This view broadcast to `shape`, less the axes of size 1, which only hide likeness."""
@@ -65,30 +65,30 @@ class View(NamedTuple):
         if 1 in shape:
             strides = tuple([s for s, size in zip(strides, shape, strict=True) if size != 1])
             shape = tuple([size for size in shape if size != 1])
-        return View(self.buffer, self.offset, shape, strides, self.dtype)
+        return View(self.storage, self.offset, shape, strides, self.dtype)
 
     def over(self, first: Array) -> Array:
-        """This view as an array, if its buffer begins where the array `first` does."""
+        """This view as an array, if its storage begins where the array `first` does."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         memory, begin = owner(first), address(first) + self.offset
         if memory.flags.forc:
             return np.ndarray(self.shape, self.dtype, memory, begin - address(memory), self.strides)
-        # A user's array over foreign memory, such as a strided view of a file, has no plain buffer.
+        # A user's array over foreign memory, such as a strided view of a file, cannot be wrapped.
         fields: dict[str, Any] = {"data": (begin, True), "typestr": self.dtype.str, "version": 3}
         fields |= {"shape": self.shape, "strides": self.strides}
         return np.asarray(SimpleNamespace(__array_interface__=fields, memory=memory))
 
     def is_whole(self) -> bool:
-        """Whether this is all of its buffer, in order."""
-        if self.offset or math.prod(self.shape) != math.prod(self.buffer.shape):
+        """Whether this is all of its storage, in order."""
+        if self.offset or math.prod(self.shape) != math.prod(self.storage.shape):
             return False
         expected = self.dtype.itemsize
         for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
             if size > 1 and stride != expected:
                 return False
             expected *= size
-        return self.dtype == self.buffer.dtype
+        return self.dtype == self.storage.dtype
 
 
 Operand = View | float
@@ -157,13 +157,13 @@ def elementwise(
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    inputs: tuple[Buffer, ...]
-    state: tuple[Buffer, ...]  # each begins at the first element of the array that it is bound to
+    inputs: tuple[Storage, ...]
+    state: tuple[Storage, ...]  # each begins at the first element of the array that it is bound to
     layout: Hashable  # the `layout_of` those arrays
     code: tuple[Instruction, ...]
-    outputs: tuple[View, ...]  # each is the whole of a buffer of its own
+    outputs: tuple[View, ...]  # each is the whole of a storage of its own
     entry_checks: tuple[Instruction, ...] = ()  # of inputs, for all the steps before the first
-    registers: frozenset[Buffer] = frozenset()  # temporaries that never reach memory
+    registers: frozenset[Storage] = frozenset()  # temporaries that never reach memory
 
     def views(self) -> Iterator[View]:
         for instruction in self.code:
@@ -171,15 +171,15 @@ class Graph:
             yield from instruction.writes
 
     @lazy
-    def write_counts(self) -> Counter[Buffer]:
-        return Counter([view.buffer for instruction in self.code for view in instruction.writes])
+    def write_counts(self) -> Counter[Storage]:
+        return Counter([view.storage for instruction in self.code for view in instruction.writes])
 
-    def written_once(self) -> set[Buffer]:
+    def written_once(self) -> set[Storage]:
         counts = self.write_counts.items()
-        return {buffer for buffer, count in counts if count == 1 and buffer.role == "temporary"}
+        return {storage for storage, count in counts if count == 1 and storage.role == "temporary"}
 
-    def output_buffers(self) -> set[Buffer]:
-        return {view.buffer for view in self.outputs}
+    def output_storages(self) -> set[Storage]:
+        return {view.storage for view in self.outputs}
 
 
 def layout_of(state: Sequence[Array]) -> Hashable:
@@ -197,5 +197,5 @@ def layout_of(state: Sequence[Array]) -> Hashable:
 
 def values_of(view: View, graph: Graph, state: Sequence[Array]) -> Array:
     """A view of a constant, or of the `state` of `graph`, as an array."""
-    values = view.buffer.values
-    return view.over(state[graph.state.index(view.buffer)] if values is None else values)
+    values = view.storage.values
+    return view.over(state[graph.state.index(view.storage)] if values is None else values)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .graph import Buffer, Graph, Instruction, Operand, Statement, View
+from .graph import Graph, Instruction, Operand, Statement, Storage, View
 
 _PREFIXES = {"input": "x", "temporary": "t", "state": "s", "constant": "c", "register": "r"}
 
 
-def _type(view: View | Buffer) -> str:
+def _type(view: View | Storage) -> str:
     kind = "bool" if view.dtype.kind == "b" else f"{view.dtype.kind}{8 * view.dtype.itemsize}"
     return f"{kind}[{','.join(map(str, view.shape))}]"
 
@@ -19,12 +19,15 @@ class Listing:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._names: dict[Buffer, str] = {}
+        self._names: dict[Storage, str] = {}
         counts: Counter[str] = Counter()
-        for buffer in [*graph.inputs, *[view.buffer for view in (*graph.views(), *graph.outputs)]]:
-            if buffer not in self._names:
-                prefix = _PREFIXES["register" if buffer in graph.registers else buffer.role]
-                self._names[buffer] = f"{prefix}{counts[prefix]}"
+        for storage in [
+            *graph.inputs,
+            *[view.storage for view in (*graph.views(), *graph.outputs)],
+        ]:
+            if storage not in self._names:
+                prefix = _PREFIXES["register" if storage in graph.registers else storage.role]
+                self._names[storage] = f"{prefix}{counts[prefix]}"
                 counts[prefix] += 1
 
     def __str__(self) -> str:
@@ -62,7 +65,7 @@ class Listing:
         return f"{self._result(out)} = {template.format(*map(self._operand, operands))}"
 
     def _result(self, view: View) -> str:
-        stored = view.buffer.role == "temporary" and view.buffer not in self._graph.registers
+        stored = view.storage.role == "temporary" and view.storage not in self._graph.registers
         return self._operand(view) + (f" {_type(view)}" if stored else "")
 
     def _operand(self, operand: Operand) -> str:
@@ -71,4 +74,4 @@ class Listing:
         moving = [abs(stride) for stride in operand.strides if stride]
         transposed = len(operand.shape) == 2 and moving != sorted(moving, reverse=True)
         start = f"[{operand.offset // operand.dtype.itemsize}:]" if operand.offset else ""
-        return self._names[operand.buffer] + start + ".T" * transposed
+        return self._names[operand.storage] + start + ".T" * transposed

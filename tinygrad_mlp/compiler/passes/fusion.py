@@ -10,14 +10,14 @@ import heapq
 from collections import defaultdict
 from dataclasses import replace
 
-from ..ir.graph import Buffer, Graph, Instruction, View
+from ..ir.graph import Graph, Instruction, Storage, View
 
 # With these, the statements always fit the tables of one native instruction.
 MAX_STATEMENTS = 40
 MAX_OPERANDS = 54
 
 # The search for a merge stops after this many groups, and tries this many readers, so that the
-# pass takes linear time. Doubling both changes no program in benchmarks/.
+# pass takes linear time. A merge that is not found costs speed alone.
 _MOST_SEARCHED, _MOST_READERS = 48, 8
 
 
@@ -31,7 +31,7 @@ class _Group:
         self.readers: set[_Group] = set()  # those of `after` that read what this wrote
         self.merged_into: _Group | None = None
         self.head = None if instruction.kernel == "elementwise" else instruction
-        self.written = {view.buffer for view in instruction.writes}
+        self.written = {view.storage for view in instruction.writes}
         self.size = len(instruction.statements)
         self.numbers = {
             repr(x) for s in instruction.statements for x in s.operands if not isinstance(x, View)
@@ -90,10 +90,10 @@ class _Group:
         ):
             return False
         head = self.head or later.head
-        if head and any(view.buffer in written for view in head.reads):
+        if head and any(view.storage in written for view in head.reads):
             return False
         # An element may only depend on the same element of what the pass writes.
-        return sum([view.buffer in written for view in views]) <= len(written)
+        return sum([view.storage in written for view in views]) <= len(written)
 
     def _postpone_followers_until(self, later: _Group) -> bool:
         """Rank all that must follow this group after `later`, unless one must precede it."""
@@ -157,28 +157,28 @@ def _merge_scalars(groups: list[_Group]) -> None:
 
 def _link(graph: Graph) -> list[_Group]:
     groups = []
-    last_writer: dict[Buffer | None, _Group] = {}
-    readers: defaultdict[Buffer | None, list[_Group]] = defaultdict(list)
+    last_writer: dict[Storage | None, _Group] = {}
+    readers: defaultdict[Storage | None, list[_Group]] = defaultdict(list)
     for position, instruction in enumerate(graph.code):
         group = _Group(position, instruction)
-        reads: set[Buffer | None] = {view.buffer for view in instruction.reads}
-        writes: set[Buffer | None] = set(group.written)
+        reads: set[Storage | None] = {view.storage for view in instruction.reads}
+        writes: set[Storage | None] = set(group.written)
         # Python code may raise, and must then find the state as eager code would have left it.
         # None stands for that order.
         if instruction.kernel in ("host", "check"):
             writes.add(None)
-        elif any(buffer.role == "state" for buffer in group.written):
+        elif any(storage.role == "state" for storage in group.written):
             reads.add(None)
-        for buffer in reads | writes:
-            if (writer := last_writer.get(buffer)) is not None:
+        for storage in reads | writes:
+            if (writer := last_writer.get(storage)) is not None:
                 group.before.add(writer)
-                if buffer in reads and buffer is not None:
+                if storage in reads and storage is not None:
                     writer.readers.add(group)
-        for buffer in writes:
-            group.before.update(readers.pop(buffer, ()))
-            last_writer[buffer] = group
-        for buffer in reads - writes:
-            readers[buffer].append(group)
+        for storage in writes:
+            group.before.update(readers.pop(storage, ()))
+            last_writer[storage] = group
+        for storage in reads - writes:
+            readers[storage].append(group)
         for earlier in group.before:
             earlier.after.add(group)
         groups.append(group)

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...kernels.storage import Array
-from ..ir.graph import Buffer, Graph, Instruction, Statement, View
+from ..ir.graph import Graph, Instruction, Statement, Storage, View
 
 
 @dataclass(eq=False)
 class _Assembly:
-    """A buffer that holds zeros, but for parts that do not overlap."""
+    """A storage that holds zeros, but for parts that do not overlap."""
 
-    buffer: Buffer
+    storage: Storage
     fills: list[int]  # the positions of the instructions that write the zeros
     parts: dict[int, View] = field(default_factory=dict)  # by the position of each one's copy
     taken: Array | None = None  # a flag for each element, once there are several parts
@@ -29,7 +29,7 @@ class _Assembly:
         """If they overlap the others, it adds none and returns False."""
         if self.parts:
             if self.taken is None:
-                self.taken = np.zeros(math.prod(self.buffer.shape), bool)
+                self.taken = np.zeros(math.prod(self.storage.shape), bool)
                 self._flags(*self.parts.values())[...] = True
             flags = [*map(self._flags, parts.values())]
             if any(part.any() for part in flags):
@@ -40,7 +40,7 @@ class _Assembly:
         return True
 
     def is_covered(self) -> bool:
-        return sum(math.prod(x.shape) for x in self.parts.values()) == math.prod(self.buffer.shape)
+        return sum(math.prod(x.shape) for x in self.parts.values()) == math.prod(self.storage.shape)
 
     def _flags(self, view: View) -> Array:
         item = view.dtype.itemsize
@@ -52,26 +52,26 @@ def assemble_in_place(graph: Graph) -> Graph:
     """Write the parts of a sum of such arrays into one array, and no zeros if they cover it."""
     if not (assemblies := _find_assemblies(graph)):
         return graph
-    once, reads = graph.written_once(), Counter(graph.output_buffers())
-    reads.update([view.buffer for instruction in graph.code for view in instruction.reads])
+    once, reads = graph.written_once(), Counter(graph.output_storages())
+    reads.update([view.storage for instruction in graph.code for view in instruction.reads])
     code, dropped = list(graph.code), set()
     for position, instruction in enumerate(graph.code):
         match instruction.statements:
-            case [Statement("add", out, (View() as a, View() as b))] if out.buffer in once and all(
-                x.buffer in assemblies
-                and reads[x.buffer] == 1
+            case [Statement("add", out, (View() as a, View() as b))] if out.storage in once and all(
+                x.storage in assemblies
+                and reads[x.storage] == 1
                 and x[1:] == out[1:]
                 and x.is_whole()
                 for x in (a, b)
             ):
-                pair = assemblies[a.buffer], assemblies[b.buffer]
+                pair = assemblies[a.storage], assemblies[b.storage]
                 small, large = sorted(pair, key=lambda assembly: len(assembly.parts))
                 if large.add_parts(small.parts):
-                    del assemblies[a.buffer], assemblies[b.buffer]
+                    del assemblies[a.storage], assemblies[b.storage]
                     large.fills += small.fills
-                    large.buffer, assemblies[out.buffer] = out.buffer, large
+                    large.storage, assemblies[out.storage] = out.storage, large
                     dropped.add(position)
-    for buffer, assembly in assemblies.items():
+    for storage, assembly in assemblies.items():
         first = min(assembly.fills)
         dropped.update(x for x in assembly.fills if x != first or assembly.is_covered())
         if len(assembly.fills) > 1:
@@ -81,32 +81,32 @@ def assemble_in_place(graph: Graph) -> Graph:
                 op, operands = (
                     ("copy", operands) if position == first else ("add", (*operands, 0.0))
                 )
-                statement = Statement(op, out._replace(buffer=buffer), operands)
+                statement = Statement(op, out._replace(storage=storage), operands)
                 code[position] = replace(code[position], statements=(statement,))
     return replace(graph, code=tuple([one for i, one in enumerate(code) if i not in dropped]))
 
 
-def _find_assemblies(graph: Graph) -> dict[Buffer, _Assembly]:
+def _find_assemblies(graph: Graph) -> dict[Storage, _Assembly]:
     """The temporaries that are filled with zeros and given their parts before they are read."""
-    found: dict[Buffer, _Assembly] = {}
-    written: set[Buffer] = set()
-    read: set[Buffer] = set()
+    found: dict[Storage, _Assembly] = {}
+    written: set[Storage] = set()
+    read: set[Storage] = set()
     for position, instruction in enumerate(graph.code):
-        read.update([view.buffer for view in instruction.reads])
+        read.update([view.storage for view in instruction.reads])
         for out in instruction.writes:
-            buffer = out.buffer
-            if buffer not in written:
-                written.add(buffer)
+            storage = out.storage
+            if storage not in written:
+                written.add(storage)
                 is_zeros = _is_copy(instruction) and not instruction.reads
                 is_zeros = is_zeros and repr(instruction.statements[0].operands[0]) == "0.0"
-                if is_zeros and buffer.role == "temporary":
-                    found[buffer] = _Assembly(buffer, [position])
-            elif buffer in found and not (
+                if is_zeros and storage.role == "temporary":
+                    found[storage] = _Assembly(storage, [position])
+            elif storage in found and not (
                 _is_copy(instruction)
-                and buffer not in read
-                and found[buffer].add_parts({position: out})
+                and storage not in read
+                and found[storage].add_parts({position: out})
             ):
-                del found[buffer]
+                del found[storage]
     return found
 
 

@@ -12,17 +12,17 @@ import numpy as np
 
 from ...kernels import door
 from ...kernels.storage import Array
-from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View
+from ..ir.graph import Graph, Instruction, Operand, Statement, Storage, View
 
 
 def drop_dead_code(graph: Graph) -> Graph:
     """Remove instructions whose results nothing uses. Checks have no results, and stay."""
-    needed, kept = graph.output_buffers(), []
+    needed, kept = graph.output_storages(), []
     for instruction in reversed(graph.code):
-        written = [view.buffer for view in instruction.writes]
-        if not written or any(buffer in needed or buffer.role == "state" for buffer in written):
+        written = [view.storage for view in instruction.writes]
+        if not written or any(storage in needed or storage.role == "state" for storage in written):
             kept.append(instruction)
-            needed.update(view.buffer for view in instruction.reads)
+            needed.update(view.storage for view in instruction.reads)
     return replace(graph, code=tuple(reversed(kept)))
 
 
@@ -32,7 +32,7 @@ def check_inputs_on_entry(graph: Graph) -> Graph:
     for instruction in graph.code:
         if instruction.kernel == "check" and "low" in instruction.options:
             (x,) = instruction.reads
-            is_fed = x.buffer.role == "input" and not graph.write_counts[x.buffer]
+            is_fed = x.storage.role == "input" and not graph.write_counts[x.storage]
             if is_fed and (columns := _as_columns(x)) is not None:
                 checks.append(replace(instruction, inputs=(columns,)))
                 continue
@@ -41,8 +41,8 @@ def check_inputs_on_entry(graph: Graph) -> Graph:
 
 
 def _as_columns(x: View) -> View | None:
-    """`x` as a matrix of some columns of all its buffer's rows, if it is that."""
-    rows, width = math.prod(x.buffer.shape[:1]), math.prod(x.buffer.shape[1:])
+    """`x` as a matrix of some columns of all its storage's rows, if it is that."""
+    rows, width = math.prod(x.storage.shape[:1]), math.prod(x.storage.shape[1:])
     pitch = width * x.dtype.itemsize * (rows > 1)
     if x.is_whole() and rows * width:
         return x._replace(shape=(rows, width), strides=(pitch, x.dtype.itemsize))
@@ -56,21 +56,23 @@ def _as_columns(x: View) -> View | None:
 
 def fold_constants(graph: Graph) -> Graph:
     """Compute now what depends on constants alone, such as the gradient of a mean."""
-    foldable = graph.written_once() - graph.output_buffers()
-    folded: dict[Buffer, Buffer] = {}
+    foldable = graph.written_once() - graph.output_storages()
+    folded: dict[Storage, Storage] = {}
     code = []
     for instruction in graph.code:
         instruction = _renamed(instruction, folded)
-        result = instruction.writes[0].buffer if instruction.writes else None
-        is_known = all(view.buffer.role == "constant" for view in instruction.reads)
+        result = instruction.writes[0].storage if instruction.writes else None
+        is_known = all(view.storage.role == "constant" for view in instruction.reads)
         if is_known and instruction.kernel == "check":  # it passed when it was captured
             continue
         if is_known and result in foldable and instruction.kernel == "elementwise":
             # An empty context has no recorder: this is not part of any capture under way.
             values = contextvars.Context().run(_evaluate, instruction)
-            folded[result] = Buffer.constant(values.reshape(result.shape))
+            folded[result] = Storage.constant(values.reshape(result.shape))
             continue
-        if not instruction.is_exact and any(x.buffer.role == "constant" for x in instruction.reads):
+        if not instruction.is_exact and any(
+            x.storage.role == "constant" for x in instruction.reads
+        ):
             statements = [
                 Statement(s.op, s.out, tuple(map(_as_number, s.operands)))
                 for s in instruction.statements
@@ -82,21 +84,21 @@ def fold_constants(graph: Graph) -> Graph:
 
 def reuse_results(graph: Graph) -> Graph:
     """Use the first result in place of a repeated computation, and the original for a copy."""
-    once, outputs, total = graph.written_once(), graph.output_buffers(), graph.write_counts
-    versions: Counter[Buffer] = Counter()
-    known: dict[Hashable, Buffer] = {}
-    same: dict[Buffer, Buffer] = {}
+    once, outputs, total = graph.written_once(), graph.output_storages(), graph.write_counts
+    versions: Counter[Storage] = Counter()
+    known: dict[Hashable, Storage] = {}
+    same: dict[Storage, Storage] = {}
     checked: set[Hashable] = set()
     code = []
     for instruction in graph.code:
         instruction = _renamed(instruction, same)
-        result = instruction.writes[0].buffer if instruction.writes else None
+        result = instruction.writes[0].storage if instruction.writes else None
         if instruction.kernel == "check":
             (x,) = instruction.reads
-            if (test := (x, versions[x.buffer], *instruction.options.items())) in checked:
+            if (test := (x, versions[x.storage], *instruction.options.items())) in checked:
                 continue
             checked.add(test)
-        original = _copied_buffer(instruction)
+        original = _copied_storage(instruction)
         is_pure = instruction.kernel in ("elementwise", "matmul", "reduce", "softmax", "lookup")
         if result is not None and result.dtype == bool:
             is_pure = False  # comparing again is quicker than storing a mask and loading it
@@ -107,16 +109,18 @@ def reuse_results(graph: Graph) -> Graph:
                 same[result] = original
                 outputs |= {original} if result in outputs else set()
                 continue
-        versions.update(view.buffer for view in instruction.writes)
+        versions.update(view.storage for view in instruction.writes)
         code.append(instruction)
-    results = [view._replace(buffer=same.get(view.buffer, view.buffer)) for view in graph.outputs]
+    results = [
+        view._replace(storage=same.get(view.storage, view.storage)) for view in graph.outputs
+    ]
     return replace(graph, code=tuple(code), outputs=tuple(results))
 
 
 def merge_softmaxes(graph: Graph) -> Graph:
     """Get cross-entropy and the softmax that its derivative needs from one pass over the logits."""
     code: list[Instruction] = []
-    last_write: dict[Buffer, int] = {}
+    last_write: dict[Storage, int] = {}
     first_call: dict[View, int] = {}  # by logits
     for instruction in graph.code:
         position = len(code)
@@ -124,7 +128,7 @@ def merge_softmaxes(graph: Graph) -> Graph:
             logits = instruction.reads[0]
             earlier = first_call.get(logits, -1)
             if (
-                all(last_write.get(view.buffer, -1) < earlier for view in instruction.reads)
+                all(last_write.get(view.storage, -1) < earlier for view in instruction.reads)
                 and instruction.options["results"][0] not in code[earlier].options["results"]
             ):
                 first, position = code[earlier], earlier
@@ -137,14 +141,14 @@ def merge_softmaxes(graph: Graph) -> Graph:
             first_call[logits] = position
         if position == len(code):
             code.append(instruction)
-        last_write.update((view.buffer, position) for view in instruction.writes)
+        last_write.update((view.storage, position) for view in instruction.writes)
     return replace(graph, code=tuple(code))
 
 
 def find_dot_products(graph: Graph) -> Graph:
     """Multiply the terms as the sum along each row loads them, so that no product is stored."""
-    readers = Counter(view.buffer for instruction in graph.code for view in instruction.reads)
-    private = graph.written_once() - graph.output_buffers()
+    readers = Counter(view.storage for instruction in graph.code for view in instruction.reads)
+    private = graph.written_once() - graph.output_storages()
     code: list[Instruction] = []
     for instruction in graph.code:
         is_sum = instruction.kernel == "reduce" and instruction.options["op"] == "sum"
@@ -155,8 +159,8 @@ def find_dot_products(graph: Graph) -> Graph:
                 op == "mul"
                 and None not in rows
                 and terms.spread(terms.shape) == products
-                and terms.buffer in private
-                and readers[terms.buffer] == 1
+                and terms.storage in private
+                and readers[terms.storage] == 1
             ):
                 code[-1] = Instruction("dot", tuple(filter(None, rows)), instruction.outputs)
                 continue
@@ -171,15 +175,15 @@ def _as_rows_like(x: Operand, matrix: View) -> View | None:
     return None
 
 
-def _renamed(instruction: Instruction, names: dict[Buffer, Buffer]) -> Instruction:
+def _renamed(instruction: Instruction, names: dict[Storage, Storage]) -> Instruction:
     return instruction.with_views(
-        lambda x: View(names[x.buffer], *x[1:]) if x.buffer in names else x
+        lambda x: View(names[x.storage], *x[1:]) if x.storage in names else x
     )
 
 
 def _values(constant: View) -> Array:
-    assert constant.buffer.values is not None
-    return constant.over(constant.buffer.values)
+    assert constant.storage.values is not None
+    return constant.over(constant.storage.values)
 
 
 def _evaluate(instruction: Instruction) -> Array:
@@ -194,7 +198,7 @@ def _evaluate(instruction: Instruction) -> Array:
 
 def _as_number(operand: Operand) -> Operand:
     """A float constant whose elements are all the same is a number, and needs no memory."""
-    if not isinstance(operand, View) or operand.buffer.role != "constant":
+    if not isinstance(operand, View) or operand.storage.role != "constant":
         return operand
     values = _values(operand)
     if values.dtype.kind != "f" or values.size == 0:
@@ -205,19 +209,19 @@ def _as_number(operand: Operand) -> Operand:
     return float(first) if uniform and not subnormal else operand
 
 
-def _copied_buffer(instruction: Instruction) -> Buffer | None:
+def _copied_storage(instruction: Instruction) -> Storage | None:
     match instruction.statements:
         case [Statement("copy", out, (View() as x,))] if x.dtype == out.dtype and x.is_whole():
-            return x.buffer if x.buffer.role in ("input", "temporary") else None
+            return x.storage if x.storage.role in ("input", "temporary") else None
     return None
 
 
-def _computation(instruction: Instruction, versions: Counter[Buffer]) -> Hashable:
+def _computation(instruction: Instruction, versions: Counter[Storage]) -> Hashable:
     result = instruction.writes[0]
     op, _, operands = (
         instruction.statements[0] if instruction.statements else (None, None, instruction.inputs)
     )
     # By repr, since 0.0 == -0.0.
-    values = [(x, versions[x.buffer]) if isinstance(x, View) else repr(x) for x in operands]
+    values = [(x, versions[x.storage]) if isinstance(x, View) else repr(x) for x in operands]
     options = tuple(instruction.options.items())
     return instruction.kernel, op, options, result.shape, result.dtype, instruction.dtype, *values

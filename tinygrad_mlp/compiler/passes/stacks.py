@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from ..ir.graph import Buffer, Graph, Instruction, View
+from ..ir.graph import Graph, Instruction, Storage, View
 
 
 def flatten_stacks(graph: Graph) -> Graph:
@@ -15,7 +15,7 @@ def flatten_stacks(graph: Graph) -> Graph:
     They can then be merged with that product. If one of a run of statements cannot change, none
     does, so that they can still be merged with each other.
     """
-    readers = Counter([x for one in graph.code for x in {view.buffer for view in one.reads}])
+    readers = Counter([x for one in graph.code for x in {view.storage for view in one.reads}])
     stacked = [
         one
         for one in graph.code
@@ -24,10 +24,10 @@ def flatten_stacks(graph: Graph) -> Graph:
     # These belong to one run of statements: values that are read once, and state that is updated.
     private = {x for x in graph.write_counts if readers[x] == 1 or x.role == "state"}
     kept: set[Instruction] = set()
-    links: set[Buffer] = set()
+    links: set[Storage] = set()
     for instruction in [*stacked, *reversed(stacked)]:
         views = (*instruction.reads, *instruction.writes)
-        own = {x.buffer for x in views if x.buffer in private}
+        own = {x.storage for x in views if x.storage in private}
         if instruction.kernel == "matmul" or own & links or not all(map(_is_even, views)):
             kept.add(instruction)
             links |= own

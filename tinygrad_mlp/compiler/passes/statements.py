@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...kernels.programs import OPS
-from ..ir.graph import Buffer, Graph, Instruction, Operand, Statement, View
+from ..ir.graph import Graph, Instruction, Operand, Statement, Storage, View
 
 _COMMUTATIVE = ("add", "mul")
 Pattern = tuple[Any, ...]  # (op, child, ...), or () for any operand
@@ -30,10 +30,10 @@ for _name in sorted(OPS, key=lambda name: -name.count("(")):
 
 def keep_in_registers(graph: Graph) -> Graph:
     """A value that lives and dies within one instruction's statements never reaches memory."""
-    users = Counter(graph.output_buffers())
+    users = Counter(graph.output_storages())
     for instruction in graph.code:
-        users.update({view.buffer for view in (*instruction.reads, *instruction.writes)})
-    made = [view.buffer for one in graph.code if one.statements for view in one.writes]
+        users.update({view.storage for view in (*instruction.reads, *instruction.writes)})
+    made = [view.storage for one in graph.code if one.statements for view in one.writes]
     registers = frozenset(x for x in made if x.role == "temporary" and users[x] == 1)
     code = tuple(_store_directly(one, registers) for one in graph.code)
     return replace(graph, code=code, registers=registers)
@@ -44,15 +44,15 @@ def use_compound_ops(graph: Graph) -> Graph:
     return replace(graph, code=tuple(_contract(one, graph.registers) for one in graph.code))
 
 
-def _single_uses(instruction: Instruction, registers: frozenset[Buffer]) -> dict[Operand, int]:
+def _single_uses(instruction: Instruction, registers: frozenset[Storage]) -> dict[Operand, int]:
     """The registers that are read once, with the position of the one statement that writes each."""
-    uses = Counter([view.buffer for view in (*instruction.reads, *instruction.writes)])
+    uses = Counter([view.storage for view in (*instruction.reads, *instruction.writes)])
     read = set(instruction.reads)
     outs = enumerate([statement.out for statement in instruction.statements])
-    return {x: i for i, x in outs if x.buffer in registers and uses[x.buffer] == 2 and x in read}
+    return {x: i for i, x in outs if x.storage in registers and uses[x.storage] == 2 and x in read}
 
 
-def _store_directly(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
+def _store_directly(instruction: Instruction, registers: frozenset[Storage]) -> Instruction:
     """`r = op(...); m = copy(r)` becomes `m = op(...)`."""
     statements = instruction.statements
     for copied, (op, target, (x, *_)) in enumerate(statements):
@@ -71,7 +71,7 @@ def _varies(x: Operand) -> bool:
     return isinstance(x, View) and any(x.strides)
 
 
-def _contract(instruction: Instruction, registers: frozenset[Buffer]) -> Instruction:
+def _contract(instruction: Instruction, registers: frozenset[Storage]) -> Instruction:
     if len(instruction.statements) < 2:
         return instruction
     statements, single_use = list(instruction.statements), _single_uses(instruction, registers)

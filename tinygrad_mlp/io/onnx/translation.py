@@ -15,7 +15,7 @@ from ...compiler.passes.simplify import drop_dead_code
 from ...tensor import Tensor, top_of_rows
 from .formulas import elementwise
 from .nodes import Builder, Symbol, where
-from .views import NOT_THE_SAME, ROW_COUNTS, Buffers, Captured, Views, per_capture, refuse
+from .views import NOT_THE_SAME, ROW_COUNTS, Captured, Storages, Views, per_capture, refuse
 
 OPSET = 18
 _IR_VERSION = 8  # the one that came with this opset, so that older runtimes accept the file
@@ -38,13 +38,13 @@ def to_onnx(forward: Callable[[Batch], Batch], blank_batch: Callable[[int], Batc
         refuse(NOT_THE_SAME)
 
     builder, (input_names, output_names) = Builder(), names[0]
-    buffers = Buffers(builder, captures, input_names)
+    storages = Storages(builder, captures, input_names)
     for instructions in zip(*(graph.code for graph in graphs), strict=True):
         results = [(one.writes or one.reads)[0] for one in instructions]
-        buffers.write(results, _translate(buffers, instructions))
+        storages.write(results, _translate(storages, instructions))
     outputs = list(zip(*(graph.outputs for graph in graphs), strict=True))
     for name, views in zip(output_names, outputs, strict=True):
-        builder.nodes.append(helper.make_node("Identity", [buffers.read(views).name], [name]))
+        builder.nodes.append(helper.make_node("Identity", [storages.read(views).name], [name]))
 
     body = helper.make_graph(
         builder.nodes,
@@ -68,7 +68,7 @@ def _capture(forward: Callable[[Batch], Batch], inputs: Batch) -> tuple[Captured
     graph, state = capture.graph(*([x.raw for x in part.values()] for part in (inputs, outputs)))
     if any(one.kernel == "uniform" for one in graph.code):
         refuse("it draws random numbers in eval mode")
-    if any(buffer.role == "state" for buffer in graph.write_counts):
+    if any(storage.role == "state" for storage in graph.write_counts):
         refuse("it changes its own state in eval mode")
     code = tuple(_plain_sum(one) for one in graph.code if one.writes or _checks_codes(one))
     return (drop_dead_code(replace(graph, code=code)), state), ((*inputs,), (*outputs,))
@@ -78,14 +78,14 @@ def _checks_codes(instruction: Instruction) -> bool:
     if instruction.kernel != "check":
         return False
     (x,) = instruction.reads
-    return x.dtype.kind in "iu" and x.buffer.role in ("input", "temporary")
+    return x.dtype.kind in "iu" and x.storage.role in ("input", "temporary")
 
 
 def _is_sum(instruction: Instruction) -> bool:
     """The engine sums short columns as a product with ones, and long ones otherwise."""
     if instruction.kernel != "matmul":
         return instruction.options.get("op") == "sum"
-    values = instruction.reads[0].buffer.values
+    values = instruction.reads[0].storage.values
     return values is not None and values.size == 1 and values.item() == 1
 
 
@@ -117,15 +117,15 @@ def _declare(name: str, values: Sequence[Any]) -> Any:
     return helper.make_tensor_value_info(name, element_type, shape)
 
 
-def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
+def _translate(storages: Storages, instructions: Sequence[Instruction]) -> Symbol:
     """The result of one instruction, given as each capture saw it."""
     first = instructions[0]
     if len({(one.kernel, len(one.reads)) for one in instructions}) > 1:
         refuse(NOT_THE_SAME)
     if first.kernel == "elementwise":
-        return _statement(buffers, [one.statements[0] for one in instructions], first.dtype)
+        return _statement(storages, [one.statements[0] for one in instructions], first.dtype)
     operands: list[Views] = list(zip(*(one.reads for one in instructions), strict=True))
-    x, *others = map(buffers.read, operands)
+    x, *others = map(storages.read, operands)
     match first.kernel:
         case "matmul":
             return x.apply("MatMul", *others)
@@ -133,7 +133,7 @@ def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
             return x.apply("Gather", *others, axis=-2)
         case "check":  # ONNX cannot raise, but a Gather fails on an index that is out of bounds
             limits = np.array([[one.options["low"], one.options["high"]] for one in instructions])
-            low, high = (buffers.numbers(limit, np.float64) for limit in limits.T)
+            low, high = (storages.numbers(limit, np.float64) for limit in limits.T)
             is_outside = (x.astype(float) < low).apply("Or", high < x.astype(float))
             return x + x.builder.literal([0], x.dtype).apply("Gather", is_outside.astype(np.int64))
         case "cumsum":
@@ -143,25 +143,25 @@ def _translate(buffers: Buffers, instructions: Sequence[Instruction]) -> Symbol:
         case "softmax" if first.options["results"] in _SOFTMAXES:
             return x.apply(_SOFTMAXES[first.options["results"]], axis=1)
         case "host" if first.options["function"] is top_of_rows:
-            counts = buffers.numbers(np.array([one.inputs[1:2] for one in instructions]))
+            counts = storages.numbers(np.array([one.inputs[1:2] for one in instructions]))
             return _nan_as_largest(x).top_indices(counts, largest=bool(first.inputs[2]))
         case "host":
             refuse("it has a custom op, or another that runs in NumPy and not in a kernel")
     refuse(f"the kernel {first.options.get('results', [first.kernel])[0]!r} has no ONNX form")
 
 
-def _statement(buffers: Buffers, statements: Sequence[Statement], dtype: Any) -> Symbol:
+def _statement(storages: Storages, statements: Sequence[Statement], dtype: Any) -> Symbol:
     op, shapes = statements[0].op, per_capture([one.out for one in statements], "shape")
     values, reached = [], np.ones_like(shapes)
     for place, operands in enumerate(zip(*(one.operands for one in statements), strict=True)):
         is_flag = op in ("and", "or") or (op == "where" and place == 0)
-        value, distinct = buffers.read_distinct(operands, bool if is_flag else dtype)
+        value, distinct = storages.read_distinct(operands, bool if is_flag else dtype)
         values.append(value)
         if isinstance(operands[0], View):
             reached = np.where(distinct == 1, reached, distinct)
     if not any(isinstance(x, View) for x in statements[0].operands):
         reached = reached[:, :0]
-    return buffers.expand(elementwise(op, *values), reached, shapes)
+    return storages.expand(elementwise(op, *values), reached, shapes)
 
 
 def _reduce(op: str, x: Symbol) -> Symbol:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...compiler.ir.graph import Buffer, Graph, View, values_of
+from ...compiler.ir.graph import Graph, Storage, View, values_of
 from ...kernels.storage import Array
 from ...lazy import lazy
 from .nodes import Builder, Symbol
@@ -27,14 +27,14 @@ def refuse(reason: str) -> NoReturn:
     raise ValueError(f"cannot export the model to ONNX: {reason}")
 
 
-class Buffers:
-    """The present value of each buffer. An array of `shapes` has a row for each capture."""
+class Storages:
+    """The present value of each storage. An array of `shapes` has a row for each capture."""
 
     def __init__(
         self, builder: Builder, captures: Sequence[Captured], names: Sequence[str]
     ) -> None:
         self._builder, self._captures = builder, captures
-        self._values: dict[tuple[Buffer, ...], tuple[Symbol, Array]] = {}
+        self._values: dict[tuple[Storage, ...], tuple[Symbol, Array]] = {}
         for name, *inputs in zip(names, *(graph.inputs for graph, _ in captures), strict=True):
             self.write([*map(View.whole, inputs)], Symbol(builder, name, inputs[0].dtype))
         self._first_input = next(iter(self._values.values()))[0]
@@ -45,19 +45,19 @@ class Buffers:
 
     def read_distinct(self, operands: Sequence[Any], dtype: DTypeLike) -> tuple[Symbol, Array]:
         """An operand and its shapes, with size 1 along the axes on which it only repeats itself."""
-        if len({x.buffer.role if isinstance(x, View) else None for x in operands}) > 1:
+        if len({x.storage.role if isinstance(x, View) else None for x in operands}) > 1:
             refuse(NOT_THE_SAME)
         if not isinstance(operands[0], View):
             return self.numbers(np.array(operands), dtype), np.ones((len(operands), 1), np.int64)
         strides = per_capture(operands, "strides")
         shapes = np.where(strides.any(axis=0), per_capture(operands, "shape"), 1)
-        if operands[0].buffer.role in ("state", "constant"):
+        if operands[0].storage.role in ("state", "constant"):
             return self._constant(operands, shapes, dtype)
         return self._computed(operands, shapes, strides).astype(dtype), shapes
 
     def write(self, views: Views, value: Symbol) -> None:
-        """ONNX values never change, so a write to a part makes a new version of the buffer."""
-        key, shapes = tuple(view.buffer for view in views), per_capture(views, "shape")
+        """ONNX values never change, so a write to a part makes a new version of the storage."""
+        key, shapes = tuple(view.storage for view in views), per_capture(views, "shape")
         value = value.astype(views[0].dtype)
         if not all(view.is_whole() for view in views):
             old, whole = self._value(views)
@@ -81,10 +81,10 @@ class Buffers:
         return value if np.array_equal(have, want) else value.apply("Expand", self.numbers(want))
 
     def _value(self, views: Views) -> tuple[Symbol, Array]:
-        return self._values.get(tuple(view.buffer for view in views)) or refuse(NOT_THE_SAME)
+        return self._values.get(tuple(view.storage for view in views)) or refuse(NOT_THE_SAME)
 
     def _computed(self, views: Views, shapes: Array, strides: Array) -> Symbol:
-        """A reshape and a transpose if the view covers its buffer, and a gather otherwise."""
+        """A reshape and a transpose if the view covers its storage, and a gather otherwise."""
         value, whole = self._value(views)
         moving = np.flatnonzero(strides.any(axis=0))
         order = np.arange(shapes.shape[1])
@@ -104,7 +104,7 @@ class Buffers:
         return value
 
     def _positions(self, views: Views, shapes: Array) -> Symbol:
-        """For each element of a view, its position in the flattened buffer."""
+        """For each element of a view, its position in the flattened storage."""
         itemsize = views[0].dtype.itemsize
         positions = self.numbers(per_capture(views, "offset") // itemsize)
         for sizes, strides in zip(
