@@ -263,3 +263,12 @@ def test_terms_add_up_over_batches(loss, target):
     terms = [terms_of(loss, Z[rows], target[rows]) for rows in (slice(2), slice(2, None))]
     values, weights = (sum(x.sum().item() for x in column) for column in zip(*terms, strict=True))
     assert values / weights == pytest.approx(loss(Z, target).item())
+
+
+def test_a_layers_logits_may_sum_to_one_by_chance():
+    layer = nn.Linear(1, 2, init=np.zeros)
+    layer.bias.data[...] = 0.25, 0.75
+    loss = nn.cross_entropy(layer([[1.0]]), [0])
+    assert loss.item() == pytest.approx(np.log1p(np.exp(0.5)))
+    with pytest.raises(ValueError, match="from_logits=False"):
+        nn.cross_entropy(0.0 + layer([[1.0]]).softmax(), [0])

@@ -82,7 +82,7 @@ def test_a_fork_at_any_point_of_another_threads_compilation(run):
 
         def stop_in_each_function(frame, event, _):
             name = frame.f_code.co_filename
-            if "compiler" in name and name.endswith(("ir.py", "program.py")):
+            if "compiler" in name and name.endswith(("graph.py", "program.py")):
                 if frame.f_code not in seen:
                     seen.add(frame.f_code)
                     stopped.set()

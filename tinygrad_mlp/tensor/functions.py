@@ -50,8 +50,12 @@ def check_range(
 
 
 def check_logits(x: Tensor, message: str) -> None:
-    """Raise a ValueError if every row of `x` is plainly probabilities, in a replay too."""
-    door.check_logits(x.raw, message)
+    """Raise a ValueError if every row of `x` is plainly probabilities, in a replay too.
+
+    A linear layer's output is not tested. In a million batches of one row, some would sum to 1.
+    """
+    if not (x.op is elementwise.add and getattr(x.inputs[0], "op", None) is array_ops.matmul):
+        door.check_logits(x.raw, message)
 
 
 # New tensors. A shape is written `zeros(2, 3)` or `zeros((2, 3))`.
