@@ -48,7 +48,9 @@ def orders(rows, seed):
             "country": "PE",
         }
     )
-    mean = np.log(amount) / 2 + shop % 2 + (day.dayofweek > 4) + (channel == "web") + np.isnan(age)
+    mean = (
+        np.log(amount) / 2 + shop % 2 + (day.day_of_week > 4) + (channel == "web") + np.isnan(age)
+    )
     return frame, mean, mean + rng.normal(0, 0.3, rows)
 
 

@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
 PRELUDE = """
-import hashlib, multiprocessing, os, signal, threading, time
+import gc, hashlib, multiprocessing, os, signal, threading, time
 import numpy as np
 import tinygrad_mlp as tm
 from tinygrad_mlp import nn
@@ -30,7 +30,7 @@ def work(_=None):
 def forked_work_gives(expected):
     if (child := os.fork()) == 0:
         signal.alarm(100)
-        os._exit(work() != expected)
+        os._exit(work() != expected or not gc.isenabled())
     return os.waitpid(child, 0)[1] == 0
 
 def forever(function):
@@ -78,7 +78,9 @@ def test_a_fork_while_other_threads_train_and_predict(run, thorough):
 def test_a_fork_at_any_point_of_another_threads_compilation(run):
     """A lock that the thread held at the fork would never be released in the child."""
     code = """
-        expected, seen, stopped, resumed = work(), set(), threading.Event(), threading.Event()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            expected = pool.apply(work)  # this process has still compiled nothing
+        seen, stopped, resumed = set(), threading.Event(), threading.Event()
 
         def stop_in_each_function(frame, event, _):
             name = frame.f_code.co_filename

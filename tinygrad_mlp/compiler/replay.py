@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..tensor import MODES, Tensor, wrap
 from .arrays import restored, with_stand_ins
 from .backend.cache import compile_graph
 from .backend.program import Feed, Runner
+from .collector import collector_paused
 from .fallback import Refusal
 from .inputs import guard_data
 from .ir.capture import CaptureError
@@ -50,12 +50,9 @@ def capture(
     guards.require_that("a mode", "call", modes_are, _MODES, tuple(mode.get() for mode in _MODES))
 
     given = (args, kwargs) if batch else with_stand_ins((args, {**kwargs}), tape)
-    with closing(check), ExitStack() as afterwards:
-        # A collection would run finalizers, which pass for part of the call. It would also go
-        # through the growing graph again and again.
-        if gc.isenabled():
-            afterwards.callback(gc.enable)
-            gc.disable()
+    # A collection would run finalizers, which pass for part of the call. It would also go through
+    # the growing graph again and again.
+    with closing(check), collector_paused():
         try:
             result = tape.run(function, *given)
         finally:

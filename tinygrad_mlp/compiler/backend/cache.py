@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Hashable
 
+from ..collector import collector_paused
 from ..ir.graph import Graph, Operand, Storage, View
 from .program import Program
 
@@ -20,13 +20,8 @@ def compile_graph(graph: Graph) -> Program:
     """The program for `graph`. The passes run only if no equal graph is remembered."""
     if len(graph.code) * _BYTES_PER_INSTRUCTION > _MOST_BYTES:
         # The collector would go over all these objects again and again, for half of the time.
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
+        with collector_paused():
             return Program(graph)
-        finally:
-            if was_enabled:
-                gc.enable()
     # A Python function or a sparse matrix is the user's, and must not outlive its use.
     if not all(isinstance(x, _PLAIN) for one in graph.code for x in one.options.values()):
         return Program(graph)
