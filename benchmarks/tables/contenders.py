@@ -7,7 +7,7 @@ import pandas as pd
 
 Predictor = Callable[[pd.DataFrame], Any]  # gives probabilities, or numbers
 
-_MOST_LEVELS = 255  # that HistGradientBoosting takes
+_MOST_LEVELS = 254  # HistGradientBoosting takes 255, and one stands for all the others
 
 
 def _text_columns(X: pd.DataFrame) -> list[str]:
