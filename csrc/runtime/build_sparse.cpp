@@ -51,12 +51,14 @@ void add_product(Instruction& instruction, const Argument& product, const Elemen
 
 Csr make_csr(const ArrayRef& row_starts, const ArrayRef& columns, const ArrayRef& values,
              Index cols) {
-  Csr csr{vector_of(row_starts),
-          vector_of(columns),
-          vector_of(values),
-          row_starts.sizes[0] - 1,
-          cols,
-          std::min(columns.sizes[0], values.sizes[0])};
+  Csr csr{};
+  csr.row_starts = vector_of(row_starts);
+  csr.columns = vector_of(columns);
+  csr.values = vector_of(values);
+  csr.rows = row_starts.sizes[0] - 1;
+  csr.cols = cols;
+  csr.nonzeros = std::min(columns.sizes[0], values.sizes[0]);
+  csr.mean_entries_per_row = static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1);
   require(csr.rows >= 0 && cols >= 0, "the CSR matrix is malformed");
   for (const DType dtype : {row_starts.dtype, columns.dtype}) {
     if (dtype != DType::kI32 && dtype != DType::kI64)
@@ -97,8 +99,7 @@ void build_sparse_matmul(Instruction& instruction, const Csr& csr, const ArrayRe
   add_rows(instruction, rows, DType::kI64, rows.shape(), false, "the row numbers").row_axis =
       transpose ? Split::kDepth : Split::kRows;
   add_rows(instruction, b, b.dtype, b.shape(), false, "the dense operand").row_axis = Split::kDepth;
-  add_product(instruction, product, epilogue,
-              static_cast<double>(csr.nonzeros) / std::max<Index>(csr.rows, 1) * rows.sizes[0]);
+  add_product(instruction, product, epilogue, csr.mean_entries_per_row * rows.sizes[0]);
 }
 
 void build_scatter_add(Instruction& instruction, const ArrayRef& codes, const ArrayRef& values,

@@ -11,19 +11,7 @@ Cut::Cut(const Instruction& instruction, int number, const Sharing& sharing)
   if (parts_ == 1) return;
   const Operand& operand = instruction.operands[number];
   const Matrix& matrix = operand.matrix;
-  struct Axis {
-    Split name;
-    Index stride, extent;
-  };
-  const auto axis = [&](Split name, Index stride) {  // here kOuter stands for no axis
-    return name == Split::kOuter
-               ? Axis{name, 0, 0}
-               : Axis{name, stride * matrix.item_size, extent_of(instruction, name)};
-  };
-  const Index outer_stride = instruction.n_outer ? instruction.outer_strides[number][0] : 0;
-  const Axis axes[] = {axis(operand.row_axis, matrix.row_stride),
-                       axis(operand.col_axis, matrix.col_stride),
-                       {Split::kOuter, outer_stride * matrix.item_size, instruction.outer_count}};
+  const Axes axes = axes_of(instruction, number);
   const Axis* cut = nullptr;
   for (const Axis& each : axes) {
     if (each.stride == 0) continue;
@@ -39,27 +27,45 @@ Cut::Cut(const Instruction& instruction, int number, const Sharing& sharing)
     runs_ = ceil_div(instruction.rows, sharing.pieces());
   const bool is_cut_twice =
       sharing.column_pieces > 1 || (sharing.round == Round::kPartial && sharing.pieces() > 1);
-  if (!cut || is_cut_twice || instruction.n_outer > 1 || operand.begin != matrix.data) return;
+  if (cut && !is_cut_twice && instruction.n_outer <= 1 && operand.begin == matrix.data)
+    find_slices(instruction, operand, axes, *cut);
+}
 
-  Index slice_bytes = most(operand.end - operand.begin - (cut->extent - 1) * cut->stride, 1);
-  if (slice_bytes > cut->stride) {
+Cut::Axes Cut::axes_of(const Instruction& instruction, int number) {
+  const Operand& operand = instruction.operands[number];
+  const Matrix& matrix = operand.matrix;
+  const auto axis = [&](Split name, Index stride) {  // here kOuter stands for no axis
+    return name == Split::kOuter
+               ? Axis{name, 0, 0}
+               : Axis{name, stride * matrix.item_size, extent_of(instruction, name)};
+  };
+  const Index outer_stride = instruction.n_outer ? instruction.outer_strides[number][0] : 0;
+  return {axis(operand.row_axis, matrix.row_stride), axis(operand.col_axis, matrix.col_stride),
+          Axis{Split::kOuter, outer_stride * matrix.item_size, instruction.outer_count}};
+}
+
+void Cut::find_slices(const Instruction& instruction, const Operand& operand, const Axes& axes,
+                      const Axis& cut) {
+  const Matrix& matrix = operand.matrix;
+  Index slice_bytes = most(operand.end - operand.begin - (cut.extent - 1) * cut.stride, 1);
+  if (slice_bytes > cut.stride) {
     Index period = 0;
     slice_bytes = matrix.item_size;
     for (const Axis& other : axes) {
       if (other.extent == 0) return;
-      if (&other == cut || other.extent == 1) continue;
-      if (other.stride < cut->stride) {
+      if (&other == &cut || other.extent == 1) continue;
+      if (other.stride < cut.stride) {
         slice_bytes += (other.extent - 1) * other.stride;
       } else {
         period = std::gcd(period, other.stride);
         runs_ *= other.extent;
       }
     }
-    if (slice_bytes > cut->stride || period < cut->extent * cut->stride) return;
+    if (slice_bytes > cut.stride || period < cut.extent * cut.stride) return;
     period_ = period;
   }
-  data_ = matrix.data, stride_ = cut->stride, slices_ = cut->extent, slice_bytes_ = slice_bytes;
-  has_usual_edges_ = has_usual_edges(instruction, cut->name, parts_);
+  data_ = matrix.data, stride_ = cut.stride, slices_ = cut.extent, slice_bytes_ = slice_bytes;
+  has_usual_edges_ = has_usual_edges(instruction, cut.name, parts_);
   is_even_ = has_usual_edges_ && divides_evenly(slices_, parts_);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "sharing.h"
 
@@ -40,6 +41,15 @@ class Cut {
   }
 
  private:
+  struct Axis {
+    Split name;
+    Index stride, extent;  // the stride is in bytes
+  };
+  using Axes = std::array<Axis, 3>;
+
+  static Axes axes_of(const Instruction&, int operand);
+  // Describes the slices along `cut`, one of `axes`, unless they overlap.
+  void find_slices(const Instruction&, const Operand&, const Axes& axes, const Axis& cut);
   bool fits_slices_from(const char* first) const { return data_ - first + slice_bytes_ <= stride_; }
 
   // Slice i lies between i and i + 1 strides from the start, modulo the period if there is one.

@@ -81,6 +81,7 @@ struct Statement {
 struct Csr {
   Matrix row_starts, columns, values;
   Index rows, cols, nonzeros;
+  double mean_entries_per_row;
 };
 
 // Along each row. All but kCumsum give one value for the row.

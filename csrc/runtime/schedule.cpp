@@ -107,16 +107,12 @@ void Schedule::add_calls(const std::vector<OrderedTask>& tasks, const Group& gro
       const OrderedTask& task = tasks[group.tasks[k]];
       const int thread = (task.first_thread + number) % threads();
       Part part = block_of(parts[k], task.sharing, group.blocks, block);
-      Call call{kernels_for(task.instruction->dtype).run,
-                task.instruction,
-                false,
-                {},
-                {},
-                {},
-                {},
-                part,
-                task.phase,
-                task.moved_lines / group.blocks};
+      Call call{};
+      call.run = kernels_for(task.instruction->dtype).run;
+      call.instruction = task.instruction;
+      call.part = part;
+      call.phase = task.phase;
+      call.moved_lines = task.moved_lines / group.blocks;
       for (const Use& use : task.uses) {
         if (const Index bytes = move_of(use, task.sharing, parts[k], part, thread))
           call.moves.emplace_back(use.operand, bytes);

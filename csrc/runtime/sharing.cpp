@@ -115,8 +115,7 @@ double lines_touched(const Instruction& instruction, int number) {
                           instruction.plan.finish == Finish::kDescend;
   if (!is_read && !is_updated) return lines;
   const Csr* csr = instruction.csr;
-  const double entries_per_row =
-      csr ? 1.0 * csr->nonzeros / most(csr->rows, 1) : instruction.codes_per_row;
+  const double entries_per_row = csr ? csr->mean_entries_per_row : instruction.codes_per_row;
   const Index batch = is_read ? instruction.rows : instruction.depth;
   const Index height = is_read ? instruction.depth : instruction.rows;
   return lines * std::min(1.0, batch * entries_per_row / most(height, 1));
