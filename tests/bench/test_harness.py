@@ -137,6 +137,12 @@ def test_the_command_saves_a_run_and_reports_it_again(tmp_path, capsys, monkeypa
     assert capsys.readouterr().out == printed
     assert "<svg" in chart.read_text()
 
+    record = json.loads(saved.read_text())
+    for trip, is_assumed in [(80, False), (float("nan"), True)]:
+        for case in record["scaling"]:
+            case["round_trips_ns"] = [trip] * len(case["round_trips_ns"])
+        assert ("simulations assume 100 ns" in report.markdown(record)) == is_assumed
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

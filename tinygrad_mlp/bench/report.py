@@ -8,6 +8,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from .harness import Record
+from .scaling import USUAL_ROUND_TRIP_NS
 from .tables import (
     number,
     ratio_of_rounds,
@@ -188,6 +189,11 @@ def _conditions(record: Record) -> str:
     for name, some in zip(("near", "far"), split_by_distance(trips, trips), strict=True):
         if some:
             notes.append(f"The cores were {name} in {len(some)} rounds: {median(some):.0f} ns.")
+    if any(math.isnan(case["round_trips_ns"][-1]) for case in record["scaling"]):
+        notes.append(
+            f"Where no second core answered, simulations assume {USUAL_ROUND_TRIP_NS} ns "
+            "for a round trip between cores."
+        )
     if any(case["group"] == "draw" for case in cases):
         notes.append(f"Seed of the random configurations: {record['seed']}.")
     warnings = {

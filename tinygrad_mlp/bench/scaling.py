@@ -9,7 +9,7 @@ from ..kernels.settings import get_num_threads, set_num_threads
 from .tasks import Trial
 
 SIMULATED_THREADS = (2, 4, 8, 16)  # two is the check of the simulation against real cores
-_USUAL_ROUND_TRIP_NS = 100  # for a machine that has one core, or whose others are busy
+USUAL_ROUND_TRIP_NS = 100  # for a machine that has one core, or whose others are busy
 
 
 def measure(function: str, task: object, rounds: int, turn_seconds: float) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def measure(function: str, task: object, rounds: int, turn_seconds: float) -> di
             trial.run()  # a new thread count needs a new schedule
             seconds[str(count)].append(trial.seconds(turn_seconds))
         trips.append(machine.core_round_trip_ns())
-    trip = _USUAL_ROUND_TRIP_NS if math.isnan(trips[-1]) else trips[-1]
+    trip = USUAL_ROUND_TRIP_NS if math.isnan(trips[-1]) else trips[-1]
     simulated = {
         str(count): machine.simulated_step_seconds(trial.run, count, trip) / trial.count
         for count in (1, *SIMULATED_THREADS)
