@@ -38,8 +38,6 @@ def flags_for(source: str, compiler: str, platform: str) -> list[str]:
         return WINDOWS_FLAGS + MSVC_FLAGS + own
     if compiler == "clang-cl":
         return WINDOWS_FLAGS + [f"/clang:{flag}" for flag in GNU_FLAGS + own]
-    if own and platform.startswith(("win", "mingw")) and "llvm" not in platform:
-        own = [*own, "-Wa,-muse-unaligned-vector-move"]  # GCC aligns its stack to 16 bytes only
     return ["-std=c++17", "-fvisibility=hidden", "-g0", "-Wall", "-Wextra", *GNU_FLAGS, *own]
 
 

@@ -34,6 +34,13 @@ instruction_sets() {
 print(*tm.kernels.settings.available_instruction_sets(), sep="\n")'
 }
 
+# Zig brings Clang, libc++ and the headers of macOS and Windows. This sets $zig to its folder.
+install_zig() {
+    [[ -d $work/zig ]] || pip install -q --no-compile --target "$work/zig" ziglang==0.17.1
+    zig=$work/zig/ziglang
+    export ZIG_GLOBAL_CACHE_DIR=$work/zig/cache ZIG_LOCAL_CACHE_DIR=$work/zig/cache
+}
+
 # install_wheels FOLDER PYTHON_VERSION PIP_ARGUMENT...: what the build and the tests need, for another
 # platform's Python. A folder that is already there is kept.
 install_wheels() {

@@ -19,11 +19,19 @@ def large_data():
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run long tests at their full size")
+    parser.addoption(
+        "--deadline", type=float, default=300, help="seconds until a child process counts as hung"
+    )
 
 
 @pytest.fixture
 def thorough(request):
     return request.config.getoption("--thorough")
+
+
+@pytest.fixture
+def deadline(request):
+    return request.config.getoption("--deadline")
 
 
 @pytest.fixture
@@ -55,10 +63,10 @@ def replayed(monkeypatch):
 
 
 @pytest.fixture
-def run_python(tmp_path):
+def run_python(tmp_path, deadline):
     """Run code in a new interpreter, where a crash or a hang fails one test. Returns its output."""
 
-    def run(code, *, timeout=300, **environment):
+    def run(code, *, timeout=deadline, **environment):
         script = tmp_path / "script.py"
         script.write_text(textwrap.dedent(code), encoding="utf-8")
         result = subprocess.run(
@@ -70,6 +78,8 @@ def run_python(tmp_path):
             timeout=timeout,
         )
         assert result.returncode == 0, result.stdout + result.stderr
+        # Windows carries on after a fault in a thread's clean-up, and only faulthandler tells.
+        assert "access violation" not in result.stderr, result.stderr
         return result.stdout.strip()
 
     return run

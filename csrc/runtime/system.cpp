@@ -43,15 +43,11 @@ int threads_in_both(const GROUP_AFFINITY& a, const GROUP_AFFINITY& b) {
   return a.Group == b.Group ? static_cast<int>(std::bitset<64>(a.Mask & b.Mask).count()) : 0;
 }
 
-// A higher one means a faster core. Some of MinGW's headers have no name for this field.
-BYTE efficiency_class(const PROCESSOR_RELATIONSHIP& core) {
-  return reinterpret_cast<const BYTE*>(&core)[1];
-}
-
+// A higher efficiency class means a faster core.
 PROCESSOR_RELATIONSHIP fastest_core() {
   PROCESSOR_RELATIONSHIP fastest{};
   for_each_record(RelationProcessorCore, [&](const Record& core) {
-    if (efficiency_class(core.Processor) >= efficiency_class(fastest)) fastest = core.Processor;
+    if (core.Processor.EfficiencyClass >= fastest.EfficiencyClass) fastest = core.Processor;
   });
   return fastest;
 }
@@ -62,11 +58,11 @@ PROCESSOR_RELATIONSHIP fastest_core() {
 std::vector<Core> physical_cores() {
   GROUP_AFFINITY allowed;
   if (!GetThreadGroupAffinity(GetCurrentThread(), &allowed)) return {};
-  const BYTE fastest = efficiency_class(fastest_core());
+  const BYTE fastest = fastest_core().EfficiencyClass;
   std::vector<Core> cores;
   for_each_record(RelationProcessorCore, [&](const Record& core) {
     if (const int threads = threads_in_both(core.Processor.GroupMask[0], allowed))
-      cores.push_back({threads, efficiency_class(core.Processor) < fastest});
+      cores.push_back({threads, core.Processor.EfficiencyClass < fastest});
   });
   return cores;
 }

@@ -14,3 +14,8 @@
 #include <intrin.h>
 #pragma fp_contract(off)  // it was on before Visual Studio 2022, and has no flag there
 #endif
+
+// GCC there frees a thread_local before it runs its destructor, and misaligns vectors on the stack.
+#if defined(_WIN32) && defined(__GNUC__) && !defined(__clang__)
+#error "A build by GCC would crash on Windows. Use Visual Studio's Build Tools, or Clang."
+#endif

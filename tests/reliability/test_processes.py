@@ -5,15 +5,8 @@ import textwrap
 
 import pytest
 
-from tinygrad_mlp.kernels.extension import native
-
 # macOS has a fork, but its own libraries, which NumPy calls, are not safe after one.
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or /proc")
-hangs_with_mingw = pytest.mark.xfail(
-    sys.platform == "win32" and native.compiler.startswith("GCC"),
-    reason="at exit, MinGW's thread library waits for a lock of its own",
-    run=False,
-)
 
 PRELUDE = """
 import gc, hashlib, multiprocessing, os, signal, threading, time
@@ -141,15 +134,26 @@ def test_a_child_can_use_the_model_that_another_thread_was_using(run):
     assert run(code) == "0" * 10
 
 
+def test_a_thread_that_ran_kernels_ends_cleanly(run):
+    code = """
+        results = {work()}
+        for _ in range(3):
+            thread = threading.Thread(target=lambda: results.add(work()))
+            thread.start()
+            thread.join()
+        time.sleep(0.1)  # join returns before the thread's C++ destructors have run
+        print(len(results))
+    """
+    assert run(code) == "1"
+
+
 @pytest.mark.parametrize(
     "activity",
     [
         "time.sleep(0.01)",
         "tm.kernels.matmul(X.T, X)",
-        pytest.param(
-            "trainer.fit(X, y, epochs=20, batch_size=128, verbose=False)", marks=hangs_with_mingw
-        ),
-        pytest.param("with_numpy_inside(X)", marks=hangs_with_mingw),
+        "trainer.fit(X, y, epochs=20, batch_size=128, verbose=False)",
+        "with_numpy_inside(X)",
     ],
 )
 def test_the_interpreter_exits_while_threads_are_at_work(run, activity, thorough):
