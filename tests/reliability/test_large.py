@@ -21,9 +21,10 @@ def zeros():
 
 
 @pytest.fixture
-def whole(zeros, thorough):
+def whole(request, thorough):
     if not thorough:
         pytest.skip("needs --thorough, and 9 GB of memory")
+    zeros = request.getfixturevalue("zeros")  # only now, since a skip's traceback would keep it
     zeros[[5, 2**31 + 1, -1]] = 1, 4, 2
     return zeros
 
