@@ -48,12 +48,13 @@ def run(run_python):
 
 
 @on_linux
-def test_parent_and_child_both_work_after_a_fork(run):
+def test_parent_and_child_both_work_after_a_fork(run, run_python):
+    bare_threads = int(run_python("import os; print(len(os.listdir('/proc/self/task')))"))
     code = """
         expected = work()
         print(len(os.listdir("/proc/self/task")), forked_work_gives(expected), work() == expected)
     """
-    assert run(code) == "3 True True"
+    assert run(code) == f"{bare_threads + 2} True True"
 
 
 @pytest.mark.parametrize("method", [pytest.param("fork", marks=on_linux), "spawn"])
