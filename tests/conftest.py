@@ -20,18 +20,13 @@ def large_data():
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run long tests at their full size")
     parser.addoption(
-        "--deadline", type=float, default=300, help="seconds until a child process counts as hung"
+        "--deadline", type=float, default=300, help="seconds until `run_python` counts as hung"
     )
 
 
 @pytest.fixture
 def thorough(request):
     return request.config.getoption("--thorough")
-
-
-@pytest.fixture
-def deadline(request):
-    return request.config.getoption("--deadline")
 
 
 @pytest.fixture
@@ -63,8 +58,9 @@ def replayed(monkeypatch):
 
 
 @pytest.fixture
-def run_python(tmp_path, deadline):
+def run_python(tmp_path, request):
     """Run code in a new interpreter, where a crash or a hang fails one test. Returns its output."""
+    deadline = request.config.getoption("--deadline")
 
     def run(code, *, timeout=deadline, **environment):
         script = tmp_path / "script.py"
